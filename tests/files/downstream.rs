@@ -85,9 +85,7 @@ fn a_cut_off_line_that_was_finished_before_an_append_flow_read_it_is_never_seen(
 
 const PRODUCTS: &str = "CREATE TABLE p (sku, name) AS VALUES ('A10', 'lamp'), ('A12', 'desk')";
 
-fn leftover_warnings(s: &mut Session) -> usize {
-    s.notices().iter().filter(|it| it.starts_with("WARNING") && it.contains("last line went on")).count()
-}
+const LEFTOVER: &str = "cannot be taken back";
 
 #[test]
 fn a_cut_off_line_that_an_expectation_kept_out_takes_no_other_row_with_it() {
@@ -101,13 +99,12 @@ fn a_cut_off_line_that_an_expectation_kept_out_takes_no_other_row_with_it() {
          SELECT weir.add_expectation('silver', 'known', 'name IS NOT NULL', 'drop'),
                 weir.add_expectation('direct', 'known', 'name IS NOT NULL', 'drop')"
     ));
-    for text in ["1,A1", "2\n"] {
+    for text in ["2,A1", "2\n"] {
         go_on(&folder, &["a.csv"], text);
         s.run("SELECT weir.refresh('silver'); SELECT weir.refresh('direct')");
     }
     s.assert_rows("SELECT name FROM silver ORDER BY 1", &["desk", "lamp"]);
     s.assert_rows("SELECT name FROM direct ORDER BY 1", &["desk", "lamp"]);
-    assert_eq!(leftover_warnings(&mut s), 0);
 }
 
 #[test]
@@ -144,27 +141,106 @@ fn a_cut_off_row_that_did_not_fit_keeps_no_other_from_being_taken_back() {
 }
 
 #[test]
-fn a_cut_off_row_that_is_not_found_is_warned_of_and_no_other_is_deleted() {
+fn a_refresh_refuses_to_leave_a_cut_off_row_beside_the_finished_one() {
     let trigger = "CREATE FUNCTION negate() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.q = -NEW.q; RETURN NEW; END';
                    CREATE TRIGGER negate BEFORE INSERT ON silver FOR EACH ROW EXECUTE FUNCTION negate()";
+    let query = "SELECT day, amount / 4 * rate AS q FROM {from}, rates WHERE amount > floor";
+    let flows = [
+        "SELECT weir.create_append_flow('silver', 't', '{query}', replace => true)"
+            .replace("{query}", &query.replace("{from}", "t")),
+        "SELECT weir.create_file_flow('silver', '{folder}', query => '{query}', replace => true)"
+            .replace("{query}", &query.replace("{from}", "files")),
+    ];
+    let stricter = "SELECT weir.add_expectation('silver', 'large', 'q > 2.5', 'drop')";
     for (before, between, rest, left) in [
-        ("SELECT", "TRUNCATE t", "0\n", "2 5 25"),
-        ("SELECT", "SELECT", ".4\n", "2 2.6 5"),
-        (trigger, "SELECT", "0\n", "-25 -2 5"),
-        ("SELECT", "UPDATE rates SET rate = 10", "0\n", "2 5 250"),
+        ("SELECT", "SELECT", ".4\n", "2.6 5"),
+        (trigger, "SELECT", "0\n", "-25 5"),
         ("SELECT", "DELETE FROM silver WHERE q = 2", "0\n", "5 25"),
+        ("SELECT", "UPDATE rates SET rate = 10", "0\n", "5 250"),
+        ("SELECT", "UPDATE rates SET floor = 15", "0\n", "5 25"),
+        ("INSERT INTO rates VALUES (-1, 0)", "DELETE FROM rates WHERE rate < 0", "0\n", "5 25"),
+        ("SELECT", stricter, "0\n", "5 25"),
     ] {
-        let (mut s, folder) = with_files(&[("a.csv", "day,amount\n1,20\n")]);
-        s.run(&flow(&folder, ""));
-        s.run("CREATE TABLE rates (rate) AS VALUES (1); CREATE TABLE silver (day int, q numeric);
-               SELECT weir.create_append_flow('silver', 't', 'SELECT day, amount / 4 * (SELECT rate FROM rates) AS q FROM t')");
-        s.run(before);
-        go_on(&folder, &["a.csv"], "1,10");
-        s.run("SELECT weir.refresh('silver')");
-        s.run(between);
-        go_on(&folder, &["a.csv"], rest);
-        s.run("SELECT weir.refresh('silver')");
-        s.assert_rows("SELECT string_agg(trim_scale(q)::text, ' ' ORDER BY q) FROM silver", &[left]);
-        assert_eq!(leftover_warnings(&mut s), 1, "{left}");
+        for definition in &flows {
+            let (mut s, folder) = with_files(&[("a.csv", "day,amount\n1,20\n")]);
+            s.run(&flow(&folder, ""));
+            s.run(
+                "CREATE TABLE rates (rate, floor) AS VALUES (1, 0); CREATE TABLE silver (day int, q numeric)",
+            );
+            s.run(&definition.replace("{folder}", &folder.to_string()));
+            s.run(before);
+            go_on(&folder, &["a.csv"], "2,10");
+            s.run("SELECT weir.refresh('silver')");
+            s.run(between);
+            go_on(&folder, &["a.csv"], rest);
+            // A file flow takes the start back before it widens a column.
+            if !(rest == ".4\n" && definition.contains("file_flow")) {
+                s.error("SELECT weir.refresh('silver')").assert("55000", LEFTOVER);
+                s.run("DELETE FROM silver WHERE day = 2");
+            }
+            s.run("SELECT weir.refresh('silver', allow_data_loss => true)");
+            s.assert_rows("SELECT string_agg(trim_scale(q)::text, ' ' ORDER BY q) FROM silver", &[left]);
+        }
     }
+}
+
+#[test]
+fn a_start_that_the_query_leaves_out_is_in_doubt_only_if_the_query_has_changed() {
+    let (mut s, folder) = with_files(&[("a.csv", "id\n1")]);
+    let above = |least| {
+        flow(&folder, &format!("query => 'SELECT id FROM files WHERE id > {least}', replace => true"))
+    };
+    s.run(&above(10));
+    go_on(&folder, &["a.csv"], "5");
+    s.run(REFRESH);
+    s.assert_rows(IDS, &["15"]);
+    s.run(&above(100));
+    go_on(&folder, &["a.csv"], "0\n");
+    s.error(REFRESH).assert("55000", "=(15, null)");
+    s.run("SELECT weir.refresh('t', full_refresh => true)");
+    s.assert_rows(IDS, &["150"]);
+}
+
+#[test]
+fn a_cut_off_row_that_was_purged_or_is_behind_a_view_stops_the_refresh() {
+    let (mut s, folder) = with_files(&[("a.csv", "id\n1")]);
+    s.run(&flow(&folder, ""));
+    s.run("SELECT weir.create_materialized_view('v', 'SELECT id FROM t')");
+    s.run("SELECT weir.create_append_flow('silver', 'v')");
+    go_on(&folder, &["a.csv"], "5");
+    s.error("SELECT weir.refresh('silver')").assert("55000", "were replaced");
+    s.run("SELECT weir.refresh('silver', full_refresh => true, allow_data_loss => true); TRUNCATE t");
+    s.assert_rows("TABLE silver", &["15"]);
+    go_on(&folder, &["a.csv"], "0\n");
+    s.error(REFRESH).assert("55000", LEFTOVER);
+}
+
+#[test]
+fn an_auto_cdc_flow_keeps_no_event_of_a_cut_off_line() {
+    const HISTORY: &str = "SELECT id, name, __start_at FROM h ORDER BY 1, 3";
+    let (mut s, folder) = with_files(&[("a.csv", "id,at,name\n1,10,Ann\n")]);
+    s.run(&flow(&folder, ""));
+    s.run("SELECT weir.create_auto_cdc_flow('h', 't', '{id}', 'at', scd_type => 2, except_columns => '{_rescued_data}')");
+    // A short row has no key, and holds the flow up only until it is finished.
+    go_on(&folder, &["a.csv"], "2,2");
+    s.run(REFRESH);
+    s.error("SELECT weir.refresh('h')").assert("23502", "null key");
+    for text in ["0,B", "ob\n"] {
+        go_on(&folder, &["a.csv"], text);
+        s.run("SELECT weir.refresh('h')");
+    }
+    s.assert_rows(HISTORY, &["1|Ann|10", "2|Bob|20"]);
+
+    // Here the cut is in the key. That does no harm to a flow that hasn't read it.
+    for text in ["name,at,id\nCy,30,3", "3\nDi,40,4"] {
+        go_on(&folder, &["b.csv"], text);
+        s.run(REFRESH);
+    }
+    s.run("SELECT weir.refresh('h')");
+    go_on(&folder, &["b.csv"], "4\n");
+    s.error("SELECT weir.refresh('h')").assert("55000", LEFTOVER);
+    s.run(
+        "SELECT weir.refresh('t'); SELECT weir.refresh('h', full_refresh => true, allow_data_loss => true)",
+    );
+    s.assert_rows(HISTORY, &["1|Ann|10", "2|Bob|20", "33|Cy|30", "44|Di|40"]);
 }

@@ -143,6 +143,24 @@ fn a_line_that_a_buffer_has_cut_off_waits_and_holds_back_no_other_file() {
 }
 
 #[test]
+fn a_last_line_waits_for_its_end_in_a_file_whose_writer_has_ended_them_so_far() {
+    let (mut s, folder) = with_files(&[("a.csv", "id,name\n1,Ann\n")]);
+    s.run(&flow(&folder, ""));
+    let pause = || folder.set_modified("a.csv", SystemTime::now() - Duration::from_secs(60));
+    folder.append("a.csv", "2,Bob\n3,C");
+    pause();
+    s.assert_rows(REFRESH, &["incremental|1|1|0"]);
+    s.run("SELECT weir.refresh('t', full_refresh => true)");
+    s.assert_rows(FILES, &["a.csv|partial|2"]);
+    folder.append("a.csv", "y\n4,Di");
+    pause();
+    s.assert_rows(REFRESH, &["incremental|1|1|0"]);
+    folder.set_modified("a.csv", std::time::UNIX_EPOCH);
+    s.run(REFRESH);
+    s.assert_rows("SELECT name FROM t ORDER BY id", &["Ann", "Bob", "Cy", "Di"]);
+}
+
+#[test]
 fn a_refused_row_says_how_to_go_on() {
     let (mut s, folder) = with_files(&[("a.csv", "id\n1\n")]);
     s.run(&flow(&folder, ""));

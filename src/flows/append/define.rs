@@ -97,7 +97,8 @@ fn replace(dataset: &Dataset, mut flow: Flow, source: Table, arguments: Argument
     source::read_also(dataset, &flow, source, &needed)?;
     let _fresh = Snapshot::fresh();
     let place = Input::of_source(&flow, source);
-    let definition = fit(dataset, &incoming, &former.carried, arguments)?;
+    let is_replaced = former.is_replaced || former.arguments.query != arguments.query;
+    let definition = Definition { is_replaced, ..fit(dataset, &incoming, &former.carried, arguments)? };
     flow.set_query(dataset, &query)?;
     flow.adopt_current_settings();
     connect(dataset, &mut flow, source, definition, &incoming)?;
@@ -144,7 +145,7 @@ fn fit(
         }
         carried.push((given.name.clone(), name.clone()));
     }
-    Ok(Definition { arguments, carried, starred: None })
+    Ok(Definition { arguments, carried, starred: None, is_replaced: false })
 }
 
 fn connect(

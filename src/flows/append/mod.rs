@@ -5,7 +5,7 @@ pub mod follow;
 mod inspect;
 mod read;
 mod rebuild;
-mod retract;
+pub mod retract;
 mod sink;
 mod unread;
 
@@ -14,7 +14,6 @@ use serde::{Deserialize, Serialize};
 pub use define::{create, is_declared, target};
 pub use inspect::{explain, verify};
 pub use read::would_double;
-pub use retract::retract;
 pub use sink::{Route, Sink};
 
 use crate::catalog::{Dataset, FlowKind};
@@ -54,6 +53,8 @@ struct Definition {
     carried: Vec<(String, String)>,
     /// For a query with a `*`, how the server spelt it. While it still does, the user's text means what it meant.
     starred: Option<String>,
+    /// Whether it has had another query.
+    is_replaced: bool,
 }
 
 /// Each column of the flow, and the table's that it fills.
@@ -82,7 +83,7 @@ pub fn refresh(
     options: Options,
     cascaded: &[Table],
 ) -> Result<Vec<Outcome>> {
-    let (mut sink, mut outcomes) = (Sink::new(dataset, options.full), Vec::new());
+    let (mut sink, mut outcomes) = (Sink::new(dataset, options), Vec::new());
     let accounted_for = runs.iter().map(|run| run.flow.rows_held).sum();
     for run in runs.iter_mut() {
         let _owner = run.flow.enter(dataset);

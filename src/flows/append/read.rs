@@ -5,8 +5,9 @@ use std::rc::Rc;
 use weir_core::sql::list;
 
 use super::rebuild::count;
+use super::retract::{Making, split_retractions};
 use super::unread::{self, Tally};
-use super::{Definition, OnUpdate, Route, Sink, State, retract};
+use super::{Definition, OnUpdate, Route, Sink, State};
 use crate::capture::log::STEP;
 use crate::capture::{ChangeKind, is_retraction};
 use crate::catalog::{Dataset, DatasetKind, Flow};
@@ -196,16 +197,16 @@ impl Reading<'_> {
         let mut rows =
             RowSet::new([&columns[..], &[VERSION, STEP].map(|it| Column::new(it, Type::INT8))].concat());
         let (mut tally, mut last, mut is_in_order) = (Tally::default(), [0; 2], true);
-        let mut retractions = None;
+        let mut has_retractions = false;
         security::for_each_visible(changes, columns, |change| {
+            let place = [change.stamp.version, change.step];
             if is_retraction(change.step) && self.flow.is_loaded {
-                let netting = || Netting::new(columns.clone(), rows.columns()[columns.len()..].to_vec());
-                retractions.get_or_insert_with(netting).add(change.values, &[Value::NULL; 2], -1);
+                has_retractions = true;
+                rows.push_parts(change.values, &place.map(Value::int8));
             }
             let Some(kind) = unread::kind(&self.state, &change) else { return Ok(()) };
             tally.add(kind);
             if is_wanted(kind, change.stamp.version)? {
-                let place = [change.stamp.version, change.step];
                 is_in_order &= std::mem::replace(&mut last, place) <= place;
                 rows.push_parts(change.values, &place.map(Value::int8));
             }
@@ -213,8 +214,10 @@ impl Reading<'_> {
         })?;
         self.state.has_lost_rows |= tally.has_lost_rows();
         self.state.has_lost_versions |= keeps_versions && tally.updates > 0;
-        if let Some(retractions) = retractions {
-            (rows, is_in_order) = (self.retract(retractions, &rows)?, false);
+        if has_retractions {
+            let (starts, others) = split_retractions(&rows, columns.len())?;
+            self.retracted += self.retract(&starts, sink)?;
+            (rows, is_in_order) = (others, false);
         }
         if !rows.is_empty() {
             let from = if is_in_order {
@@ -228,28 +231,20 @@ impl Reading<'_> {
         Ok(())
     }
 
-    /// Takes back what came of the rows that the source has retracted. Gives the `new` rows that aren't among those.
-    fn retract(&mut self, mut retractions: Netting, new: &RowSet) -> Result<RowSet> {
-        let (plan, width) = (self.plan, self.plan.source_columns.len());
-        new.for_each(|values| {
-            retractions.add(&values[..width], &values[width..], 1);
-            Ok(())
-        })?;
-        let (mut kept, mut read) =
-            (RowSet::new(new.columns().to_vec()), RowSet::new(plan.source_columns.clone()));
-        retractions.for_each(|values, place, count| {
-            if count > 0 {
-                kept.push_parts(values, place)
-            } else {
-                read.push(values)
-            }
-            Ok(())
-        })?;
-        let (select, carried) = (plan.route.kept(&plan.select(NEW_ROWS)), &plan.definition.carried);
-        self.retracted += retract(self.dataset.table, (&select, &[(NEW_ROWS, &read)]), carried, |name| {
-            Query::of_view(self.flow.query).is_stamp(name)
-        })?;
-        Ok(kept)
+    /// Takes back what came of the rows that the source has retracted.
+    fn retract(&self, starts: &RowSet, sink: &Sink) -> Result<u64> {
+        let Plan { definition, route, source, .. } = self.plan;
+        let making = Making {
+            table: self.dataset.table,
+            route,
+            carried: &definition.carried,
+            query: Query::of_view(self.flow.query),
+            sources: &[*source],
+            stamps: &[],
+            is_replaced: definition.is_replaced,
+            may_stay: sink.allows_data_loss,
+        };
+        making.retract(&self.plan.select(NEW_ROWS), (NEW_ROWS, starts), &[])
     }
 
     /// Whether a source row alone decides this column of the flow.

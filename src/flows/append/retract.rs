@@ -1,67 +1,166 @@
 //! Taking back what was written for a file's last line, once it has turned out to be cut off.
 //!
-//! The deletes are marked in the table's log, so that append flows downstream do the same.
+//! The deletes are marked in the table's log, so that flows downstream do the same. Rows carry no line number, so they
+//! are found by making them again. Where that leaves a doubt, the refresh refuses.
 
 use weir_core::sql::{Ident, join, list};
 
-use crate::capture::Retracting;
-use crate::error::{Result, remark};
-use crate::pg::{Column, RowSet, Sql, Table, Type, session, transaction};
+use super::Route;
+use crate::capture::log::RESERVED_PREFIX;
+use crate::capture::{ChangeKind, Retracting, is_retraction};
+use crate::error::{Error, Result, SqlState};
+use crate::flows::describe;
+use crate::netting::Netting;
+use crate::pg::{Column, Query, RowSet, Sql, Table, Type, session, transaction};
 
-/// Deletes one of the table's rows for each that `select` gives, says how many that was, and warns of any others.
-///
-/// `select` must leave out what expectations discard. `carried` pairs its columns with the table's. A row must match in
-/// all of them but the stamps, such as `now()`, which say nothing of the line and only choose among equal rows.
-pub fn retract(
-    table: Table,
-    (select, row_sets): (&str, &[(&str, &RowSet)]),
-    carried: &[(String, String)],
-    is_stamp: impl Fn(&str) -> bool,
-) -> Result<u64> {
-    let (mut values, mut required, mut preferred) = (Vec::new(), Vec::new(), Vec::new());
-    for (from, to) in carried {
-        let stored = table.column(to)?;
-        values.push(format!("{} AS {}", stored.assign(&format!("q.{}", Ident(from))), stored.ident()));
-        if is_stamp(from) { &mut preferred } else { &mut required }.push(stored);
-    }
-    let select = format!("SELECT {} FROM ({select}) q", list(values));
-    let select = row_sets.iter().fold(Sql::new(&select), |sql, (name, rows)| sql.with(name, rows));
-    let written = match transaction::attempt(|| Ok(select.collect())) {
-        Err(error) if error.is_of_data() => {
-            warn_of_leftover(table, &format!("The flow failed on that start: {}.", error.message));
-            return Ok(0);
+/// Splits changes, which have `width` values and end with their step, into the retractions of rows that were read
+/// earlier, and the others. A row that comes and is retracted among them is in neither.
+pub fn split_retractions(changes: &RowSet, width: usize) -> Result<(RowSet, RowSet)> {
+    let (compared, carried) = changes.columns().split_at(width);
+    let mut netting = Netting::new(compared.to_vec(), carried.to_vec());
+    let [mut retractions, mut others] = [(); 2].map(|()| RowSet::new(changes.columns().to_vec()));
+    changes.for_each(|row| {
+        let step = row[row.len() - 1].get();
+        match ChangeKind::of_step(step).sign() {
+            -1 if !is_retraction(step) => others.push(row),
+            sign => netting.add(&row[..width], &row[width..], sign.into()),
         }
-        written => written?,
-    };
-    let (_unforced, _retracting) = (session::unforce_row_security(table), Retracting::begin(table));
-    let deleted = match required.is_empty() {
-        true => 0,
-        false => Sql::new(&deletion(table, &required, &preferred)).with("written", &written).run(),
-    };
-    if deleted < written.len() {
-        let cause =
-            "The row may have been removed or changed, or a lookup or a column's type has changed since.";
-        warn_of_leftover(table, cause);
+        Ok(())
+    })?;
+    netting.for_each(|values, rest, count| {
+        if count > 0 { &mut others } else { &mut retractions }.push_parts(values, rest);
+        Ok(())
+    })?;
+    Ok((retractions, others))
+}
+
+/// Fails the refresh, as `table` may keep what was made of `start`. With `may_stay` it only warns.
+pub fn refuse_leftover(table: Table, start: &RowSet, may_stay: bool) -> Result {
+    let names =
+        start.columns().iter().map(|it| it.name.as_str()).filter(|it| !it.starts_with(RESERVED_PREFIX));
+    let (names, mut shown): (Vec<_>, _) = (names.collect(), String::new());
+    start.for_each(|values| {
+        shown = describe(&names, &values[..names.len()]);
+        Ok(())
+    })?;
+    let message =
+        format!("a file's last line went on, and what {table} made of its start cannot be taken back");
+    let error = Error::wrong_state(message).detail(format!("The start gave {shown}."));
+    if !may_stay {
+        return Err(error.hint(
+            "Delete what is left of it, there and downstream, and refresh with allow_data_loss => true. \
+             Or rebuild the table with full_refresh => true.",
+        ));
     }
-    Ok(deleted)
+    error.warn();
+    Ok(())
 }
 
-fn warn_of_leftover(table: Table, cause: &str) {
-    remark(format!("a file's last line went on, and the row made of its start was not found in {table}"))
-        .detail(cause)
-        .hint("Look for that row there and in the tables downstream, and delete it.")
-        .warn();
+/// How a flow makes a table's rows of those that it reads.
+pub struct Making<'a> {
+    pub table: Table,
+    pub route: &'a Route,
+    /// Pairs the query's columns with the table's.
+    pub carried: &'a [(String, String)],
+    pub query: Query,
+    /// What the query reads the rows from. Any other table is a lookup.
+    pub sources: &'a [Table],
+    /// Columns that say nothing of the line, beside those such as `now()`.
+    pub stamps: &'a [&'a str],
+    /// Whether the flow has had another query.
+    pub is_replaced: bool,
+    /// See [`refuse_leftover`].
+    pub may_stay: bool,
 }
 
+impl Making<'_> {
+    /// Deletes what came of `starts`, which `select` reads as `name`, and says how many rows that was.
+    pub fn retract(
+        &self,
+        select: &str,
+        (name, starts): (&str, &RowSet),
+        others: &[(&str, &RowSet)],
+    ) -> Result<u64> {
+        let mut deleted = 0;
+        starts.for_each(|values| {
+            let mut start = RowSet::new(starts.columns().to_vec());
+            start.push(values);
+            match transaction::attempt(|| self.retract_one(select, &[others, &[(name, &start)]].concat())) {
+                Ok(count) => deleted += count,
+                Err(error) if error.is_of_data() => refuse_leftover(self.table, &start, self.may_stay)?,
+                Err(error) => return Err(error),
+            }
+            Ok(())
+        })?;
+        Ok(deleted)
+    }
+
+    /// A doubt is an error of data.
+    fn retract_one(&self, select: &str, row_sets: &[(&str, &RowSet)]) -> Result<u64> {
+        let (mut values, mut required, mut steady, mut preferred) = (vec![], vec![], vec![], vec![]);
+        let origins = self.query.columns().into_iter().zip(self.query.origins_in(self.sources[0]));
+        let passed_on: Vec<_> = origins.filter_map(|(column, origin)| origin.map(|_| column.name)).collect();
+        for (from, to) in self.carried {
+            let stored = self.table.column(to)?;
+            let value = stored.assign(&format!("q.{}", Ident(from)));
+            values.push(format!("{value} AS {}", stored.ident()));
+            if self.stamps.contains(&from.as_str()) || self.query.is_stamp(from) {
+                preferred.push(stored);
+                continue;
+            }
+            if passed_on.contains(from) || self.query.require_decided_by(self.sources, &[from]).is_ok() {
+                steady.push(stored.clone());
+            }
+            required.push(stored);
+        }
+        let collect = |select: &str| {
+            let select = format!("SELECT {} FROM ({select}) q", list(&values));
+            row_sets.iter().fold(Sql::new(&select), |sql, (name, rows)| sql.with(name, rows)).collect()
+        };
+        let written = collect(&self.route.kept(select));
+        // What an expectation keeps out needn't fit the table, and then has never been in it.
+        let made = transaction::attempt(|| Ok(collect(select))).ok();
+        let made = made.as_ref().unwrap_or(&written);
+
+        let (_unforced, _retracting) =
+            (session::unforce_row_security(self.table), Retracting::begin(self.table));
+        let deleted = match required.is_empty() {
+            true => 0,
+            false => Sql::new(&deletion(self.table, &required, &preferred)).with("written", &written).run(),
+        };
+        let may_have_made_some =
+            || self.is_replaced || self.query.require_decided_by(self.sources, &[]).is_err();
+        // One that other lookups or other expectations could have made of the same line.
+        let has_rival = || {
+            let rivals = format!(
+                "SELECT EXISTS (SELECT FROM {} t WHERE {} AND NOT {})",
+                self.table.qualified(),
+                is_among(&steady, "made"),
+                is_among(&required, "written")
+            );
+            (steady.len() < required.len() || written.len() < made.len())
+                && Sql::new(&rivals).with("made", made).with("written", &written).value()
+        };
+        if deleted < written.len() || if made.is_empty() { may_have_made_some() } else { has_rival() } {
+            return Err(Error::new(SqlState::ERRCODE_DATA_EXCEPTION, "the row is in doubt"));
+        }
+        Ok(deleted)
+    }
+}
+
+/// Unlike a value, its text can be compared whatever its type.
+fn image(columns: &[Column]) -> String {
+    format!("ROW({})::pg_catalog.text", list(columns.iter().map(|it| format!("t.{}", it.ident()))))
+}
+
+/// Whether one of `rows` equals the row `t` in these columns.
+fn is_among(columns: &[Column], rows: &str) -> String {
+    format!("{0} OPERATOR(pg_catalog.=) ANY (ARRAY(SELECT {0} FROM {rows} t))", image(columns))
+}
+
+/// Deletes one row for each that was `written`. Stamps only choose among equal rows.
 fn deletion(table: Table, required: &[Column], preferred: &[Column]) -> String {
-    // Unlike a value, its text can be compared whatever its type.
-    let image = |columns: &[Column]| {
-        format!("ROW({})::pg_catalog.text", list(columns.iter().map(|it| format!("t.{}", it.ident()))))
-    };
-    let is_written = |column: &Column| {
-        let image = image(std::slice::from_ref(column));
-        format!("{image} OPERATOR(pg_catalog.=) ANY (ARRAY(SELECT {image} FROM written t)) DESC, ")
-    };
+    let is_written = |column| format!("{} DESC, ", is_among(std::slice::from_ref(column), "written"));
     // These spare most rows their image, and can use an index.
     let is_plain = |it: &&Column| [Type::INT4, Type::INT8, Type::TEXT].contains(&it.data_type);
     let filters = required.iter().filter(is_plain).map(|column| {

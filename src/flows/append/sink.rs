@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::expectations::{Batch, Counts, Gate, ROW};
 use crate::flows::table;
 use crate::pg::{Column, RowSet, Sql, Value, transaction};
-use crate::refresh::Outcome;
+use crate::refresh::{Options, Outcome};
 use crate::writer::Writer;
 
 /// How rows with certain columns get into the table. It is good until the catalog changes.
@@ -87,17 +87,26 @@ pub struct Sink<'a> {
     /// Those of the present flow.
     sent: u64,
     pub(super) counts: Counts,
+    pub allows_data_loss: bool,
 }
 
 impl<'a> Sink<'a> {
-    pub(super) fn new(dataset: &'a Dataset, is_rebuild: bool) -> Self {
-        let batch = if is_rebuild { Batch::Whole } else { Batch::New };
-        Self { dataset, rebuild: is_rebuild.then(Rebuild::new), batch, sent: 0, counts: Counts::default() }
+    pub(super) fn new(dataset: &'a Dataset, options: Options) -> Self {
+        let (batch, rebuild) =
+            (if options.full { Batch::Whole } else { Batch::New }, options.full.then(Rebuild::new));
+        Self {
+            dataset,
+            rebuild,
+            batch,
+            sent: 0,
+            counts: Counts::default(),
+            allows_data_loss: options.allow_data_loss,
+        }
     }
 
     /// For a rebuild that is only compared.
     pub(super) fn rehearsing(dataset: &'a Dataset) -> Self {
-        Self { batch: Batch::Rehearsed, ..Self::new(dataset, true) }
+        Self { batch: Batch::Rehearsed, ..Self::new(dataset, Options { full: true, ..Options::default() }) }
     }
 
     /// Whether each flow must send all its rows again, of which only the difference is written.

@@ -36,7 +36,7 @@ pub fn create(
     let flows = Flow::of(&dataset);
     let name = name.or_else(|| default_name(&target.name, &source, &flows, options.replace));
     let name = define::flow_name(name, &target.name, None, &flows)?;
-    let definition = Definition { arguments };
+    let definition = Definition { arguments, is_replaced: false };
     let flow = match flows.into_iter().find(|flow| flow.name == name) {
         None => {
             Flow::insert(&dataset, FlowKind::File, &name, &query::placeholder()?, &definition).map(Some)?
@@ -45,7 +45,7 @@ pub fn create(
             return Err(define::duplicate_flow(&dataset, &name));
         }
         Some(former) if former.definition::<Definition>().arguments == definition.arguments => None,
-        Some(former) => Some(replace(&dataset, former, &definition)?),
+        Some(former) => Some(replace(&dataset, former, definition.arguments)?),
     };
     let _offer = match flow {
         Some(flow) => give_columns(&mut dataset, flow, &source, hints, options.populate)?,
@@ -84,8 +84,10 @@ fn hints(source: &Source) -> Result<Vec<Column>> {
 }
 
 /// The new definition applies to what is yet to be read, which takes in the files that have failed.
-fn replace(dataset: &Dataset, mut flow: Flow, definition: &Definition) -> Result<Flow> {
-    flow.set_definition(definition);
+fn replace(dataset: &Dataset, mut flow: Flow, arguments: Arguments) -> Result<Flow> {
+    let former: Definition = flow.definition();
+    let is_replaced = former.is_replaced || former.arguments.query != arguments.query;
+    flow.set_definition(&Definition { arguments, is_replaced });
     flow.adopt_current_settings();
     flow.set_query(dataset, &query::placeholder()?)?;
     ledger::retry_failures(&flow);

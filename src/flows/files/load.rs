@@ -227,7 +227,7 @@ impl<'a> Load<'a> {
                 }
                 for rows in delivery.retracted {
                     retracted += (rows.len() - rows.skipped) as u64;
-                    self.retract(task, rows)?;
+                    self.retract(sink, task, rows)?;
                 }
                 rows += self.enqueue(self.origin(task), delivery.rows);
                 self.flush(sink, threads)?;
@@ -301,7 +301,7 @@ impl<'a> Load<'a> {
         self.schema.slots.iter().map(|slot| Converter::new(slot.stored())).collect()
     }
 
-    fn retract(&mut self, task: &'a Task, rows: Rows) -> Result {
+    fn retract(&mut self, sink: &Sink, task: &'a Task, rows: Rows) -> Result {
         // The file as it was when they were loaded.
         let (record, mut entry) = (task.record.as_ref().expect("its rows were loaded"), task.entry.clone());
         entry.path = record.paths_of_rows().pop().unwrap_or(entry.path);
@@ -311,7 +311,7 @@ impl<'a> Load<'a> {
         self.schema.apply(self.dataset, self.source)?;
         let spelling = &self.source.options.spelling;
         let piece = placed.into_piece(&self.schema, &mut self.converters(), spelling);
-        self.loaded.deleted += Output::new(self.dataset, &self.schema, self.source).retract(&piece)?;
+        self.loaded.deleted += Output::new(self.dataset, &self.schema, self.source).retract(sink, &piece)?;
         Ok(())
     }
 

@@ -56,6 +56,8 @@ impl Arguments {
 #[derive(Serialize, Deserialize)]
 struct Definition {
     arguments: Arguments,
+    /// Whether it has had another query.
+    is_replaced: bool,
 }
 
 /// Where a flow's files are, and how they are read.

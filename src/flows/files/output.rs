@@ -5,14 +5,15 @@ use std::ops::Range;
 use weir_core::sql::{join, list};
 use weir_files::Cell;
 
-use super::Source;
 use super::piece::{Origin, Piece};
 use super::query::{self, METADATA, ROWS, Runnable};
 use super::schema::{INGESTED_AT, MODIFIED_AT, RESCUED, Schema};
+use super::{Definition, Source};
 use crate::catalog::Dataset;
 use crate::error::{Error, Result};
 use crate::expectations;
-use crate::flows::append::{Route, Sink, retract};
+use crate::flows::append::retract::Making;
+use crate::flows::append::{Route, Sink};
 use crate::pg::{Column, Converter, Query, RowSet, Sql, ToValue, Type, Value};
 
 const WAY_FORWARD: &str = "The flow loads no file until this one is mended or moved away, or until an expectation \
@@ -88,16 +89,22 @@ impl<'a> Output<'a> {
     }
 
     /// Deletes what was written for a line that has turned out to be cut off. Says how many rows that was.
-    pub fn retract(&self, piece: &Piece) -> Result<u64> {
+    pub fn retract(&self, sink: &Sink, piece: &Piece) -> Result<u64> {
         let (places, columns) = self.columns_of(piece);
         let (incoming, carried, select) = self.shape(&columns);
-        let select = Route::new(self.dataset, &self.schema.flow, &incoming, &carried)?.kept(&select);
-        let rows = stage(&[(piece, piece.rows.clone())], &places, &columns)?;
-        let row_sets = [(ROWS, &rows), (METADATA, &metadata(piece.origin))];
-        retract(self.dataset.table, (&select, &row_sets), &carried, |name| {
-            [MODIFIED_AT, INGESTED_AT].contains(&name)
-                || Query::of_view(self.schema.flow.query).is_stamp(name)
-        })
+        let flow = &self.schema.flow;
+        let making = Making {
+            table: self.dataset.table,
+            route: &Route::new(self.dataset, flow, &incoming, &carried)?,
+            carried: &carried,
+            query: Query::of_view(flow.query),
+            sources: &[self.schema.landing, query::metadata_view()],
+            stamps: &[MODIFIED_AT, INGESTED_AT],
+            is_replaced: flow.definition::<Definition>().is_replaced,
+            may_stay: sink.allows_data_loss,
+        };
+        let starts = stage(&[(piece, piece.rows.clone())], &places, &columns)?;
+        making.retract(&select, (ROWS, &starts), &[(METADATA, &metadata(piece.origin))])
     }
 
     /// The schema's columns that the piece gives values for, NULL or not.

@@ -106,9 +106,9 @@ impl Plan {
             let mut record = records.remove(&storable(&entry.path));
             if let Some(record) = &mut record {
                 // Its hash still tells whether it has been rewritten.
-                let restarted =
-                    |it: Progress| Progress { size: it.size, hash: it.hash, ..Progress::default() };
-                let is_changed = record.stamp != load::stamp(&entry) || record.state == State::Failed;
+                let restarted = |it| Progress { position: Default::default(), has_open_rows: false, ..it };
+                let is_changed = record.stamp != load::stamp(&entry)
+                    || matches!(record.state, State::Failed | State::Partial);
                 record.progress = record.progress.filter(|_| is_changed).map(restarted);
                 record.is_replacing = false;
             }

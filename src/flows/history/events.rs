@@ -13,12 +13,12 @@ use weir_core::sql::{Ident, join, list};
 
 use super::plan::{DATED, GROUP, Layout, Plan, SIGN};
 use super::shape::{Field, Origin, erasures_of, notes_of};
+use super::unread::Unread;
 use crate::capture::log::STEP;
 use crate::catalog::Dataset;
 use crate::error::Result;
 use crate::expectations::{Batch, Counts, Gate};
-use crate::feed::changes::{Changes, TIME, VERSION};
-use crate::feed::security;
+use crate::feed::changes::{TIME, VERSION};
 use crate::pg::{Column, Row, RowSet, Sql, Stamp, Table, Value, session};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -81,14 +81,8 @@ impl<'a> Events<'a> {
 
     /// Adds a flow's unread changes. A mirror's are dated after its baseline, even if they were in flight then.
     /// With `take_back` they are also undone at the baseline, which leaves the table's rows as they were then.
-    pub fn add_changes(
-        &mut self,
-        plan: &'a Plan,
-        changes: Changes,
-        baseline: Stamp,
-        take_back: bool,
-    ) -> Result {
-        let name = self.attach(security::visible(changes, &plan.source_columns)?);
+    pub fn add_changes(&mut self, plan: &'a Plan, changes: Unread, baseline: Stamp, take_back: bool) {
+        let name = self.attach(changes.rows);
         let own = list(plan.source_columns.iter().map(Column::ident));
         let rows = |step: &str, dated: &str, sign: &str, group: &str| {
             format!(
@@ -126,7 +120,7 @@ impl<'a> Events<'a> {
         }
         if plan.definition.origin == Origin::Log {
             self.add_events(plan, &format!("{} WHERE {is_new_row}", rows(STEP, TIME, "1", "NULL::int8")));
-            return Ok(());
+            return;
         }
         let (version, time) = self.bind_stamp(baseline);
         let sign = format!("CASE WHEN {is_new_row} THEN 1 ELSE -1 END");
@@ -140,7 +134,6 @@ impl<'a> Events<'a> {
             let step = format!("{STEP} & ~3::int8");
             self.add_events(plan, &rows(&step, plan.dated(&version, &time), &format!("-{sign}"), "0::int8"));
         }
-        Ok(())
     }
 
     /// Adds the source's rows: a log's as events, and a mirror's as its state at `baseline`.

@@ -18,6 +18,7 @@ mod shape;
 mod store;
 mod target;
 mod unchanged;
+mod unread;
 
 pub use arguments::{Arguments, INFERRED};
 pub use define::create;

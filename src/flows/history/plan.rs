@@ -205,6 +205,13 @@ impl Plan {
         )
     }
 
+    /// A `SELECT` of the key, the sequence and whether it truncates, for each of the rows `c`. The key is NULL in
+    /// one that an expectation discards.
+    pub fn places(&self, rows: &str) -> String {
+        let (keys, sequence) = (list(&self.values[..self.layout.shape.key_count]), &self.sequence);
+        format!("SELECT {keys}, {sequence} AS sequence, e.{IS_TRUNCATE} FROM {}", self.shaping(rows))
+    }
+
     /// A `SELECT` of the expectations' verdicts on the rows `c`, if there are expectations.
     pub fn verdicts(&self, rows: &str) -> Option<String> {
         let Checks { verdicts, is_unerased, .. } = self.checks.as_ref()?;

@@ -6,6 +6,7 @@ use super::apply::{Applied, Job};
 use super::events::{Events, Kind};
 use super::plan::{Plan, SIGN};
 use super::shape::{Origin, State};
+use super::unread::Unread;
 use crate::capture;
 use crate::catalog::{Cursor, Dataset, Feed, Flow};
 use crate::error::{Error, Result, SqlState};
@@ -33,7 +34,7 @@ pub fn refresh(dataset: &Dataset, runs: &mut [Run], options: Options) -> Result<
     let plan = Plan::of(dataset, &run.flow)?;
     let mut refresh = Refresh { dataset, plan: &plan, state: run.flow.state(), outcome: Outcome::default() };
     match plan.source.and_then(|table| run.source(table)) {
-        Some(source) => refresh.read_source(&run.flow, source)?,
+        Some(source) => refresh.read_source(&run.flow, source, options.allow_data_loss)?,
         None => refresh.read_snapshot(Mode::Merge)?,
     }
     run.flow.set_state(&refresh.state);
@@ -48,7 +49,7 @@ struct Refresh<'a> {
 }
 
 impl Refresh<'_> {
-    fn read_source(&mut self, flow: &Flow, source: &Source) -> Result {
+    fn read_source(&mut self, flow: &Flow, source: &Source, allow_data_loss: bool) -> Result {
         let (plan, is_mirror) = (self.plan, self.plan.definition.origin.is_mirror());
         let mut events = Events::new(self.dataset, &plan.layout);
         let is_once = plan.definition.arguments.once;
@@ -61,9 +62,12 @@ impl Refresh<'_> {
             // After a gap, a first load has no baseline to replay from.
             let changes =
                 source.changes().filter(|_| source.pending() > 0 && (flow.is_loaded || reads_table));
-            changes.map_or(Ok(()), |changes| {
-                events.add_changes(plan, changes, self.state.baseline, reads_table)
-            })?;
+            if let Some(unread) = changes.map(|changes| Unread::of(plan, changes)).transpose()? {
+                if flow.is_loaded {
+                    unread.require_superseding(self.dataset.table, flow, plan, allow_data_loss)?;
+                }
+                events.add_changes(plan, unread, self.state.baseline, reads_table);
+            }
             if reads_table {
                 events.add_table(plan, source.table(), self.state.baseline);
             }
@@ -233,10 +237,11 @@ pub(super) fn add_retained<'a>(events: &mut Events<'a>, plan: &'a Plan, source: 
         let after = Cursor::after(feed.start.version);
         let through = commits::unread(&feed, &after)?.next.version;
         baseline = feed.start;
-        events.add_changes(plan, Changes { feed: &feed, after: &after, through }, baseline, true)?;
+        let unread = Unread::of(plan, Changes { feed: &feed, after: &after, through })?;
+        events.add_changes(plan, unread, baseline, true);
     } else if let Some(changes) = source.changes().filter(|_| plan.definition.origin == Origin::Log) {
         // Events that were purged before they were read.
-        events.add_changes(plan, changes, baseline, true)?;
+        events.add_changes(plan, Unread::of(plan, changes)?, baseline, true);
     }
     events.add_table(plan, source.table(), baseline);
     Ok(baseline)

@@ -16,9 +16,11 @@ use crate::{Error, ErrorKind, Format, Options, Position, Result, lock};
 /// How long a file must have been left alone before a last line with no line end is taken.
 const STILLNESS: Duration = Duration::from_secs(1);
 
-/// A buffered writer or a stalled copy stops at the end of a block, as few whole files do. Such a file has longer.
+/// The same where there is reason to think that the line is cut off.
+const LONG_STILLNESS: Duration = Duration::from_secs(3600);
+
+/// A buffered writer or a stalled copy stops at the end of a block, as few whole files do.
 const BLOCK: u64 = 4096;
-const STILLNESS_AT_BLOCK: Duration = Duration::from_secs(3600);
 
 /// Rows are held back until they take this many bytes, so that a small file is known to be sound before it is written.
 const DELIVERY_BYTES: usize = 1 << 20;
@@ -33,6 +35,8 @@ pub struct Progress {
     pub position: Position,
     /// Whether rows after that, such as a line with no line end, have been loaded too.
     pub has_open_rows: bool,
+    /// Whether its writer has been seen to stop at a line end, and so will end the last line too.
+    pub ends_its_lines: bool,
 }
 
 pub struct Job {
@@ -116,14 +120,14 @@ impl Reader {
     }
 
     /// Whether the file is as it was listed, and has been for a moment.
-    fn is_still(&self, entry: &Entry) -> Result<bool> {
+    fn is_still(&self, entry: &Entry, looks_cut_off: bool) -> Result<bool> {
         if !self.storage.location().is_local() {
             return Ok(true);
         }
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as i64;
         // A file server's clock may be ahead of ours.
         let age = Duration::from_micros(now.abs_diff(entry.modified));
-        if entry.size.is_multiple_of(BLOCK) && age < STILLNESS_AT_BLOCK {
+        if looks_cut_off && age < LONG_STILLNESS {
             return Ok(false);
         }
         let wait = STILLNESS.saturating_sub(age);
@@ -164,7 +168,7 @@ impl Load<'_> {
                 (ending.is_rewritten, source) = (true, Source::open(storage, entry)?);
             }
         }
-        let Progress { size, position, has_open_rows, .. } = &mut ending.progress;
+        let Progress { size, position, has_open_rows, ends_its_lines, .. } = &mut ending.progress;
         if *has_open_rows {
             let reading = Reading { from: *position, is_still: true };
             for batch in format.decode(source.through(*size), &options.text, reading)? {
@@ -175,12 +179,12 @@ impl Load<'_> {
 
         let whole = self.decode(format, &source, Reading { from: *position, is_still: false })?;
         (*position, *has_open_rows) = (whole.end, false);
+        let (is_at_block, is_at_line_end) = (entry.size.is_multiple_of(BLOCK), source.ends_with(b"\n"));
+        let looks_cut_off = is_at_block || *ends_its_lines && !is_at_line_end;
+        *ends_its_lines |= !is_at_block && (is_at_line_end || !whole.has_tail);
         // A short CSV file may leave its layout in doubt, which more lines could settle but no wait would.
-        let is_only_short = || {
-            let is_csv = !format.names_fields_in_rows() && whole.end.offset == 0;
-            is_csv && source.ends_with(b"\n")
-        };
-        if whole.has_tail && (*samples || is_only_short() || self.reader.is_still(entry)?) {
+        let is_only_short = !format.names_fields_in_rows() && whole.end.offset == 0 && is_at_line_end;
+        if whole.has_tail && (*samples || is_only_short || self.reader.is_still(entry, looks_cut_off)?) {
             let rest = self.decode(format, &source, Reading { from: whole.end, is_still: true })?;
             *has_open_rows = rest.has_rows;
             ending.tail = if rest.has_tail { Tail::Unfinished } else { Tail::None };
