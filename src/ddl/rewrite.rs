@@ -33,21 +33,20 @@ impl Rewrite {
             feed.source.qualified()
         );
         // The rewrite takes the TOAST table with it.
-        let _unfiltered = see_every_row(feed.source);
-        let rows = Sql::new(&select).fold(RowSet::new, |rows, values| {
-            rows.push_fetched(values);
-            Ok(())
-        })?;
+        let mut rows = RowSet::new(
+            log::columns(feed).iter().map(|it| feed.source.column(&it.name)).collect::<Result<_>>()?,
+        );
+        visit_every_row(feed.source, &select, |values| rows.push_fetched(values));
         Ok(Self { old_rows: Some(rows) })
     }
 }
 
 /// The source is read as the role that alters it, and never as a superuser: even planning a scan runs the functions
 /// in its indexes and constraints. Where a policy would still hide a row, the scan fails.
-fn see_every_row(table: Table) -> session::Guard {
-    let guard = session::unforce_row_security(table);
-    guard.set("row_security", "off");
-    guard
+fn visit_every_row(table: Table, select: &str, visit: impl FnMut(&[Value])) {
+    let settings = session::keep_role();
+    settings.set("row_security", "off");
+    Sql::new(select).unforced(table).visit(visit);
 }
 
 /// SQL for the column's old value in its new type. Unless the cast is built in it goes by text, as from one enum to
@@ -105,14 +104,12 @@ pub fn record(feed: &Feed, rewrite: Rewrite, changes: &ColumnChanges, filled: &[
             .with("old_rows", &rows)
             .visit(|values| netting.add(values, &[], -1));
     } else {
-        let _unfiltered = see_every_row(feed.source);
-        Sql::new(&format!("SELECT {old_values}, false FROM {source}"))
-            .visit(|values| netting.add(values, &[], -1));
+        let select = format!("SELECT {old_values}, false FROM {source}");
+        visit_every_row(feed.source, &select, |values| netting.add(values, &[], -1));
     }
     let names = list(columns.iter().map(Column::ident));
-    let unfiltered = see_every_row(feed.source);
-    Sql::new(&format!("SELECT {names}, false FROM {source}")).visit(|values| netting.add(values, &[], 1));
-    drop(unfiltered);
+    let select = format!("SELECT {names}, false FROM {source}");
+    visit_every_row(feed.source, &select, |values| netting.add(values, &[], 1));
     let mut differences = RowSet::new([&columns[..], &[Column::new("__weir_sign", Type::INT4)]].concat());
     netting.for_each(|values, _, count| {
         let values = &values[..columns.len()];

@@ -107,7 +107,6 @@ pub fn keys(calendar: &Dataset) -> Result<[Column; 2]> {
 pub fn extend(calendar: &Dataset, days: &RowSet) -> Result {
     let (table, owner) = (calendar.table, session::become_role(calendar.table.owner()));
     calendar.definition::<Definition>().settings.apply(&owner);
-    let _unforced = session::unforce_row_security(table);
     let beyond = "SELECT d FROM days v (d) WHERE d NOT BETWEEN '0001-01-01' AND '9999-12-31' LIMIT 1";
     if let Some(day) = Sql::new(beyond).with("days", days).row() {
         let message = format!("{table} cannot hold the date {}", flows::spell(day.value(0)));
@@ -124,7 +123,7 @@ pub fn extend(calendar: &Dataset, days: &RowSet) -> Result {
         date = held[1].0.ident(),
         name = table.qualified(),
     );
-    let missing = Sql::new(&missing).with("days", days).collect();
+    let missing = Sql::new(&missing).unforced(table).with("days", days).collect();
     let mut writer = Writer::open(table, &held.iter().map(|(column, _)| &*column.name).collect::<Vec<_>>())?;
     missing.for_each(|values| writer.insert(values))?;
     writer.finish().map(drop)
@@ -149,7 +148,6 @@ pub fn verify(calendar: &Dataset, visit: impl FnMut(&[Value])) -> Result {
     let (table, held) = (calendar.table, held_columns(calendar)?);
     let owner = session::become_role(table.owner());
     owner.set("search_path", session::SAFE_SEARCH_PATH);
-    let _unforced = session::unforce_row_security(table);
     let days = format!(
         "SELECT {} FROM (SELECT min({date}), max({date}) FROM {}) r (first, last),
                         generate_series(r.first::timestamp, r.last::timestamp, interval '1 day') d",
@@ -158,7 +156,12 @@ pub fn verify(calendar: &Dataset, visit: impl FnMut(&[Value])) -> Result {
         date = held[1].0.ident(),
     );
     let columns: Vec<_> = held.into_iter().map(|(column, _)| column).collect();
-    flows::inspect::show_differences(table, &columns, |take| Sql::new(&days).for_each(take), visit)
+    flows::inspect::show_differences(
+        table,
+        &columns,
+        |take| Sql::new(&days).unforced(table).for_each(take),
+        visit,
+    )
 }
 
 /// Comes after a statement has altered the calendar's table.

@@ -8,8 +8,7 @@ use crate::error::{Error, Result, SqlState};
 use crate::pg::{Column, Sql, Table, session, transaction};
 
 pub fn has_rows(table: Table) -> bool {
-    let _unforced = session::unforce_row_security(table);
-    Sql::new(&format!("SELECT EXISTS (SELECT FROM {})", table.qualified())).value()
+    Sql::new(&format!("SELECT EXISTS (SELECT FROM {})", table.qualified())).unforced(table).value()
 }
 
 /// Runs as the flow until the guard is dropped, and converts values as the statement that is being followed did.

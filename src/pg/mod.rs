@@ -67,7 +67,7 @@ pub use row_set::{Keeper, RowSet};
 pub use session::Role;
 pub use setting::Setting;
 pub use snapshot::Snapshot;
-pub use sql::Sql;
+pub use sql::{HeldTriggers, Sql};
 pub use time_zone::TimeZone;
 pub use tuple::{RowChange, RowId, Tuple};
 pub use types::{Column, Comparator, Type};

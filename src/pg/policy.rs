@@ -52,6 +52,28 @@ pub fn filter(table: Table, rows: &RowSet) -> RowSet {
     Sql::new(&query).with("__weir_rows", rows).under(&policies).collect()
 }
 
+/// Refuses a statement that was prepared without forced row security, if a rule has brought in another table that has it.
+///
+/// # Safety
+/// `plan` is prepared in the current SPI connection.
+pub(super) unsafe fn require_only_unforced(table: Table, plan: pg_sys::SPIPlanPtr) {
+    // SAFETY: each of its statements lists the relations that it uses.
+    let used = unsafe {
+        let statements = nodes::pointers::<pg_sys::CachedPlanSource>(pg_sys::SPI_plan_get_plan_sources(plan));
+        statements.flat_map(|it| nodes::oids((*it).relationOids)).map(Table).collect::<Vec<_>>()
+    };
+    if let Some(other) =
+        used.iter().find(|&&it| it != table && it.is_filtered() && !it.is_filtered_unforced())
+    {
+        Error::unsupported(format!("a rule on {table} uses {other}, and both force row security"))
+            .detail(format!(
+                "A refresh passes the policies of {table}, and the rule would pass those of {other}."
+            ))
+            .hint("Use a trigger instead of the rule.")
+            .raise();
+    }
+}
+
 impl Policies {
     /// Makes them the condition of [`filter`]'s query.
     ///

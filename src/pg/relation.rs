@@ -135,6 +135,12 @@ impl Table {
         }
     }
 
+    /// Whether it would without `FORCE ROW LEVEL SECURITY`.
+    pub fn is_filtered_unforced(self) -> bool {
+        let _unforced = super::session::unforce_row_security();
+        self.is_filtered()
+    }
+
     pub fn owner(self) -> Role {
         Role(self.existing_class(|class| class.relowner))
     }
@@ -214,6 +220,12 @@ impl Table {
     pub fn is_locked(self, mode: Mode) -> bool {
         // SAFETY: the relation is open for the call.
         unsafe { pg_sys::CheckRelationLockedByMe(self.open(Mode::AccessShare).0, mode as i32, false) }
+    }
+
+    /// Whether this transaction holds any lock on it.
+    pub fn is_locked_at_all(self) -> bool {
+        // SAFETY: any OID can be asked about.
+        unsafe { pg_sys::CheckRelationOidLockedByMe(self.0, Mode::AccessShare as i32, true) }
     }
 
     /// Itself, then its partitions and inheriting tables at any depth, all locked.

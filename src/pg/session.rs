@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use weir_core::sql::{Ident, list};
 
 use super::memory::{from_server, optional_from_server, to_server, unless_aborting};
-use super::{Table, nodes};
+use super::nodes;
 
 pub const SAFE_SEARCH_PATH: &str = "pg_catalog, pg_temp";
 
@@ -126,18 +126,20 @@ pub fn is_system() -> bool {
 
 thread_local!(static IS_SYSTEM: std::cell::Cell<bool> = const { std::cell::Cell::new(false) });
 
-/// Lets the table's owner past its `FORCE ROW LEVEL SECURITY` until the guard is dropped, as foreign keys do. The server
-/// can only lift that for all tables at once, so this does nothing unless the table needs it.
-pub fn unforce_row_security(table: Table) -> Guard {
-    Guard::switch(
-        Role::current(),
-        |now| if table.is_filtered() { now | pg_sys::SECURITY_NOFORCE_RLS } else { now },
-    )
+/// Lets owners past `FORCE ROW LEVEL SECURITY` until the guard is dropped, as foreign keys do. That holds for all tables
+/// at once, so no user's code may run under it.
+pub(super) fn unforce_row_security() -> Guard {
+    Guard::switch(Role::current(), |now| now | pg_sys::SECURITY_NOFORCE_RLS)
+}
+
+/// For settings that last until the guard is dropped.
+pub fn keep_role() -> Guard {
+    Guard::switch(Role::current(), |now| now)
 }
 
 /// Until the guard is dropped, constants are deparsed as text that reads back the same under any settings.
 pub fn print_constants_exactly() -> Guard {
-    let guard = Guard::switch(Role::current(), |now| now);
+    let guard = keep_role();
     guard.set("extra_float_digits", "3");
     guard.set("DateStyle", "ISO");
     guard.set("IntervalStyle", "postgres");

@@ -11,10 +11,10 @@ use pgrx::pg_guard;
 use pgrx::pg_sys::{self, Oid};
 
 use super::memory::{Arena, to_server, unless_aborting};
-use super::policy::Policies;
+use super::policy::{self, Policies};
 use super::tuple::Picker;
 use super::types::attributes;
-use super::{Column, FromValue, Row, RowSet, Snapshot, ToValue, Tuple, Value, report, session};
+use super::{Column, FromValue, Row, RowSet, Snapshot, Table, ToValue, Tuple, Value, report, session};
 use crate::error::Result;
 
 /// Kept plans are all forgotten when there are this many.
@@ -27,6 +27,7 @@ pub struct Sql<'a> {
     parameters: Vec<Row>,
     row_sets: Vec<(&'a str, &'a RowSet)>,
     policies: Option<&'a Policies>,
+    unforced: Option<Table>,
     keep_plan: bool,
     as_system: bool,
     by_index: bool,
@@ -42,6 +43,7 @@ impl<'a> Sql<'a> {
             parameters: Vec::new(),
             row_sets: Vec::new(),
             policies: None,
+            unforced: None,
             keep_plan: false,
             as_system: false,
             by_index: false,
@@ -90,6 +92,11 @@ impl<'a> Sql<'a> {
         self
     }
 
+    /// Lets the table's owner past its `FORCE ROW LEVEL SECURITY`, in this statement but in nothing that it calls.
+    pub fn unforced(self, table: Table) -> Self {
+        Self { unforced: table.is_filtered().then_some(table), ..self }
+    }
+
     pub(super) fn under(self, policies: &'a Policies) -> Self {
         Self { policies: Some(policies), ..self }
     }
@@ -104,19 +111,9 @@ impl<'a> Sql<'a> {
         self.execute_to_memory(|count, _| count)
     }
 
-    /// Like [`Self::run`], but its `AFTER` triggers, foreign keys among them, fire only once `then` has succeeded.
-    pub fn run_then(self, then: impl FnOnce(u64) -> Result) -> Result {
-        // SAFETY: the triggers queue at this level, as those of a cascade do. After an error, the abort ends it.
-        unsafe {
-            pg_sys::AfterTriggerBeginQuery();
-            then(Self { fires_triggers: false, ..self }.run())?;
-            let (_snapshot, state) = (Snapshot::with_own_writes(), pg_sys::CreateExecutorState());
-            pg_sys::AfterTriggerEndQuery(state);
-            pg_sys::ExecResetTupleTable((*state).es_tupleTable, false);
-            pg_sys::ExecCloseResultRelations(state);
-            pg_sys::FreeExecutorState(state);
-        }
-        Ok(())
+    /// Leaves its `AFTER` triggers, foreign keys among them, to `held`, if that is given.
+    pub fn holding(self, held: Option<&HeldTriggers>) -> Self {
+        Self { fires_triggers: held.is_none(), ..self }
     }
 
     /// Runs a user's statement as a client would, under a snapshot of its own. Its rows go nowhere.
@@ -269,7 +266,8 @@ impl<'a> Sql<'a> {
             for relation in &mut relations {
                 assert_eq!(pg_sys::SPI_register_relation(relation), pg_sys::SPI_OK_REL_REGISTER as i32);
             }
-            let kept = self.keep_plan.then(|| self.kept_plan());
+            // The server may rewrite a kept plan again at any time, and would then apply the policies.
+            let kept = (self.keep_plan && self.unforced.is_none()).then(|| self.kept_plan());
             let result = execute(kept.as_ref().map_or_else(|| self.prepare(), |plan| plan.0), snapshot.raw());
             pg_sys::SPI_finish();
             result
@@ -285,11 +283,15 @@ impl<'a> Sql<'a> {
         let generic = if self.keep_plan { pg_sys::CURSOR_OPT_GENERIC_PLAN } else { 0 };
         let parallel = if self.parallel { pg_sys::CURSOR_OPT_PARALLEL_OK } else { 0 };
         let (text, options) = (to_server(self.text), (generic | parallel) as i32);
+        let unforced = self.unforced.map(|_| session::unforce_row_security());
         // SAFETY: called while connected; the server copies the text and the types.
         let plan = unsafe {
             pg_sys::SPI_prepare_cursor(text.as_ptr(), types.len() as i32, types.as_mut_ptr(), options)
         };
         assert!(!plan.is_null(), "SPI could not prepare: {}", self.text);
+        drop(unforced);
+        // SAFETY: the plan has just been prepared.
+        self.unforced.inspect(|&table| unsafe { policy::require_only_unforced(table, plan) });
         // SAFETY: only the query that the policies were read for has them, and it isn't kept.
         self.policies.inspect(|policies| unsafe { policies.impose(plan) });
         plan
@@ -325,6 +327,30 @@ impl<'a> Sql<'a> {
             plans.insert(key, plan.clone());
         });
         plan
+    }
+}
+
+/// Where the `AFTER` triggers of several statements queue, as those of a cascade do. Unless they are fired, the
+/// subtransaction must be undone. No inner one that has queued any may be.
+#[must_use]
+pub struct HeldTriggers(());
+
+impl HeldTriggers {
+    pub fn begin() -> Self {
+        // SAFETY: `fire` or an abort ends the level.
+        unsafe { pg_sys::AfterTriggerBeginQuery() };
+        Self(())
+    }
+
+    pub fn fire(self) {
+        // SAFETY: the level is the innermost, as each statement ends its own.
+        unsafe {
+            let (_snapshot, state) = (Snapshot::with_own_writes(), pg_sys::CreateExecutorState());
+            pg_sys::AfterTriggerEndQuery(state);
+            pg_sys::ExecResetTupleTable((*state).es_tupleTable, false);
+            pg_sys::ExecCloseResultRelations(state);
+            pg_sys::FreeExecutorState(state);
+        }
     }
 }
 

@@ -11,33 +11,34 @@ use crate::pg::{Snapshot, Table, Watch};
 /// Locks the datasets and the rest of their stars, with all their sources. Gives the sources of `datasets` alone, and
 /// all the datasets.
 pub fn take(datasets: &[Dataset]) -> (Vec<Table>, Vec<Dataset>) {
-    let with_stars = || {
-        let _latest = Snapshot::latest();
-        lookups::with_stars(datasets)
-    };
+    let mut tied = datasets.to_vec();
+    tied.sort_by_key(|dataset| dataset.id);
     // The table that we last waited for, which we hold until we must wait again.
-    let (mut kept, mut waited_for) = (None, Vec::new());
+    let mut kept = None;
     let let_go = |kept: Option<(Table, Mode)>| kept.into_iter().for_each(|(table, mode)| table.unlock(mode));
     loop {
-        let tied = with_stars();
         for dataset in tied.iter().filter(|it| !Object::Dataset(it.id).try_lock(Mode::Exclusive)) {
             let_go(kept.take());
             dataset.lock();
         }
-        // A star may have gained a fact table while we waited.
-        let is_whole = with_stars().iter().map(|it| it.id).eq(tied.iter().map(|it| it.id));
-        let busy = match is_whole.then(|| try_tables(datasets, &tied)) {
-            Some(Ok(sources)) => return (sources, tied),
+        // A star can gain a fact table until all of it is locked.
+        let stars = {
+            let _latest = Snapshot::latest();
+            lookups::with_stars(datasets)
+        };
+        let is_whole = stars.iter().map(|it| it.id).eq(tied.iter().map(|it| it.id));
+        let busy = match is_whole.then(|| try_tables(datasets, &stars)) {
+            Some(Ok(sources)) => return (sources, stars),
             other => other.and_then(Result::err),
         };
         tied.iter().for_each(|dataset| Object::Dataset(dataset.id).unlock(Mode::Exclusive));
+        tied = stars;
         if let Some((table, mode)) = busy {
             let_go(kept);
+            // Where DDL is queued behind a lock of ours, another is had by waiting and never by trying. So that one
+            // is held for good.
+            kept = busy.filter(|_| !table.is_locked_at_all());
             table.lock(mode);
-            // The second time it is held for good. A table that we have written to, and that DDL is queued for, is
-            // had by waiting and never by trying.
-            kept = busy.filter(|_| !waited_for.contains(&table));
-            waited_for.push(table);
         }
     }
 }

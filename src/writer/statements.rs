@@ -5,7 +5,7 @@ use weir_core::sql::list;
 use super::guard::Admission;
 use crate::error::{Error, Result, SqlState};
 use crate::pg::lock::Mode;
-use crate::pg::{Column, Role, Row, RowId, RowSet, Sql, Table, session, transaction};
+use crate::pg::{Column, HeldTriggers, Role, RowId, RowSet, Sql, Table, Value, transaction};
 
 const DELETES: &str = "__weir_deletes";
 const UPDATES: &str = "__weir_updates";
@@ -13,6 +13,21 @@ const INSERTS: &str = "__weir_inserts";
 
 /// See [`super::Writer::finish_mending`].
 pub type Mend<'a> = Option<&'a dyn Fn() -> Result>;
+
+struct Deferrable {
+    /// Quoted, and with its schema.
+    name: String,
+    schema: String,
+    is_deferred: bool,
+    /// Whether the current role can name it.
+    may_be_set: bool,
+}
+
+impl Deferrable {
+    fn set(&self, when: &str) {
+        Sql::new(&format!("SET CONSTRAINTS {} {when}", self.name)).run();
+    }
+}
 
 pub struct SqlWriter {
     table: Table,
@@ -37,47 +52,49 @@ impl SqlWriter {
     /// A flow runs restricted, and so may leave no check for the commit. Its own writes are checked at once.
     pub fn finish(self, mend: Mend) -> Result {
         let deferrable = self.deferrable_constraints()?;
-        let set =
-            |row: &Row, when| _ = Sql::new(&format!("SET CONSTRAINTS {} {when}", row.get::<String>(0))).run();
-        let hasten = || deferrable.iter().for_each(|row| set(row, "IMMEDIATE"));
+        let hasten = || deferrable.iter().for_each(|it| it.set("IMMEDIATE"));
         hasten();
         // The writer of a table that refers to this one defers their foreign keys again.
         let mend = mend.map(|mend| || mend().map(|()| hasten()));
         self.write(mend.as_ref().map(|mend| mend as _))?;
-        deferrable.iter().filter(|row| row.get(1)).for_each(|row| set(row, "DEFERRED"));
+        deferrable.iter().filter(|it| it.is_deferred).for_each(|it| it.set("DEFERRED"));
         Ok(())
     }
 
-    /// The name of each that the current role can set, and whether it is deferred.
-    fn deferrable_constraints(&self) -> Result<Vec<Row>> {
-        let mut constraints = Sql::catalog(
-            "SELECT DISTINCT format('%s.%I', connamespace::regnamespace, conname), condeferred,
-                    has_schema_privilege($2, connamespace, 'USAGE'), connamespace::regnamespace::text
+    /// Those that the current role can set.
+    fn deferrable_constraints(&self) -> Result<Vec<Deferrable>> {
+        let select = Sql::catalog(
+            "SELECT DISTINCT format('%s.%I', connamespace::regnamespace, conname), connamespace::regnamespace::text,
+                    condeferred, has_schema_privilege($2, connamespace, 'USAGE')
              FROM pg_trigger JOIN pg_constraint c ON c.oid = tgconstraint
              WHERE tgrelid = ANY ($1::oid[]) AND tgdeferrable",
-        )
-        .bind(self.table.with_descendants(Mode::RowExclusive))
-        .bind(Role::current().oid())
-        .rows();
-        let in_the_way = |row: &&Row| row.get(1) && !row.get::<bool>(2) && !self.deletes.is_empty();
-        if let Some(row) = constraints.iter().find(in_the_way) {
-            let (name, schema): (String, String) = (row.get(0), row.get(3));
-            return Err(Error::denied(format!("permission denied to check the deferred constraint {name}"))
-                .detail(format!("A refresh of {} can leave no check for the commit.", self.table))
-                .hint(format!("Grant USAGE on schema {schema} to role \"{}\".", Role::current().name())));
+        );
+        let rows =
+            select.bind(self.table.with_descendants(Mode::RowExclusive)).bind(Role::current().oid()).rows();
+        let constraints = rows.iter().map(|row| Deferrable {
+            name: row.get(0),
+            schema: row.get(1),
+            is_deferred: row.get(2),
+            may_be_set: row.get(3),
+        });
+        let (settable, closed): (Vec<_>, Vec<_>) = constraints.partition(|it| it.may_be_set);
+        match closed.iter().find(|it| it.is_deferred && !self.deletes.is_empty()) {
+            None => Ok(settable),
+            Some(Deferrable { name, schema, .. }) => {
+                Err(Error::denied(format!("permission denied to check the deferred constraint {name}"))
+                    .detail(format!("A refresh of {} can leave no check for the commit.", self.table))
+                    .hint(format!("Grant USAGE on schema {schema} to role \"{}\".", Role::current().name())))
+            }
         }
-        constraints.retain(|row| row.get(2));
-        Ok(constraints)
     }
 
     /// Deletes go first and inserts last, so that users' unique indexes see no row twice.
     fn write(self, mend: Mend) -> Result {
-        let (_unforced, _admission) =
-            (session::unforce_row_security(self.table), Admission::to([self.table]));
-        let [delete, update, insert] = self.statements();
+        let _admission = Admission::to([self.table]);
+        let statements = self.statements();
         // One statement also keeps the triggers in their order, though they wait for `mend`.
         if mend.is_some() || self.refers_to_itself() {
-            let together = || self.run_together([&delete, &update, &insert], mend);
+            let together = || self.run_together(&statements, mend);
             if !self.may_reorder {
                 return together();
             }
@@ -85,27 +102,18 @@ impl SqlWriter {
                 return Ok(());
             }
         }
-        let Some(mend) = mend else {
-            self.change(&delete, DELETES, &self.deletes)?;
-            return self.update_and_insert(&update, &insert);
-        };
-        Sql::new(&delete).kept().with(DELETES, &self.deletes).run_then(|deleted| {
-            self.require(deleted >= self.deletes.len())?;
-            self.update_and_insert(&update, &insert)?;
-            mend()
-        })
-    }
-
-    fn update_and_insert(&self, update: &str, insert: &str) -> Result {
+        let [delete, update, insert] = &statements;
+        if let Some(mend) = mend {
+            return self.run_singly(&statements, mend);
+        }
+        self.change(delete, DELETES, &self.deletes, None)?;
+        let all_at_once = || self.change(update, UPDATES, &self.updates, None);
         if !self.may_reorder {
-            self.change(update, UPDATES, &self.updates)?;
-        } else if clash_of(|| self.change(update, UPDATES, &self.updates))?.is_some() {
-            self.update_singly(update)?;
+            all_at_once()?;
+        } else if clash_of(all_at_once)?.is_some() {
+            self.update_singly(update, |_| {})?;
         }
-        if !self.inserts.is_empty() {
-            // A user's trigger may skip an insert.
-            Sql::new(insert).kept().with(INSERTS, &self.inserts).run();
-        }
+        self.insert(insert, None);
         Ok(())
     }
 
@@ -127,7 +135,7 @@ impl SqlWriter {
             let differs = format!("t.{0} IS DISTINCT FROM c.{0}", column.ident());
             let any =
                 format!("SELECT EXISTS (SELECT FROM {table} t, {UPDATES} c WHERE {same_row} AND {differs})");
-            Sql::new(&any).kept().with(UPDATES, &self.updates).value::<bool>()
+            self.sql(&any).with(UPDATES, &self.updates).value::<bool>()
         };
         let given: Vec<_> =
             self.inserts.columns().iter().filter(|it| is_generated(it) != Some(true)).collect();
@@ -150,7 +158,7 @@ impl SqlWriter {
     }
 
     /// As one statement, so that foreign keys are checked only when all rows are in place.
-    fn run_together(&self, [delete, update, insert]: [&str; 3], mend: Mend) -> Result {
+    fn run_together(&self, [delete, update, insert]: &[String; 3], mend: Mend) -> Result {
         let update = if self.updates.is_empty() {
             "SELECT 1 WHERE false".to_owned()
         } else {
@@ -166,26 +174,42 @@ impl SqlWriter {
             "WITH deleted AS ({delete} RETURNING 1), updated AS ({update}), inserted AS ({insert})
              SELECT WHERE {changed} < $1"
         );
-        let sql = Sql::new(&statement).kept().with(DELETES, &self.deletes).with(UPDATES, &self.updates);
-        let wanted = self.deletes.len() + self.updates.len();
-        sql.with(INSERTS, &self.inserts).bind(wanted as i64).run_then(|shortfalls| {
-            self.require(shortfalls == 0)?;
-            mend.map_or(Ok(()), |mend| mend())
-        })
+        let (held, wanted) = (HeldTriggers::begin(), self.deletes.len() + self.updates.len());
+        let sql = self.sql(&statement).holding(Some(&held)).bind(wanted as i64);
+        let shortfalls =
+            sql.with(DELETES, &self.deletes).with(UPDATES, &self.updates).with(INSERTS, &self.inserts).run();
+        self.require(shortfalls == 0)?;
+        mend.map_or(Ok(()), |mend| mend()).map(|()| held.fire())
+    }
+
+    /// Like [`Self::run_together`], with each update by itself. Their order is rehearsed, as an update that fails
+    /// would leave its triggers held.
+    fn run_singly(&self, [delete, update, insert]: &[String; 3], mend: &dyn Fn() -> Result) -> Result {
+        let mut ordered = RowSet::new(self.updates.columns().to_vec());
+        transaction::undone(|| {
+            self.change(delete, DELETES, &self.deletes, Some(&HeldTriggers::begin()))?;
+            self.update_singly(update, |values| ordered.push(values))
+        })?;
+        let held = HeldTriggers::begin();
+        self.change(delete, DELETES, &self.deletes, Some(&held))?;
+        ordered.for_each(|values| self.update_one(update, values, Some(&held)))?;
+        self.insert(insert, Some(&held));
+        mend().map(|()| held.fire())
     }
 
     /// Passes over the updates until each has found its values free. Rows that swap theirs never do.
-    fn update_singly(&self, update: &str) -> Result {
-        let new_set = || RowSet::new(self.updates.columns().to_vec());
+    fn update_singly(&self, update: &str, mut note: impl FnMut(&[Value])) -> Result {
         let mut waiting = None;
         loop {
-            let (rows, mut left, mut clash) = (waiting.as_ref().unwrap_or(&self.updates), new_set(), None);
+            let rows = waiting.as_ref().unwrap_or(&self.updates);
+            let (mut left, mut clash) = (RowSet::new(rows.columns().to_vec()), None);
             rows.for_each(|values| {
-                let mut one = new_set();
-                one.push(values);
-                if let Some(error) = clash_of(|| self.change(update, UPDATES, &one))? {
-                    left.push(values);
-                    clash = Some(error);
+                match clash_of(|| self.update_one(update, values, None))? {
+                    None => note(values),
+                    error => {
+                        left.push(values);
+                        clash = error;
+                    }
                 }
                 Ok(())
             })?;
@@ -199,11 +223,27 @@ impl SqlWriter {
         }
     }
 
-    fn change(&self, statement: &str, name: &str, rows: &RowSet) -> Result {
-        if rows.is_empty() {
-            return Ok(());
+    fn update_one(&self, update: &str, values: &[Value], held: Option<&HeldTriggers>) -> Result {
+        let mut one = RowSet::new(self.updates.columns().to_vec());
+        one.push(values);
+        self.change(update, UPDATES, &one, held)
+    }
+
+    fn change(&self, statement: &str, name: &str, rows: &RowSet, held: Option<&HeldTriggers>) -> Result {
+        self.require(
+            rows.is_empty() || self.sql(statement).holding(held).with(name, rows).run() >= rows.len(),
+        )
+    }
+
+    /// A user's trigger may skip an insert.
+    fn insert(&self, statement: &str, held: Option<&HeldTriggers>) {
+        if !self.inserts.is_empty() {
+            self.sql(statement).holding(held).with(INSERTS, &self.inserts).run();
         }
-        self.require(Sql::new(statement).kept().with(name, rows).run() >= rows.len())
+    }
+
+    fn sql<'a>(&self, text: &'a str) -> Sql<'a> {
+        Sql::new(text).kept().unforced(self.table)
     }
 
     fn require(&self, has_changed_all: bool) -> Result {

@@ -177,6 +177,27 @@ fn a_targets_trigger_is_held_to_forced_row_security_elsewhere() {
     );
     session.run("INSERT INTO things VALUES (1); SELECT weir.refresh('h')");
     session.assert_rows("SELECT seen FROM h", &["0"]);
+
+    // Nor does it see more where the refresh passes the target's own policies, then or through the plans that it keeps.
+    session.run(
+        "ALTER TABLE h ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY; CREATE TABLE sightings (rows bigint);
+         CREATE FUNCTION count_hidden() RETURNS bigint LANGUAGE plpgsql AS
+             'BEGIN RETURN (SELECT count(*) FROM secrets) + (SELECT count(*) FROM h); END';
+         CREATE OR REPLACE FUNCTION look() RETURNS trigger LANGUAGE plpgsql AS
+             'BEGIN INSERT INTO sightings VALUES (count_hidden()); RETURN NEW; END';
+         CREATE TRIGGER look_after AFTER INSERT OR UPDATE OR DELETE ON h FOR EACH ROW EXECUTE FUNCTION look();
+         INSERT INTO things VALUES (2), (3); SELECT weir.refresh('h');
+         UPDATE things SET seen = 7 WHERE id = 2; DELETE FROM things WHERE id = 1; SELECT weir.refresh('h');
+         SELECT weir.erase_key('h', '{\"id\": 3}')",
+    );
+    session.assert_rows("SELECT count(*), max(rows), count_hidden() FROM sightings", &["7|0|0"]);
+    admin.assert_rows("TABLE h", &["2|7"]);
+
+    session
+        .run("CREATE RULE copy AS ON INSERT TO h DO ALSO INSERT INTO sightings SELECT count(*) FROM secrets");
+    session
+        .error("INSERT INTO things VALUES (4); SELECT weir.refresh('h')")
+        .assert("0A000", "a rule on h uses secrets");
 }
 
 #[test]

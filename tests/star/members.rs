@@ -129,19 +129,37 @@ fn a_cascade_that_is_no_lookups_deletes_no_fact() {
     assert_eq!(members(&mut s), "a1");
 }
 
+const NOTE_OPERATIONS: &str = "
+    CREATE TABLE seen (step serial, operation text);
+    CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS
+        'BEGIN INSERT INTO seen (operation) VALUES (TG_OP); RETURN NULL; END';
+    CREATE TRIGGER note AFTER INSERT OR UPDATE OR DELETE ON dim FOR EACH ROW EXECUTE FUNCTION note()";
+
 #[test]
 fn a_dimensions_triggers_see_deletes_first_though_facts_move() {
     let mut s = shop(2);
     s.run("INSERT INTO events VALUES (1, 'a', 10), (1, 'b', 20); INSERT INTO sales VALUES (1, 1, 25)");
     s.run(&define(TIMED, ""));
-    s.run(
-        "CREATE TABLE seen (step serial, operation text);
-         CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS
-             'BEGIN INSERT INTO seen (operation) VALUES (TG_OP); RETURN NULL; END';
-         CREATE TRIGGER note AFTER INSERT OR UPDATE OR DELETE ON dim FOR EACH ROW EXECUTE FUNCTION note()",
-    );
+    s.run(NOTE_OPERATIONS);
     s.run("INSERT INTO events VALUES (1, 'a', 20), (2, 'c', 20); SELECT weir.refresh('dim')");
     s.assert_rows("SELECT operation FROM seen ORDER BY step", &["DELETE", "UPDATE", "INSERT"]);
+}
+
+#[test]
+fn a_dimensions_triggers_see_deletes_first_though_updates_wait_for_each_other() {
+    let mut s = shop(2);
+    s.run("INSERT INTO events VALUES (1, 'a', 10), (1, 'b', 20), (2, 'c', 10), (3, 'd', 10)");
+    s.run("INSERT INTO sales VALUES (1, 1, 25)");
+    s.run(&define(TIMED, ""));
+    s.run(NOTE_OPERATIONS);
+    s.run("CREATE UNIQUE INDEX ON dim (name)");
+    s.run("INSERT INTO events VALUES (1, 'a', 20), (2, 'd', 10), (3, 'e', 10), (4, 'f', 10); SELECT weir.refresh('dim')");
+    s.assert_rows(
+        "SELECT operation FROM seen ORDER BY step",
+        &["DELETE", "UPDATE", "UPDATE", "UPDATE", "INSERT"],
+    );
+    s.assert_rows("SELECT id, name FROM dim WHERE id > 0 ORDER BY id", &["1|a", "2|d", "3|e", "4|f"]);
+    assert_eq!(members(&mut s), "a1");
 }
 
 #[test]

@@ -17,7 +17,7 @@ use crate::feed::changes::VERSION;
 use crate::feed::security;
 use crate::flows::source::{self, STAND_IN};
 use crate::netting::Netting;
-use crate::pg::{CatalogCache, Column, Query, RowSet, Sql, Table, Type, Value, session};
+use crate::pg::{CatalogCache, Column, Query, RowSet, Sql, Table, Type, Value};
 use crate::refresh::{self, Outcome, Run, Source, Strategy};
 use crate::writer::Written;
 
@@ -274,11 +274,10 @@ impl Reading<'_> {
                 netting.add(&places.iter().map(|&at| values[at]).collect::<Vec<_>>(), values, 1);
                 Ok(())
             })?;
-        let (unforced, nulls) =
-            (session::unforce_row_security(table), vec![Value::NULL; plan.route.columns.len()]);
+        let nulls = vec![Value::NULL; plan.route.columns.len()];
         Sql::new(&format!("SELECT {} FROM {}", list(steady.iter().map(Column::ident)), table.qualified()))
+            .unforced(table)
             .visit(|values| netting.add(values, &nulls, -1));
-        drop(unforced);
         let (mut writer, mut found) = (sink.writer(&plan.route.columns)?, 0);
         netting.for_each(|_, values, count| {
             found += count.max(0);

@@ -130,6 +130,5 @@ fn default_of(table: Table, column: &Column) -> Option<String> {
 }
 
 pub fn count(table: Table) -> i64 {
-    let _unforced = session::unforce_row_security(table);
-    Sql::new(&format!("SELECT pg_catalog.count(*) FROM {}", table.qualified())).value()
+    Sql::new(&format!("SELECT pg_catalog.count(*) FROM {}", table.qualified())).unforced(table).value()
 }

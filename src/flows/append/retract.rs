@@ -11,7 +11,7 @@ use crate::capture::{ChangeKind, Retracting, is_retraction};
 use crate::error::{Error, Result, SqlState};
 use crate::flows::describe;
 use crate::netting::Netting;
-use crate::pg::{Column, Query, RowSet, Sql, Table, Type, session, transaction};
+use crate::pg::{Column, Query, RowSet, Sql, Table, Type, transaction};
 
 /// Splits changes, which have `width` values and end with their step, into the retractions of rows that were read
 /// earlier, and the others. A row that comes and is retracted among them is in neither.
@@ -122,11 +122,13 @@ impl Making<'_> {
         let made = transaction::attempt(|| Ok(collect(select))).ok();
         let made = made.as_ref().unwrap_or(&written);
 
-        let (_unforced, _retracting) =
-            (session::unforce_row_security(self.table), Retracting::begin(self.table));
+        let _retracting = Retracting::begin(self.table);
         let deleted = match required.is_empty() {
             true => 0,
-            false => Sql::new(&deletion(self.table, &required, &preferred)).with("written", &written).run(),
+            false => Sql::new(&deletion(self.table, &required, &preferred))
+                .unforced(self.table)
+                .with("written", &written)
+                .run(),
         };
         let may_have_made_some =
             || self.is_replaced || self.query.require_decided_by(self.sources, &[]).is_err();
@@ -139,7 +141,7 @@ impl Making<'_> {
                 is_among(&required, "written")
             );
             (steady.len() < required.len() || written.len() < made.len())
-                && Sql::new(&rivals).with("made", made).with("written", &written).value()
+                && Sql::new(&rivals).unforced(self.table).with("made", made).with("written", &written).value()
         };
         if deleted < written.len() || if made.is_empty() { may_have_made_some() } else { has_rival() } {
             return Err(Error::new(SqlState::ERRCODE_DATA_EXCEPTION, "the row is in doubt"));

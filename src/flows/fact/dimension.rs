@@ -5,7 +5,7 @@ use crate::error::{Error, Result, SqlState};
 use crate::flows::calendar;
 use crate::flows::history::Members;
 use crate::observe::notifications;
-use crate::pg::{Column, Role, RowSet, Table, Type, Value, session};
+use crate::pg::{Column, Role, RowSet, Table, Type, Value};
 
 pub struct Dimension {
     dataset: Dataset,
@@ -65,8 +65,7 @@ impl Dimension {
 
     /// Lookups bypass the executor, and so its checks.
     pub fn check_access(&self) -> Result {
-        let (table, _unforced) = (self.table(), session::unforce_row_security(self.table()));
-        let columns = self.watched();
+        let (table, columns) = (self.table(), self.watched());
         table.require_select(columns.iter().chain(self.validity()).map(|column| &*column.name))?;
         if !table.may_insert() {
             return Err(Error::denied(format!("permission denied to add members to dimension {table}"))
@@ -76,7 +75,7 @@ impl Dimension {
             return Err(Error::denied(format!("permission denied to refer to dimension {table}"))
                 .hint("Ask its owner to grant REFERENCES on it."));
         }
-        if table.is_filtered() {
+        if table.is_filtered_unforced() {
             return Err(Error::denied(format!("row security hides members of dimension {table}"))
                 .detail("Those would be taken for unknown ones."));
         }

@@ -6,7 +6,7 @@ use super::placer::Placer;
 use super::star::Star;
 use crate::error::{Error, Result, SqlState};
 use crate::flows::keyed;
-use crate::pg::{Column, Comparator, IndexProbe, Row, RowId, RowSet, Seek, Sql, Value, session};
+use crate::pg::{Column, Comparator, IndexProbe, Row, RowId, RowSet, Seek, Sql, Value};
 use crate::writer::Written;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -29,8 +29,7 @@ pub fn load(star: &Star, rows: &RowSet, kind: Rows) -> Result<Written> {
     let mut selects =
         format!("SELECT {}, {sign} AS __weir_sign FROM __weir_rows q", star.converted(rows.columns()));
     let stored_keys = (kind == Rows::Whole).then(|| {
-        let _unforced = session::unforce_row_security(star.table);
-        Sql::new(&format!("SELECT {keys} FROM {} f", star.table.qualified())).collect()
+        Sql::new(&format!("SELECT {keys} FROM {} f", star.table.qualified())).unforced(star.table).collect()
     });
     let stored_keys = stored_keys.filter(|keys| !keys.is_empty());
     if stored_keys.is_some() {

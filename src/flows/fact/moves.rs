@@ -89,11 +89,12 @@ fn look_up_doubted(star: &Star, dimension: Table, doubted: &RowSet) -> Result<Wr
                 )
             }
         };
-        let settings = session::unforce_row_security(star.table);
+        let settings = session::keep_role();
         [("jit", "off"), ("enable_seqscan", "off"), ("enable_bitmapscan", "off")]
             .iter()
             .for_each(|(name, value)| settings.set(name, value));
-        let facts = Sql::new(&select(star, &from)).kept().with("doubted", doubted).collect();
+        let facts =
+            Sql::new(&select(star, &from)).unforced(star.table).kept().with("doubted", doubted).collect();
         drop(settings);
         written += look_up_again(star, &facts)?;
     }
@@ -110,9 +111,8 @@ fn compare_exactly(at: &Column, start: &Column) -> bool {
 
 /// Looks every fact up again.
 pub fn look_up_all(star: &Star) -> Result<Written> {
-    let unforced = session::unforce_row_security(star.table);
-    let facts = Sql::new(&select(star, &format!("{} f", star.table.qualified()))).collect();
-    drop(unforced);
+    let facts =
+        Sql::new(&select(star, &format!("{} f", star.table.qualified()))).unforced(star.table).collect();
     look_up_again(star, &facts)
 }
 

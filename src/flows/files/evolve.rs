@@ -10,7 +10,7 @@ use crate::error::{Error, Result, SqlState, remark};
 use crate::expectations;
 use crate::flows::table;
 use crate::pg::lock::Mode;
-use crate::pg::{Column, Snapshot, Sql, Table, Type, session, transaction};
+use crate::pg::{Column, Snapshot, Sql, Table, Type, transaction};
 
 impl Schema {
     /// Plans those of the flow's own columns that are missing.
@@ -113,8 +113,9 @@ pub fn change_type(table: Table, stored: &Column, column: &Column) -> Result {
     let (name, ident) = (table.qualified(), column.ident());
     table.lock(Mode::AccessExclusive);
     let has_values = {
-        let (_latest, _unforced) = (Snapshot::latest(), session::unforce_row_security(table));
+        let _latest = Snapshot::latest();
         Sql::new(&format!("SELECT EXISTS (SELECT FROM {name} WHERE pg_catalog.num_nonnulls({ident}) > 0)"))
+            .unforced(table)
             .value()
     };
     if has_values {

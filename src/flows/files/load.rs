@@ -21,7 +21,7 @@ use crate::catalog::{Dataset, Flow};
 use crate::error::{Error, Result, SqlState, remark};
 use crate::flows::append::Sink;
 use crate::observe::progress;
-use crate::pg::{Converter, Sql, Timestamp, session};
+use crate::pg::{Converter, Sql, Timestamp};
 
 /// Small files wait to be written until they have about this many values.
 const QUEUED_VALUES: usize = 50_000;
@@ -319,8 +319,7 @@ impl<'a> Load<'a> {
         let table = self.dataset.table;
         let delete =
             format!("DELETE FROM {} WHERE {FILE_PATH} OPERATOR(pg_catalog.=) ANY ($1)", table.qualified());
-        let _unforced = session::unforce_row_security(table);
-        Sql::new(&delete).bind(record.paths_of_rows()).run()
+        Sql::new(&delete).unforced(table).bind(record.paths_of_rows()).run()
     }
 }
 

@@ -12,7 +12,7 @@ use super::shape::{NOTE_AT, erasures_of, notes_of};
 use super::target;
 use crate::catalog::{Dataset, DatasetKind, Flow};
 use crate::error::{Error, Result};
-use crate::pg::{Column, Row, RowId, RowSet, Snapshot, Sql, session};
+use crate::pg::{Column, Row, RowId, RowSet, Snapshot, Sql};
 use crate::writer::Writer;
 use crate::{expectations, refresh};
 
@@ -103,10 +103,9 @@ pub fn erase(dataset: Dataset, key: &Row) -> Result<i64> {
     );
     let digest = format!("SELECT {}", digest(&layout, |at| given[at].clone()));
     expectations::erase(&dataset, Sql::new(&digest).bind_value(key.value(0)).value::<Row>().value(0));
-    let _unforced = session::unforce_row_security(dataset.table);
-    Sql::new(&statement).bind_value(key.value(0)).run();
+    Sql::new(&statement).unforced(dataset.table).bind_value(key.value(0)).run();
     let rows = format!("SELECT tableoid, ctid FROM {target} WHERE {in_target}");
-    remove(&dataset, &Sql::new(&rows).bind_value(key.value(0)).collect())
+    remove(&dataset, &Sql::new(&rows).unforced(dataset.table).bind_value(key.value(0)).collect())
 }
 
 /// Facts that refer to the `rows` are left with a placeholder.

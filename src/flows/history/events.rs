@@ -19,7 +19,7 @@ use crate::catalog::Dataset;
 use crate::error::Result;
 use crate::expectations::{Batch, Counts, Gate};
 use crate::feed::changes::{TIME, VERSION};
-use crate::pg::{Column, Row, RowSet, Sql, Stamp, Table, Value, session};
+use crate::pg::{Column, Row, RowSet, Sql, Stamp, Table, Value};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -247,8 +247,7 @@ impl<'a> Events<'a> {
         let mut from = table.qualified().to_string();
         if table.is_filtered() {
             // Policies hide none of a dataset's keys from its refresh, but the sources' must still apply.
-            let _unforced = session::unforce_row_security(table);
-            from = self.attach(Sql::new(&format!("SELECT {keys} FROM {from}")).collect());
+            from = self.attach(Sql::new(&format!("SELECT {keys} FROM {from}")).unforced(table).collect());
         }
         // The note without a key is that of the last truncate.
         self.selects

@@ -10,7 +10,7 @@ use super::shape::Shape;
 use crate::catalog::Dataset;
 use crate::error::{Error, Result, SqlState};
 use crate::flows::fact::References;
-use crate::pg::{Column, RowId, RowSet, Sql, Table, Type, session};
+use crate::pg::{Column, RowId, RowSet, Sql, Table, Type};
 use crate::writer::{Writer, Written};
 
 /// The columns that members are found by.
@@ -132,12 +132,12 @@ impl Removals {
 
     /// Deletes a row, unless facts refer to it and have no version to move to. It then stays, as a placeholder.
     pub fn remove(&mut self, id: RowId, writer: &mut Writer) -> Result {
-        let (table, _unforced) =
-            (self.members.table.qualified(), session::unforce_row_security(self.members.table));
+        let table = self.members.table.qualified();
         let on_row = |head: String, tail: &str| {
             let [table_id, row_id] = id.values();
             let text = format!("{head} WHERE tableoid = $1 AND ctid = $2 {tail}");
-            Sql::new(&text).kept().bind_value(table_id).bind_value(row_id).row().expect("the row is there")
+            let sql = Sql::new(&text).unforced(self.members.table).kept();
+            sql.bind_value(table_id).bind_value(row_id).row().expect("the row is there")
         };
         let row =
             on_row(format!("SELECT {}::int8, {INFERRED} FROM {table}", self.members.number.ident()), "");

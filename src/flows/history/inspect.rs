@@ -17,7 +17,7 @@ use crate::expectations::Batch;
 use crate::flows::inspect::{Findings, UNVERIFIABLE, Visit, tell_of_loss, unsteady_columns};
 use crate::flows::is_finished;
 use crate::netting::{self, Difference};
-use crate::pg::{Column, RowId, RowSet, Sql, Type, Value, session};
+use crate::pg::{Column, RowId, RowSet, Sql, Type, Value};
 use crate::refresh::Run;
 
 pub fn explain(dataset: &Dataset, flows: &[Flow]) -> Result<String> {
@@ -194,14 +194,14 @@ impl Rehearsal {
     }
 
     fn show(&self, dataset: &Dataset, ignored: Vec<String>, visit: Visit) {
-        let _unforced = session::unforce_row_security(dataset.table);
         let mut findings = Findings::new(dataset.table, &self.columns, ignored);
         let read = |from: &str, rows: &RowSet, into: &mut RowSet| {
             let columns = list(self.columns.iter().map(|it| format!("t.{}", Ident(&it.name))));
             let query = format!(
                 "SELECT {columns} FROM {from} WHERE NOT EXISTS (SELECT FROM lost WHERE lost.__weir_key = r.__weir_key)"
             );
-            Sql::new(&query).with("rows", rows).with("lost", &self.lost).visit(|values| into.push(values));
+            let sql = Sql::new(&query).unforced(dataset.table);
+            sql.with("rows", rows).with("lost", &self.lost).visit(|values| into.push(values));
         };
         read("rows r, LATERAL (SELECT r.*) t", &self.written, &mut findings.missing);
         let stored = format!(

@@ -132,7 +132,6 @@ impl Draft<'_> {
             }
             _ => return Ok(()),
         };
-        let _unforced = session::unforce_row_security(dataset.table);
         let notes = notes_of(dataset);
         if let Some(field) = shape.columns.iter().find(|field| Some(field.id) == shape.sequence_column) {
             // That column keeps its type, so it can no longer stand in for notes.
@@ -145,7 +144,7 @@ impl Draft<'_> {
                      SELECT *, count(*) OVER (PARTITION BY {noted}) FROM (
                          SELECT {keys}, {at} FROM {table} UNION ALL SELECT {noted}, NULL FROM {notes}) a ({noted}, {NOTE_AT})) b
                  WHERE count = 1 AND {NOTE_AT} IS NOT NULL"
-            ))
+            )).unforced(dataset.table)
             .run();
             shape.sequence_column = None;
             dataset.set_definition(&shape);
