@@ -105,6 +105,18 @@ fn text_that_would_sort_wrongly_is_refused_with_the_cast() {
 }
 
 #[test]
+fn text_times_whose_fractions_differ_in_width_are_refused() {
+    let mut session = weir_testkit::session();
+    session.run(
+        "CREATE TABLE events (id int, seq text);
+         INSERT INTO events VALUES (1, '2026-01-01T10:00:00Z'), (1, '2026-01-01T10:00:00.5Z')",
+    );
+    session.error(&flow("events", "sequence_by => 'seq'")).assert("42804", "::timestamptz");
+    session.run(&flow("events", "sequence_by => 'seq::timestamptz'"));
+    session.assert_rows("SELECT seq FROM h", &["2026-01-01T10:00:00.5Z"]);
+}
+
+#[test]
 fn a_backfill_runs_once_beside_the_live_flow() {
     let mut session = with_log();
     session.run(&log_flow("scd_type => 2"));

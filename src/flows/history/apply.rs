@@ -115,6 +115,7 @@ impl Job<'_> {
                 format!("\"{text}\" does not run from the year down."),
                 "to_timestamp(column, 'MM-DD-YYYY HH24:MI:SS')",
             ),
+            Err(Fault::Padding) if text == sample => (format!("\"{text}\" is negative."), "column::numeric"),
             Err(Fault::Padding) => (
                 format!("\"{text}\" and \"{sample}\" are not spelt alike."),
                 "column::bigint or column::timestamptz",

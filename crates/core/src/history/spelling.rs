@@ -8,7 +8,7 @@ const MONTHS: [&str; 12] =
 pub enum Fault {
     /// A date that doesn't run from the year down to the second.
     DateOrder,
-    /// Numbers of different widths, or times in different zones.
+    /// Numbers or fractions of different widths, or times in different zones.
     Padding,
 }
 
@@ -52,18 +52,18 @@ fn is_disordered_date(text: &str) -> bool {
     ends_in_year || (!is_token && text.split(|letter: char| !letter.is_ascii_alphabetic()).any(is_date_word))
 }
 
-/// The text with each digit as 9 and without fractions of a second, and apart from that its time zone.
+/// The text with each digit as 9, and apart from that its time zone. Fractions of a second may differ in width only at
+/// the text's end: a zone would be compared with the other's digits, and `00Z` sorts after `00.5Z`.
 fn shape(text: &str) -> (String, &str) {
     let time_ends = text.find(':').map_or(text.len(), |colon| {
         colon + text[colon..].bytes().take_while(|byte| byte.is_ascii_digit() || *byte == b':').count()
     });
-    let (whole, rest) = text.split_at(time_ends);
-    let shape = whole.chars().map(|letter| if letter.is_ascii_digit() { '9' } else { letter }).collect();
-    (
-        shape,
-        rest.strip_prefix('.')
-            .map_or(rest, |rest| rest.trim_start_matches(|letter: char| letter.is_ascii_digit())),
-    )
+    let rest = &text[time_ends..];
+    let zone = rest
+        .strip_prefix('.')
+        .map_or(rest, |rest| rest.trim_start_matches(|letter: char| letter.is_ascii_digit()));
+    let shaped = &text[..if zone.is_empty() { time_ends } else { text.len() - zone.len() }];
+    (shaped.chars().map(|letter| if letter.is_ascii_digit() { '9' } else { letter }).collect(), zone)
 }
 
 #[cfg(test)]
@@ -74,7 +74,8 @@ mod tests {
     fn text_that_sorts_rightly_passes() {
         for (text, sample) in [
             ("0010", "0009"),
-            ("2026-12-31 23:59:01.5+00", "2027-01-01 00:00:00+00"),
+            ("2026-12-31 23:59:01.5", "2027-01-01 00:00:00"),
+            ("2026-12-31T23:59:01.500Z", "2027-01-01T00:00:00.000Z"),
             ("2026-12-31", "2026-12-31T10:00:00Z"),
             ("01HZX3DEC9", "01HZY00001"),
             ("0190dec0-1dec-7000", "01910000-2222-7abc"),
@@ -100,6 +101,9 @@ mod tests {
             ("10", "9"),
             ("-1", "-2"),
             ("v10", "v9"),
+            ("2026-12-31T10:00:00.5Z", "2026-12-31T10:00:00Z"),
+            ("2026-12-31T10:00:00.55Z", "2026-12-31T10:00:00.5Z"),
+            ("2026-12-31 10:00:00.5+00", "2026-12-31 10:00:00+00"),
             ("2026-1-15", "2026-11-5"),
             ("2026-12-31 9:00:00", "2026-12-31 10:00:00"),
             ("2026-12-31 10:00:00+02", "2026-12-31 09:00:00+00"),
