@@ -56,7 +56,18 @@ impl Schedule {
         } else {
             Some(parse_interval(&text).map_err(|cause| invalid(cause.to_owned()))?)
         };
-        let time_zone = time_zone.unwrap_or_else(|| session::setting("TimeZone"));
+        let is_offset = |zone: &str| zone.starts_with(|it: char| matches!(it, '+' | '-' | '0'..='9'));
+        if let Some(zone) = time_zone.as_deref().filter(|zone| is_offset(zone)) {
+            return Err(Error::invalid_argument(format!("time_zone \"{zone}\" is ambiguous"))
+                .detail("The server counts such an offset west of Greenwich, and ISO 8601 east.")
+                .hint("Name the zone, as in 'Europe/Athens', or 'Etc/GMT-2' for two hours east all year."));
+        }
+        // With a name it means the same, and `weir.definition` can say it.
+        let own = || match session::setting("TimeZone") {
+            zone if is_offset(&zone) => format!("UTC{zone}"),
+            zone => zone,
+        };
+        let time_zone = time_zone.unwrap_or_else(own);
         if TimeZone::named(&time_zone).is_none() {
             return Err(Error::invalid_argument(format!("time_zone \"{time_zone}\" is not recognized"))
                 .hint("pg_timezone_names lists the time zones."));

@@ -58,6 +58,11 @@ fn cron_keeps_to_its_time_zone() {
         &state("a", "to_char(next_refresh, 'MM-DD HH24:MI'), time_zone"),
         &["01-01 14:30|America/New_York"],
     );
+    s.run("SET timezone = '+02:00'; SELECT weir.set_schedule('a', '30 9 2 jan *'); RESET TIME ZONE");
+    s.assert_rows(
+        &state("a", "to_char(next_refresh, 'MM-DD HH24:MI'), time_zone"),
+        &["01-02 11:30|UTC+02:00"],
+    );
 }
 
 #[test]
@@ -83,6 +88,7 @@ fn bad_schedules_are_refused_by_name() {
     }
     s.error("SELECT weir.set_schedule('a', '1 day', 'Mars/Olympus')")
         .assert("22023", "time_zone \"Mars/Olympus\"");
+    s.error("SELECT weir.set_schedule('a', '0 3 * * *', '+02:00')").assert("22023", "is ambiguous");
     s.error("SELECT weir.set_schedule('a_source', '1 day')").assert("42809", "not a pg_weir dataset");
     s.error("SELECT weir.pause(NULL)").assert("22004", "dataset");
 }
