@@ -82,6 +82,17 @@ fn a_table_that_is_no_sound_history_is_refused() {
 }
 
 #[test]
+fn a_unique_key_that_leaves_no_room_for_versions_is_refused() {
+    let mut session = with_products();
+    session.run("CREATE TABLE h (LIKE products INCLUDING ALL, __start_at timestamptz, __end_at timestamptz)");
+    session.error(&flow("products", "scd_type => 2")).assert("42P16", "h_pkey");
+    session.run("ALTER TABLE h DROP CONSTRAINT h_pkey; CREATE UNIQUE INDEX ON h (id) WHERE __end_at IS NULL");
+    session.run(&flow("products", "scd_type => 2"));
+    change(&mut session, &["UPDATE products SET name = 'light' WHERE id = 1"]);
+    assert_eq!(story(&mut session), "1:lamp 1:light* 2:desk*");
+}
+
+#[test]
 fn a_dropped_flows_table_is_taken_up_again() {
     let mut session = with_products();
     session.run(&flow("products", "scd_type => 2"));

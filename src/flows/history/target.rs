@@ -56,6 +56,7 @@ pub fn adopt(table: Table, shape: &Shape, sequence: &Column) -> Result {
     }
     if let Some([start, end]) = &shape.validity {
         check_intervals(table, shape, &table.column(start)?, &table.column(end)?)?;
+        check_room_for_versions(table, shape)?;
     }
     if shape.validity.is_none() {
         check_keys(table, shape)?;
@@ -74,6 +75,24 @@ fn check_keys(table: Table, shape: &Shape) -> Result {
         Err(Error::new(SqlState::ERRCODE_UNIQUE_VIOLATION, format!("{table} has several rows for one key"))
             .detail(format!("({keys})={key}"))
             .hint("A type 1 table has one row for each key. For versions, pass scd_type => 2."))
+    })
+}
+
+/// A table that was made `LIKE` its source has the source's primary key, and would fail at the first update.
+fn check_room_for_versions(table: Table, shape: &Shape) -> Result {
+    let keys: Vec<_> = shape.keys().iter().map(|key| key.name.clone()).collect();
+    let on_keys = Sql::catalog(
+        "SELECT indexrelid::regclass::text FROM pg_index
+         WHERE indrelid = $1 AND indisunique AND indpred IS NULL AND indkey[0:indnkeyatts - 1] <@ ARRAY(
+             SELECT attnum FROM pg_attribute WHERE attrelid = $1 AND attname = ANY ($2))",
+    );
+    on_keys.bind(table).bind(keys).column::<String>().pop().map_or(Ok(()), |index| {
+        Err(Error::new(
+            SqlState::ERRCODE_INVALID_TABLE_DEFINITION,
+            format!("{table} cannot hold two versions of a key"),
+        )
+        .detail(format!("Its index {index} is unique on key columns alone."))
+        .hint("Drop that index or its constraint, or pass scd_type => 1."))
     })
 }
 
