@@ -128,7 +128,7 @@ impl Findings {
     pub fn show(&self, words: [&str; 2], visit: Visit) -> u64 {
         if !self.ignored.is_empty() {
             remark(format!("some columns of {} are not compared", self.table))
-                .detail(format!("These depend on more than the row that was read: {}.", list(&self.ignored)))
+                .detail(format!("The sources' rows don't decide these: {}.", list(&self.ignored)))
                 .notice();
         }
         // Rows that differ only in ignored columns cancel out.

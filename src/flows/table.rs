@@ -8,7 +8,12 @@ use crate::error::{Error, Result, SqlState};
 use crate::pg::{Column, Sql, Table, session, transaction};
 
 pub fn has_rows(table: Table) -> bool {
-    Sql::new(&format!("SELECT EXISTS (SELECT FROM {})", table.qualified())).unforced(table).value()
+    has_rows_where(table, "true")
+}
+
+pub fn has_rows_where(table: Table, condition: &str) -> bool {
+    let query = format!("SELECT EXISTS (SELECT FROM {} WHERE {condition})", table.qualified());
+    Sql::new(&query).unforced(table).value()
 }
 
 /// Runs as the flow until the guard is dropped, and converts values as the statement that is being followed did.

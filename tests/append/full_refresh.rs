@@ -27,6 +27,7 @@ fn rows_that_no_source_holds_are_not_lost_unasked() {
         ("name => 'f'", "TRUNCATE raw; SELECT weir.refresh('t')", "0|2"),
         ("name => 'f'", "INSERT INTO raw VALUES (3, 'c'); DELETE FROM raw WHERE id = 3", "0|0"),
         ("name => 'f'", "INSERT INTO t VALUES (9, 'by hand')", "0|1"),
+        ("name => 'f'", "ALTER TABLE raw DROP name, ADD name text", "2|2"),
         ("once => true", "DELETE FROM raw WHERE id = 1", "0|1"),
         ("on_update => 'append'", "UPDATE raw SET name = 'x'; SELECT weir.refresh('t')", "0|2"),
     ] {

@@ -128,7 +128,7 @@ fn a_load_time_is_not_compared() {
     s.run(&format!("SELECT weir.create_append_flow('a', 'log', {query})"));
     for dataset in ["h", "a"] {
         assert_verified(&mut s, dataset, &[]);
-        assert_told(&mut s, "the row that was read: loaded_at.");
+        assert_told(&mut s, "don't decide these: loaded_at.");
     }
 }
 

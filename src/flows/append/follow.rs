@@ -23,7 +23,11 @@ pub fn source_changed(dataset: &Dataset, flow: &mut Flow, source: Table, changes
     let mut definition: Definition = flow.definition();
     let is_unshaped = unshaped_source(flow) == Some(source);
     if is_unshaped {
-        definition.carried.retain(|(name, _)| !changes.dropped.contains(name));
+        let dropped = definition.carried.extract_if(.., |(name, _)| changes.dropped.contains(name)).count();
+        if dropped > 0 && flow.rows_held > 0 {
+            flow.set_state(&State { has_lost_versions: true, ..flow.state() });
+            flow.save_progress();
+        }
         definition.carried.iter_mut().for_each(|(name, _)| changes.rename(name));
     }
     let grows = !changes.added.is_empty() && takes_new_columns(flow, source);

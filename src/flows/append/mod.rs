@@ -67,7 +67,7 @@ pub fn placed(flow: &crate::catalog::Flow) -> Vec<(String, String)> {
 struct State {
     /// Whether rows that it has read may have left the source.
     has_lost_rows: bool,
-    /// Whether it has appended a row more than once, as the row changed.
+    /// Whether it has appended a row more than once, as the row changed, or with a column that the source has dropped.
     has_lost_versions: bool,
     /// For a `once` flow, how many rows the source had.
     source_rows: i64,

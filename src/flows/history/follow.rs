@@ -1,7 +1,7 @@
 //! Keeping a history table and its flows in step with DDL on its sources and on itself.
 
 use super::query::SEQUENCE;
-use super::shape::{Definition, NOTE_AT, Shape, erasures_of, notes_of};
+use super::shape::{Definition, NOTE_AT, Origin, Shape, State, erasures_of, notes_of};
 use super::target;
 use crate::catalog::{Dataset, Flow, Input};
 use crate::ddl::broken;
@@ -26,8 +26,15 @@ pub fn source_changed(
     let mut definition: Definition = flow.definition();
     let _owner = table::enter_to_follow(dataset, flow);
     let reads_directly = definition.arguments.query.is_none() && source_of(flow) == Some(source);
+    let mut state: State = flow.state();
     if reads_directly {
-        definition.carried.retain(|(name, _)| !changes.dropped.contains(name));
+        let dropped = definition.carried.extract_if(.., |(name, _)| changes.dropped.contains(name));
+        let dropped: Vec<_> = dropped.map(|(_, id)| id).collect();
+        if !dropped.is_empty() {
+            state.outlived.extend(dropped);
+            flow.set_state(&state);
+            flow.save_progress();
+        }
         definition.carried.iter_mut().for_each(|(name, _)| changes.rename(name));
         definition.sequenced.iter_mut().for_each(|name| changes.rename(name));
     }
@@ -36,8 +43,10 @@ pub fn source_changed(
         for (column, initial) in &changes.added {
             if dataset.table.column(&column.name).is_err() {
                 table::add_column(dataset.table, column, initial.as_deref());
-            } else {
-                // The target's column may hold the values of an earlier one of that name.
+            } else if definition.origin != Origin::Log
+                || shape.field(&column.name).is_none_or(|field| !state.outlived.contains(&field.id))
+            {
+                // The target's column may hold the values of an earlier one of that name. A log's events keep those.
                 compare_next_time(flow);
             }
             let is_taken = |id| definition.carried.iter().any(|(_, other)| *other == id);

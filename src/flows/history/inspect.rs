@@ -10,7 +10,7 @@ use super::apply::Job;
 use super::events::Events;
 use super::plan::{Layout, Plan};
 use super::refresh::add_retained;
-use super::shape::{Field, Origin, State, notes_of};
+use super::shape::{Field, Origin, State, notes_of, outlived, outlived_values};
 use crate::catalog::{Dataset, Flow};
 use crate::error::{Result, remark};
 use crate::expectations::Batch;
@@ -83,7 +83,8 @@ pub fn verify(dataset: &Dataset, runs: &[Run], visit: Visit) -> Result {
             unsteady_columns(&run.flow, &[source], &carried.collect::<Vec<_>>())
         })
     });
-    let ignored = ignored.collect();
+    let outlived = outlived(dataset, runs.iter().map(|run| &run.flow));
+    let ignored = ignored.chain(outlived.iter().map(|field| field.name.clone())).collect();
     if has_snapshot || (has_present && !shape.ignores_nulls && !runs.iter().all(is_retained)) {
         return compare_present(dataset, &plans, ignored, visit);
     }
@@ -109,7 +110,9 @@ pub fn verify(dataset: &Dataset, runs: &[Run], visit: Visit) -> Result {
         rehearsal: Some(rehearsal.clone()),
     };
     job.apply(events)?;
-    rehearsal.borrow().show(dataset, ignored, visit);
+    // Versions that differed only in such a field are one in a replay.
+    let doubt = outlived.iter().find(|field| field.is_tracked && shape.validity.is_some());
+    rehearsal.borrow().show(dataset, ignored, doubt, visit);
     Ok(())
 }
 
@@ -193,7 +196,7 @@ impl Rehearsal {
         self.key += 1;
     }
 
-    fn show(&self, dataset: &Dataset, ignored: Vec<String>, visit: Visit) {
+    fn show(&self, dataset: &Dataset, ignored: Vec<String>, doubt: Option<&Field>, visit: Visit) {
         let mut findings = Findings::new(dataset.table, &self.columns, ignored);
         let read = |from: &str, rows: &RowSet, into: &mut RowSet| {
             let columns = list(self.columns.iter().map(|it| format!("t.{}", Ident(&it.name))));
@@ -209,7 +212,8 @@ impl Rehearsal {
             dataset.table.qualified()
         );
         read(&stored, &self.removed, &mut findings.extra);
-        findings.show(["missing", "extra"], visit);
+        let shown = findings.show(doubt.map_or(["missing", "extra"], |_| [UNVERIFIABLE; 2]), visit);
+        doubt.filter(|_| shown > 0).inspect(|field| tell_of_loss(dataset.table, &outlived_values(field)));
         if !self.lost.is_empty() {
             Sql::new("SELECT $1, to_jsonb(l.*) - '__weir_key' FROM lost l")
                 .bind(UNVERIFIABLE)

@@ -5,7 +5,7 @@ use weir_core::history::Mode;
 use super::apply::{Applied, Job};
 use super::events::{Events, Kind};
 use super::plan::{Plan, SIGN};
-use super::shape::{Origin, State};
+use super::shape::{Origin, State, outlived, outlived_values};
 use super::unread::Unread;
 use crate::capture;
 use crate::catalog::{Cursor, Dataset, Feed, Flow};
@@ -263,6 +263,9 @@ fn rebuild(dataset: &Dataset, runs: &mut [Run], allow_data_loss: bool) -> Result
         return Ok(refresh.outcome);
     }
 
+    if !allow_data_loss && let Some(field) = outlived(dataset, runs.iter().map(|run| &run.flow)).first() {
+        return Err(loss(dataset, &outlived_values(field)));
+    }
     let mut events = Events::new(dataset, &plans[0].layout);
     for (run, plan) in runs.iter_mut().zip(&plans) {
         let source = plan.source.and_then(|table| run.source(table)).expect("not a snapshot flow");
@@ -275,7 +278,7 @@ fn rebuild(dataset: &Dataset, runs: &mut [Run], allow_data_loss: bool) -> Result
             ));
         }
         let baseline = add_retained(&mut events, plan, source)?;
-        run.flow.set_state(&State { baseline, ..run.flow.state() });
+        run.flow.set_state(&State { baseline, outlived: Vec::new(), ..run.flow.state() });
     }
     events.add_visits();
     let applied = refresh.apply(events, Mode::Rebuild, None)?;

@@ -5,7 +5,8 @@ use weir_core::sql::{Ident, list};
 use super::super::Arguments;
 use super::super::query;
 use super::super::shape::{
-    Definition, Field, NOTE_AT, NOTE_COLUMNS, Origin, Shape, State, erasures_of, notes_of,
+    Definition, Field, NOTE_AT, NOTE_COLUMNS, Origin, Shape, State, erasures_of, notes_of, outlived,
+    outlived_values,
 };
 use super::Draft;
 use crate::capture::log;
@@ -25,6 +26,14 @@ impl Draft<'_> {
         let has_same_source = source_of(&flow) == self.source;
         if has_same_source && former.arguments == *self.arguments {
             return Ok(dataset);
+        }
+        // A log's events are read again, which would empty such a column.
+        if former.origin == Origin::Log
+            && let Some(field) = outlived(&dataset, [&flow].into_iter()).first()
+        {
+            return Err(would_lose(&dataset, &flow)
+                .detail(outlived_values(field))
+                .hint(format!("Save them if you need them, and drop the column from {}.", dataset.table)));
         }
         // Unread changes belong to the former definition. If it is stuck on one, they are left to the new.
         let is_stuck =
@@ -46,12 +55,11 @@ impl Draft<'_> {
             has_same_source && (has_same_sequence || is_cast || (is_same_log && !flow.is_loaded));
         let may_rebuild = can_rebuild || (is_stuck && is_same_log);
         if flow.is_loaded && !may_rebuild && !can_continue {
-            return Err(Error::wrong_state(format!(
-                "replacing flow \"{}\" would lose history of {}",
-                flow.name, dataset.table
-            ))
-            .detail("Its source or its sequence would change, and the table can't be rebuilt.")
-            .hint("Drop the flow with weir.drop_flow, which keeps the rows, and then create the new one."));
+            return Err(would_lose(&dataset, &flow)
+                .detail("Its source or its sequence would change, and the table can't be rebuilt.")
+                .hint(
+                    "Drop the flow with weir.drop_flow, which keeps the rows, and then create the new one.",
+                ));
         }
 
         let _fresh = Snapshot::fresh();
@@ -162,6 +170,10 @@ impl Draft<'_> {
             Error { message, detail: Some(error.message.clone()), ..error }.hint("Write into a new table.")
         })
     }
+}
+
+fn would_lose(dataset: &Dataset, flow: &Flow) -> Error {
+    Error::wrong_state(format!("replacing flow \"{}\" would lose history of {}", flow.name, dataset.table))
 }
 
 /// Drops the type that was made for the sequence, if it has been given another.
