@@ -33,8 +33,15 @@ pub fn target_name(text: &str) -> Result<QualifiedName> {
 }
 
 pub fn table_name(argument: &str, text: &str) -> Result<QualifiedName> {
-    transaction::attempt(|| Ok(Table::resolve(text)))
-        .map_err(|error| Error { message: format!("{argument}: {}", error.message), ..error })
+    transaction::attempt(|| Ok(Table::resolve(text))).map_err(|error| {
+        let error = Error { message: format!("{argument}: {}", error.message), ..error };
+        match error.state {
+            SqlState::ERRCODE_INVALID_NAME => {
+                error.hint("Write it as in SQL, with double quotes if it has spaces.")
+            }
+            _ => error,
+        }
+    })
 }
 
 /// Analyses `text`, and names the argument in the server's errors too.

@@ -41,7 +41,9 @@ pub fn require_row_by_row(query: &Query, source: Table) -> Result {
     if query.relations().iter().filter(|&&table| table == source).count() != 1 {
         return Err(Error::invalid_argument(format!(
             "the flow's query and expressions must read {source} exactly once"
-        )));
+        ))
+        .detail("It stands for the rows that a refresh reads, so they must name it, and not through a view.")
+        .hint("To join it with itself, create a materialized view, and read that."));
     }
     if query.combines_rows_of(source) {
         return Err(Error::unsupported(format!("the flow's query and expressions must take each row of {source} by itself"))

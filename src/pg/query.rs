@@ -19,6 +19,14 @@ pub struct Query {
 impl Query {
     /// Analyses a user's text as the current role. `argument` names it in errors.
     pub fn analyze(text: &str, argument: &str) -> Result<Self> {
+        // Other arguments are short, and come inside a statement of ours.
+        match argument {
+            "query" => super::report::pointing_into(text, || Self::parse(text, argument)),
+            _ => Self::parse(text, argument),
+        }
+    }
+
+    fn parse(text: &str, argument: &str) -> Result<Self> {
         let (memory, text) = (Arena::new(), to_server(text));
         let not_a_select = || Error::invalid_argument(format!("{argument} must be a single SELECT"));
         // SAFETY: the parser returns a list of raw statements; everything is allocated in `memory`.

@@ -19,11 +19,13 @@ use crate::error::{Error, Result};
 pub(super) struct Report {
     state: i32,
     line: i32,
+    /// Which character of the statement it concerns, from 1.
+    position: i32,
     /// In the order of [`text_fields`].
     texts: [Option<CString>; 11],
 }
 
-/// The context and the position are left out: they would point into statements that the user didn't write.
+/// The context and the position aren't passed on: they would point into statements that the user didn't write.
 fn text_fields(data: &mut pg_sys::ErrorData) -> [*mut *mut c_char; 11] {
     [
         &raw mut data.message,
@@ -52,7 +54,7 @@ impl Report {
         };
         let given = [Some(&*error.message), error.detail.as_deref(), error.hint.as_deref(), Some("pg_weir")];
         let texts = std::array::from_fn(|at| given.get(at).copied().flatten().map(encode));
-        Self { state: error.state as i32, line: 0, texts }
+        Self { state: error.state as i32, line: 0, position: 0, texts }
     }
 
     /// Needs a transaction that hasn't failed.
@@ -103,6 +105,31 @@ pub fn send(error: &Error, level: PgLogLevel) {
     unsafe { pg_sys::ThrowErrorData(&mut report.data(level, |text| text.as_ptr().cast_mut())) }
 }
 
+thread_local!(static CONTEXT: Cell<Option<CString>> = const { Cell::new(None) });
+
+/// Gives the error that is on its way out to the server a `CONTEXT`. Nothing of ours may catch it after this.
+pub fn set_context(text: &str) {
+    CONTEXT.set(Some(to_server(text)));
+}
+
+/// Runs `work`, in which the server reads a user's `query`, and adds to an error's detail where in that it is.
+pub(super) fn pointing_into<T>(query: &str, work: impl FnOnce() -> T) -> T {
+    watch(work).unwrap_or_else(|unwound| match unwound.cause() {
+        (_, Some(mut report)) => {
+            let at = usize::try_from(report.position - 1).ok().and_then(|at| query.char_indices().nth(at));
+            if let Some((before, rest)) = at.map(|(at, _)| query.split_at(at)) {
+                let line = before.matches('\n').count() + 1;
+                let words: String = rest.lines().next().unwrap_or_default().chars().take(40).collect();
+                let place = format!("It is in line {line} of the query, at: {words}");
+                let parts: Vec<_> = report.decoded().detail.into_iter().chain([place]).collect();
+                report.texts[1] = Some(to_server(&parts.join("\n")));
+            }
+            report.raise()
+        }
+        (ours, None) => ours.rethrow(),
+    })
+}
+
 /// Runs Rust code that the server has called, and turns an unwinding error into the server's own.
 ///
 /// # Safety
@@ -127,9 +154,9 @@ unsafe fn throw(unwound: Box<Unwound>) -> ! {
                 (CaughtError::ErrorReport(ours), _) => Report::of(&to_error(&ours)),
                 (bug, _) => bug.rethrow(),
             };
-            report.data(PgLogLevel::ERROR, |text| {
-                pg_sys::MemoryContextStrdup(pg_sys::ErrorContext, text.as_ptr())
-            })
+            let place = |text: &CStr| pg_sys::MemoryContextStrdup(pg_sys::ErrorContext, text.as_ptr());
+            let context = CONTEXT.take().map_or(null_mut(), |text| place(&text));
+            pg_sys::ErrorData { context, ..report.data(PgLogLevel::ERROR, place) }
         });
         ThrowErrorData(&mut data);
     }
@@ -216,8 +243,12 @@ unsafe extern "C-unwind" fn copy_error(latest: *mut c_void) {
             if data.elevel == PgLogLevel::ERROR as i32 {
                 let own =
                     |field: *mut *mut c_char| (!(*field).is_null()).then(|| CStr::from_ptr(*field).into());
-                let report =
-                    Report { state: data.sqlerrcode, line: data.lineno, texts: text_fields(data).map(own) };
+                let report = Report {
+                    state: data.sqlerrcode,
+                    line: data.lineno,
+                    position: data.cursorpos,
+                    texts: text_fields(data).map(own),
+                };
                 (*latest.cast::<Latest>()).set(Some(Box::new(report)));
             }
         });

@@ -7,7 +7,7 @@ use super::{Options, Place, Report};
 use crate::catalog::{Dataset, readiness};
 use crate::error::{Error, Result, SqlState};
 use crate::observe::notifications;
-use crate::pg::{Timestamp, Topic, errand, notify, transaction, worker};
+use crate::pg::{Timestamp, Topic, errand, notify, report, transaction, worker};
 
 #[derive(Serialize, Deserialize)]
 struct Message {
@@ -16,7 +16,8 @@ struct Message {
     failure: Failure,
 }
 
-/// Like [`super::run`], and has a failure logged by the time that it is raised.
+/// Like [`super::run`], and has a failure logged by the time that it is raised. The error's context names the dataset,
+/// so the caller must let it through.
 pub fn run_by_hand(requested: Vec<Dataset>, options: Options) -> Result<Vec<Report>> {
     let started_at = Timestamp::now();
     let asked_for = (requested.len() == 1).then(|| requested[0].id);
@@ -28,6 +29,9 @@ pub fn run_by_hand(requested: Vec<Dataset>, options: Options) -> Result<Vec<Repo
         let failure = Failure::new(kind_of(error, place, options), place, started_at, error);
         if !datasets.is_empty() {
             send(&Message { datasets, failure });
+        }
+        if let Some(dataset) = place.and_then(|place| Dataset::with_id(place.dataset)) {
+            report::set_context(&format!("refresh of {}", dataset.table));
         }
         Ok(())
     };

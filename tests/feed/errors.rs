@@ -37,3 +37,43 @@ fn a_users_error_keeps_its_sqlstate_and_its_names() {
     let error = error.as_db_error().unwrap();
     assert_eq!((error.code().code(), error.constraint()), ("AB123", Some("opening_hours")));
 }
+
+#[test]
+fn a_failed_refresh_names_its_dataset() {
+    let mut s = session();
+    s.run(
+        "CREATE TABLE t (n int);
+         SELECT weir.create_materialized_view('shares', 'SELECT 10 / n AS share FROM t'),
+                weir.create_materialized_view('total', 'SELECT sum(share) FROM shares'),
+                weir.create_append_flow('copied', 't');
+         INSERT INTO t VALUES (0)",
+    );
+    for call in ["SELECT weir.refresh('total')", "SELECT weir.refresh_all()"] {
+        assert_eq!(s.error(call).assert("22012", "division by zero").context, "refresh of shares");
+    }
+    s.run("SELECT weir.refresh('copied'); UPDATE t SET n = 1");
+    assert_eq!(
+        s.error("SELECT weir.refresh_all()").assert("55000", "only appends").context,
+        "refresh of copied"
+    );
+    assert_eq!(s.error("SELECT weir.pause('t')").context, "");
+}
+
+#[test]
+fn an_error_in_a_query_says_where_it_is() {
+    let mut s = session();
+    s.run("CREATE TABLE t (n int)");
+    for call in [
+        "SELECT weir.create_materialized_view('v', $$QUERY$$)",
+        "SELECT weir.create_append_flow('v', 't', $$QUERY$$)",
+        "SELECT weir.create_auto_cdc_flow('v', 't', '{n}', query => $$QUERY$$)",
+        "SELECT weir.apply($$SELECT 1;\nCREATE MATERIALIZED VIEW v AS QUERY$$)",
+    ] {
+        for (mistake, state) in [(", 2", "42601"), ("m + 1", "42703")] {
+            let query = format!("SELECT 'größe' AS a,\n  n, {mistake}\nFROM t");
+            s.error(&call.replace("QUERY", &query))
+                .assert(state, &format!("line 2 of the query, at: {mistake}"));
+        }
+    }
+    s.error("SELECT weir.create_materialized_view('my view', 'TABLE t')").assert("42602", "double quotes");
+}

@@ -15,7 +15,7 @@ use crate::{expectations, refresh, writer};
 pub fn create(name: &str, query: &str, refresh_mode: RefreshMode, options: &Options) -> Result {
     readiness::prepare_for_definition()?;
     let (name, query, definition) =
-        (Table::resolve(name), Query::analyze(query, "query")?, Definition { refresh_mode });
+        (define::table_name("name", name)?, Query::analyze(query, "query")?, Definition { refresh_mode });
     if query.columns().is_empty() {
         return Err(Error::invalid_argument("query must have at least one column"));
     }

@@ -145,7 +145,9 @@ fn cdc(rest: &mut Cursor, once: bool) -> Result<Work> {
         ("COLUMNS", it.columns.is_some()),
     ];
     match needs_stream.iter().find(|(_, is_given)| *is_given && it.source.is_none()) {
-        Some((clause, _)) => Err(start.unsupported(&format!("{clause} with SNAPSHOT"))),
+        Some((clause, _)) => Err(start
+            .unsupported(&format!("{clause} with SNAPSHOT"))
+            .hint("The snapshot's query chooses its rows and columns, and a key that it lacks is deleted.")),
         None => Ok(Work::Cdc(Box::new(it))),
     }
 }
