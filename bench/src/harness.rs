@@ -59,20 +59,20 @@ impl Bench {
     }
 
     pub fn describe(&self) -> String {
-        let version = self.cluster.database("postgres").connect().value("SHOW server_version");
+        let version = self.admin().value("SHOW server_version");
         let cores = thread::available_parallelism().map_or(1, usize::from);
         format!("PostgreSQL {version}, {cores} cores, scale {}, medians of {} runs", self.scale, self.runs)
     }
 
     pub fn run(&self, workload: &Workload) -> Vec<Figure> {
-        self.cluster.database("postgres").connect().run("CHECKPOINT");
+        self.admin().run("CHECKPOINT");
         (workload.run)(self)
     }
 
     /// Says so if it hasn't.
     pub fn has_extension(&self, name: &str) -> bool {
         let query = format!("SELECT count(*) FROM pg_available_extensions WHERE name = '{name}'");
-        let is_installed = self.cluster.database("postgres").connect().value(&query) == "1";
+        let is_installed = self.admin().value(&query) == "1";
         if !is_installed {
             println!("skipped: {name} is not installed");
         }
@@ -82,6 +82,10 @@ impl Bench {
     /// A size at this run's scale.
     pub fn scaled(&self, full_size: u64) -> u64 {
         ((full_size as f64 * self.scale) as u64).max(1)
+    }
+
+    pub fn admin(&self) -> Session {
+        self.cluster.database("postgres").connect()
     }
 
     /// A fresh database with the extension.

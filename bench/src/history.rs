@@ -21,8 +21,8 @@ pub fn workloads() -> Vec<Workload> {
         };
         let mut add = |name: &str, events: Events, run: fn(&Bench, Events) -> Vec<Figure>| {
             workloads.push(Workload::new(format!("history/type{scd_type}/{name}"), move |bench| {
-                let (keys, first_load) = (bench.scaled(events.keys), bench.scaled(events.first_load));
-                run(bench, Events { keys: keys.min(events.keys), first_load, ..events })
+                let keys = if events.keys == 1 { 1 } else { bench.scaled(events.keys) };
+                run(bench, Events { keys, first_load: bench.scaled(events.first_load), ..events })
             }));
         };
         for (name, events) in [

@@ -31,11 +31,13 @@ const KINDS: [(&str, &str, &str); 5] = [
 /// What a way may add to the call of the function, in milliseconds, besides a tenth.
 const ALLOWANCE: f64 = 20.0;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 enum Way {
     Function,
     Script,
-    /// As a job of pg_cron's does. The time to connect is left out.
+    /// By the duration that pg_cron records. It connects anew for each run, and leaves the time for that out.
+    Cron,
+    /// Stands in for pg_cron where that is missing.
     NewConnection,
     /// By the duration in the log, as a schedule decides when it starts.
     Worker,
@@ -44,16 +46,24 @@ enum Way {
 pub fn workloads() -> Vec<Workload> {
     let workload = |(name, noun, create)| {
         Workload::new(format!("interfaces/{name}"), move |bench| {
-            [10, bench.scaled(100_000)]
-                .into_iter()
-                .flat_map(|rows| compare(bench, noun, create, rows))
-                .collect()
+            let with_cron = start_with_cron(bench);
+            let (bench, outside) = with_cron.as_ref().map_or((bench, Way::NewConnection), |it| (it, Way::Cron));
+            let sizes = [10, bench.scaled(100_000)].into_iter();
+            sizes.flat_map(|rows| compare(bench, outside, noun, create, rows)).collect()
         })
     };
     KINDS.map(workload).into()
 }
 
-fn compare(bench: &Bench, noun: &str, create: &str, rows: u64) -> Vec<Figure> {
+/// Before version 1.5, a job could start only once a minute.
+fn start_with_cron(bench: &Bench) -> Option<Bench> {
+    let is_recent = "SELECT default_version >= '1.5' FROM pg_available_extensions WHERE name = 'pg_cron'";
+    let with_cron = (bench.admin().rows(is_recent) == ["t"]).then(|| bench.preloading("pg_weir,pg_cron"))?;
+    with_cron.admin().run("CREATE EXTENSION pg_cron");
+    Some(with_cron)
+}
+
+fn compare(bench: &Bench, outside: Way, noun: &str, create: &str, rows: u64) -> Vec<Figure> {
     let mut s = bench.ours();
     let (folder, mut batches) = (Folder::new(&s), 0);
     let mut arrive = |s: &mut Session| {
@@ -69,23 +79,36 @@ fn compare(bench: &Bench, noun: &str, create: &str, rows: u64) -> Vec<Figure> {
     s.run(TABLES);
     arrive(&mut s);
     s.run(&format!("SELECT weir.{}; ANALYZE", create.replace("FOLDER", &folder.to_string())));
-    let mut ways = [Way::Function, Way::Script, Way::NewConnection, Way::Worker];
+    let mut ways = [Way::Function, Way::Script, outside, Way::Worker];
     let [[function], others @ ..] = interleave(bench.runs, &mut ways, |way, _| {
         let (total, call) = (arrive(&mut s), "SELECT weir.refresh('result')");
         let elapsed = match way {
             Way::Function => time(&mut s, call),
             Way::Script => time(&mut s, &format!("SELECT weir.apply('REFRESH {noun} result')")),
             Way::NewConnection => time(&mut s.another(), call),
+            Way::Cron => by_cron(&mut bench.admin(), s.database().name(), call),
             Way::Worker => by_worker(&mut s),
         };
         s.assert_rows("SELECT count(*) FROM result", &[&total]);
         [elapsed]
     });
-    let figure = |(way, [ours]): (&str, [f64; 1])| {
-        Figure::at_most(format!("{rows} rows, {way}"), ours, function * 1.1 + ALLOWANCE)
+    let figure = |(way, [ours]): (&Way, [f64; 1])| {
+        Figure::at_most(format!("{rows} rows, {way:?}"), ours, function * 1.1 + ALLOWANCE)
             .note(format!("by the function {function:.2} ms"))
     };
-    ["script", "new connection", "worker"].into_iter().zip(others).map(figure).collect()
+    ways[1..].iter().zip(others).map(figure).collect()
+}
+
+fn by_cron(admin: &mut Session, database: &str, call: &str) -> f64 {
+    let job = admin.value(&format!(
+        "BEGIN; SELECT cron.schedule_in_database('job', '1 second', $${call}$$, '{database}')"
+    ));
+    admin.run("UPDATE cron.job SET nodename = current_setting('unix_socket_directories'); COMMIT");
+    let runs = format!("FROM cron.job_run_details WHERE jobid = {job}");
+    admin.wait_for(&format!("SELECT status {runs} ORDER BY runid LIMIT 1"), &["succeeded"]);
+    admin.run("SELECT cron.unschedule('job')");
+    let first = format!("SELECT extract(epoch FROM end_time - start_time) * 1000 {runs} ORDER BY runid LIMIT 1");
+    admin.value(&first).parse().expect("a number")
 }
 
 fn by_worker(s: &mut Session) -> f64 {
