@@ -47,7 +47,8 @@ pub fn workloads() -> Vec<Workload> {
     let workload = |(name, noun, create)| {
         Workload::new(format!("interfaces/{name}"), move |bench| {
             let with_cron = start_with_cron(bench);
-            let (bench, outside) = with_cron.as_ref().map_or((bench, Way::NewConnection), |it| (it, Way::Cron));
+            let (bench, outside) =
+                with_cron.as_ref().map_or((bench, Way::NewConnection), |it| (it, Way::Cron));
             let sizes = [10, bench.scaled(100_000)].into_iter();
             sizes.flat_map(|rows| compare(bench, outside, noun, create, rows)).collect()
         })
@@ -107,7 +108,8 @@ fn by_cron(admin: &mut Session, database: &str, call: &str) -> f64 {
     let runs = format!("FROM cron.job_run_details WHERE jobid = {job}");
     admin.wait_for(&format!("SELECT status {runs} ORDER BY runid LIMIT 1"), &["succeeded"]);
     admin.run("SELECT cron.unschedule('job')");
-    let first = format!("SELECT extract(epoch FROM end_time - start_time) * 1000 {runs} ORDER BY runid LIMIT 1");
+    let first =
+        format!("SELECT extract(epoch FROM end_time - start_time) * 1000 {runs} ORDER BY runid LIMIT 1");
     admin.value(&first).parse().expect("a number")
 }
 

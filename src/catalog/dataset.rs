@@ -130,6 +130,12 @@ impl Dataset {
         table
     }
 
+    /// The one that was made for `purpose`.
+    pub fn state_table(&self, purpose: &str) -> Option<Table> {
+        let ending = format!("_{}_{purpose}", self.id);
+        self.state_tables.iter().copied().find(|it| it.exists() && it.qualified().name.ends_with(&ending))
+    }
+
     pub fn drop_state_tables(&mut self) {
         self.state_tables.drain(..).for_each(|table| objects::drop(table, true));
         self.save_state_tables();

@@ -157,7 +157,7 @@ impl<'a> Watermark<'a> {
                 Ok(())
             },
         )?;
-        view::Store::new(seen, columns, &[]).reconcile_rows(&self.rows_from(after, "rows", Some(rows)))?;
+        view::Store::new(seen, columns, &[]).reconcile(&self.rows_from(after, "rows", Some(rows)))?;
         Ok(news)
     }
 }

@@ -25,8 +25,7 @@ pub fn purpose(flow: &Flow) -> String {
 
 /// The table that the flow's query knows as `files`, if it has a query.
 pub fn fields_table(dataset: &Dataset, flow: &Flow) -> Option<Table> {
-    let ending = format!("_{}", purpose(flow));
-    dataset.state_tables.iter().copied().find(|it| it.exists() && it.qualified().name.ends_with(&ending))
+    dataset.state_table(&purpose(flow))
 }
 
 pub fn metadata_view() -> Table {

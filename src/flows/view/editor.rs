@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use crate::error::{Error, Result, SqlState};
 use crate::netting::{self, Difference};
 use crate::pg::lock::Mode;
-use crate::pg::{self, Column, IndexProbe, Row, RowId, RowSet, Seek, Sql, Table, Value, row_hash};
+use crate::pg::{self, Column, IndexProbe, Row, RowId, RowSet, Seek, Table, Value, row_hash};
 use crate::writer::{Writer, Written};
 
 /// A view's table, or a state table.
@@ -53,16 +53,12 @@ impl Store {
         }
     }
 
-    /// Makes the table equal to `query`, and says how many rows that has.
-    pub fn reconcile(&self, query: &str) -> Result<(u64, Written)> {
-        self.reconcile_rows(&Sql::new(query).collect())
-    }
-
-    pub fn reconcile_rows(&self, rows: &RowSet) -> Result<(u64, Written)> {
+    /// Makes the table equal to `rows`.
+    pub fn reconcile(&self, rows: &RowSet) -> Result<Written> {
         if self.table.open(Mode::Held).blocks() == 0 {
             let mut writer = self.writer()?;
             rows.for_each(|values| writer.insert(values))?;
-            return Ok((rows.len(), writer.finish()?));
+            return writer.finish();
         }
         let mut editor = self.editor();
         netting::compare(
@@ -75,7 +71,7 @@ impl Store {
                 Difference::Extra(id, values) => editor.add(values, Edit::Delete(Some(id))),
             },
         )?;
-        Ok((rows.len(), editor.finish()?))
+        editor.finish()
     }
 
     /// Writes net changes, whose last column is their sign.

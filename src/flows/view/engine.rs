@@ -5,8 +5,7 @@ use weir_core::view::{self, Folded, Form, KeySet, Reading, Rows, Verdict};
 use super::compile::Maintenance;
 use super::editor::{Edit, Store};
 use super::gathering::{self, Gathering};
-use super::storage;
-use crate::catalog::Dataset;
+use super::storage::Storage;
 use crate::error::{Error, Result};
 use crate::netting::{Netting, are_identical};
 use crate::pg::{self, Column, RowId, RowSet, Sql, Type, Value};
@@ -19,9 +18,9 @@ const CAME: Value = Value::int4(1);
 const WENT: Value = Value::int4(-1);
 
 /// Updates the state tables, and gives the net changes of the view's rows.
-pub fn maintain(dataset: &Dataset, run: &Run, maintenance: &Maintenance) -> Result<Option<RowSet>> {
-    let mut engine = Engine { dataset, run, maintenance, sets: Vec::new() };
-    let changes = view::maintain(&maintenance.plan, &storage::names(dataset), &mut engine)?;
+pub fn maintain(storage: &Storage, run: &Run, maintenance: &Maintenance) -> Result<Option<RowSet>> {
+    let mut engine = Engine { storage, run, maintenance, sets: Vec::new() };
+    let changes = view::maintain(&maintenance.plan, &storage.names(), &mut engine)?;
     Ok(engine
         .sets
         .into_iter()
@@ -30,7 +29,7 @@ pub fn maintain(dataset: &Dataset, run: &Run, maintenance: &Maintenance) -> Resu
 }
 
 struct Engine<'a> {
-    dataset: &'a Dataset,
+    storage: &'a Storage,
     run: &'a Run,
     maintenance: &'a Maintenance,
     sets: Vec<(String, RowSet)>,
@@ -63,7 +62,7 @@ impl Engine<'_> {
     }
 
     fn store(&self, state: usize) -> Store {
-        storage::store(self.dataset.state_tables[state], &self.maintenance.plan.states[state])
+        self.storage.store(&self.maintenance.plan, state)
     }
 }
 

@@ -3,10 +3,11 @@
 use std::convert::Infallible;
 
 use weir_core::sql::{Ident, join, list};
-use weir_core::view::{self, Folded, KeySet, Lookup, Reading, Rows};
+use weir_core::view::{self, Folded, KeySet, Lookup, Reading, Rows, State, Tables};
 
 use super::compile::{Compiled, Maintenance};
-use super::{Progress, RefreshMode, refresh_mode, storage};
+use super::storage::{self, Storage};
+use super::{Progress, RefreshMode, refresh_mode};
 use crate::catalog::{Dataset, Flow};
 use crate::error::Result;
 use crate::flows::inspect::show_differences;
@@ -34,12 +35,13 @@ pub fn explain(dataset: &Dataset, flow: &Flow) -> Result<String> {
     for (table, columns) in sources {
         lines.push(format!("It reads the changes of {table} ({}).", list(columns.iter().map(|it| &it.name))));
     }
-    let mut tables = if storage::is_intact(dataset, plan) { storage::names(dataset) } else { Vec::new() };
-    tables.extend((tables.len()..plan.states.len()).map(|at| format!("state_{}", at + 1)));
-    lines.extend(
-        tables.iter().zip(&plan.states).map(|(table, it)| format!("{table} stores {}.", it.description)),
-    );
-    lines.extend(plan.source_lookups.iter().filter_map(|lookup| missing_index(maintenance, lookup)));
+    let unmade = |(at, state): (usize, &State)| state.drawn_from.is_none().then(|| storage::purpose(at));
+    let tables = Storage::of(dataset, plan)
+        .map_or_else(|| plan.states.iter().enumerate().map(unmade).collect(), |storage| storage.names());
+    for (table, state) in tables.iter().zip(&plan.states) {
+        lines.extend(table.iter().map(|table| format!("{table} stores {}.", state.description)));
+    }
+    lines.extend(plan.source_lookups(&tables).iter().filter_map(|lookup| missing_index(maintenance, lookup)));
     let mut script = Script { maintenance, tables: &tables, steps: Vec::new() };
     let Ok(changes) = view::maintain(plan, &tables, &mut script);
     if let Some(changes) = changes {
@@ -69,11 +71,15 @@ fn missing_index(maintenance: &Maintenance, Lookup { source, columns }: &Lookup)
 /// An engine that only writes down what it is asked to do.
 struct Script<'a> {
     maintenance: &'a Maintenance,
-    tables: &'a [String],
+    tables: &'a Tables,
     steps: Vec<String>,
 }
 
 impl Script<'_> {
+    fn table(&self, state: usize) -> &str {
+        self.tables[state].as_deref().expect("a state that is stored")
+    }
+
     fn step(&mut self, what: &str, queries: &[&str]) -> Rows {
         let name = format!("step_{}", self.steps.len() + 1);
         self.steps
@@ -101,7 +107,7 @@ impl view::Engine for Script<'_> {
     }
 
     fn fold(&mut self, state: usize, query: &str, _: usize) -> Result<Folded, Infallible> {
-        let changes = Some(self.step(&format!("the old and new groups of {}", self.tables[state]), &[query]));
+        let changes = Some(self.step(&format!("the old and new groups of {}", self.table(state)), &[query]));
         let may_be_stale = self.maintenance.plan.states[state].may_be_stale;
         Ok(Folded {
             changes,
@@ -111,12 +117,12 @@ impl view::Engine for Script<'_> {
 
     fn replace(&mut self, state: usize, stored: &str, fresh: &str) -> Result<Option<Rows>, Infallible> {
         Ok(Some(
-            self.step(&format!("rows of {}, and what replaces them", self.tables[state]), &[stored, fresh]),
+            self.step(&format!("rows of {}, and what replaces them", self.table(state)), &[stored, fresh]),
         ))
     }
 
     fn apply(&mut self, state: usize, changes: &Rows) -> Result<(), Infallible> {
-        self.step(&format!("{} is written to {}", changes.name, self.tables[state]), &[]);
+        self.step(&format!("{} is written to {}", changes.name, self.table(state)), &[]);
         Ok(())
     }
 }

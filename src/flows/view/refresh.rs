@@ -4,10 +4,9 @@ use std::cell::RefCell;
 use std::time::Instant;
 
 use super::compile::{Compiled, Maintenance};
+use super::storage::Storage;
 use super::target::{OwnTable, Target};
-use super::{
-    Progress, RefreshMode, allow_recomputation, announce_recomputation, engine, refresh_mode, storage,
-};
+use super::{Progress, RefreshMode, allow_recomputation, announce_recomputation, engine, refresh_mode};
 use crate::catalog::Dataset;
 use crate::define;
 use crate::error::{Result, SqlState};
@@ -71,25 +70,26 @@ struct View<'a> {
 
 impl View<'_> {
     fn maintain(&mut self, maintenance: &Maintenance, is_same_plan: bool, full: bool) -> Result<Outcome> {
-        let mut is_stored = is_same_plan && storage::is_intact(self.dataset, &maintenance.plan);
-        let reason = match self.reason_to_reload(maintenance, is_stored, full) {
-            Some(reason) => reason.to_owned(),
-            None => match self.fold_changes(maintenance) {
+        let mut storage = Storage::of(self.dataset, &maintenance.plan).filter(|_| is_same_plan);
+        let reason = match (self.reason_to_reload(maintenance, full), &storage) {
+            (Some(reason), _) => reason.to_owned(),
+            (None, None) => "what the query reads or stores has been altered".to_owned(),
+            (None, Some(stored)) => match self.fold_changes(maintenance, stored) {
                 Ok(outcome) => return Ok(self.stored(maintenance, outcome)),
                 Err(error) if self.target.is_final(&error) => return Err(error),
                 // The rules also evaluate rows that were never together, or came and went, and those can fail.
                 Err(error) => {
                     // A key that is too long for its index needs an index of another kind.
-                    is_stored = error.state != SqlState::ERRCODE_PROGRAM_LIMIT_EXCEEDED;
+                    storage.take_if(|_| error.state == SqlState::ERRCODE_PROGRAM_LIMIT_EXCEEDED);
                     format!("the changes could not be applied: {}", error.message)
                 }
             },
         };
-        let mut reloaded = self.reload(maintenance, is_stored);
-        if is_stored
+        let mut reloaded = self.reload(maintenance, storage.as_ref());
+        if storage.is_some()
             && reloaded.as_ref().is_err_and(|it| it.state == SqlState::ERRCODE_PROGRAM_LIMIT_EXCEEDED)
         {
-            reloaded = self.reload(maintenance, false);
+            reloaded = self.reload(maintenance, None);
         }
         match reloaded {
             Ok(counts) => Ok(self.stored(maintenance, full_outcome(counts, reason))),
@@ -107,20 +107,13 @@ impl View<'_> {
         }
     }
 
-    fn reason_to_reload(
-        &self,
-        maintenance: &Maintenance,
-        is_stored: bool,
-        full: bool,
-    ) -> Option<&'static str> {
+    fn reason_to_reload(&self, maintenance: &Maintenance, full: bool) -> Option<&'static str> {
         let (flow, changes) = (&self.run.flow, self.pending(maintenance));
         let tables = maintenance.sources.iter().map(|(table, _)| *table);
         Some(if !flow.is_loaded {
             "the first refresh of this definition"
         } else if full {
             "a full refresh was asked for"
-        } else if !is_stored {
-            "what the query reads or stores has been altered"
         } else if !self.sources(maintenance).all(Source::is_complete) {
             "some changes of a source were not recorded"
         } else if refresh_mode(flow) == RefreshMode::Auto
@@ -140,7 +133,7 @@ impl View<'_> {
         self.sources(maintenance).map(Source::pending).sum()
     }
 
-    fn fold_changes(&mut self, maintenance: &Maintenance) -> Result<Outcome> {
+    fn fold_changes(&mut self, maintenance: &Maintenance, storage: &Storage) -> Result<Outcome> {
         let (started, rows_read) = (Instant::now(), self.pending(maintenance));
         if rows_read == 0 {
             return Ok(Outcome::default());
@@ -148,7 +141,7 @@ impl View<'_> {
         let written = transaction::attempt(|| {
             let settings = session::become_role(Role::current());
             PLANNER_SETTINGS.iter().for_each(|(name, value)| settings.set(name, value));
-            let changes = engine::maintain(self.dataset, self.run, maintenance)?;
+            let changes = engine::maintain(storage, self.run, maintenance)?;
             changes.map_or(Ok(Written::default()), |changes| {
                 self.target.apply(&self.check(changes, Batch::Signed)?)
             })
@@ -158,15 +151,11 @@ impl View<'_> {
     }
 
     /// Recomputes the state tables, and the view from them.
-    fn reload(&mut self, maintenance: &Maintenance, keeps_tables: bool) -> Result<(u64, Written)> {
+    fn reload(&mut self, maintenance: &Maintenance, former: Option<&Storage>) -> Result<(u64, Written)> {
         let (started, plan, mut dataset) = (Instant::now(), &maintenance.plan, self.dataset.clone());
         let counts = transaction::attempt(|| {
-            if keeps_tables {
-                storage::reconcile(&dataset, plan)
-            } else {
-                storage::create(&mut dataset, plan)
-            }?;
-            self.reconcile(Some(&plan.locator()), &plan.query(&storage::names(&dataset)))
+            let storage = Storage::load(&mut dataset, maintenance, former)?;
+            self.reconcile(Some(&plan.locator()), &plan.query(&storage.names()))
         })?;
         *self.dataset = dataset;
         self.progress

@@ -1,61 +1,135 @@
 //! The tables of a plan's stored operators, and the indexes that the rules find rows by.
 
 use weir_core::sql::list;
-use weir_core::view::{Plan, State};
+use weir_core::view::{Origin, Plan, State};
 
+use super::compile::Maintenance;
 use super::editor::Store;
 use crate::catalog::{Dataset, DatasetKind};
 use crate::error::Result;
 use crate::flows::room;
 use crate::pg::lock::Mode;
-use crate::pg::{Column, Query, Sql, Table, transaction};
+use crate::pg::{Column, Query, RowSet, Sql, Table, transaction};
 
-pub fn names(dataset: &Dataset) -> Vec<String> {
-    dataset.state_tables.iter().map(|table| table.qualified().to_string()).collect()
+/// An optional table is made where it has at most this share of the rows of the largest that it draws from.
+const SHARE_TO_MAKE: f64 = 1.0 / 16.0;
+/// Once it is there, it stays up to this share.
+const SHARE_TO_KEEP: f64 = 1.0 / 4.0;
+/// A table with fewer rows is read whole as quickly as another is kept up to date.
+const FEW_ROWS: f64 = 5000.0;
+
+/// The table of each of a plan's states, if it has one.
+pub struct Storage(Vec<Option<Table>>);
+
+impl Storage {
+    /// `None` if someone has dropped a table or an index that the plan can't do without.
+    pub fn of(dataset: &Dataset, plan: &Plan) -> Option<Self> {
+        let has_locator = |table: Table| table.open(Mode::AccessShare).locator().is_some();
+        let is_whole = |(table, state): (&Option<Table>, &State)| match table {
+            Some(table) => !state.is_located || has_locator(*table),
+            None => state.drawn_from.is_some(),
+        };
+        let tables: Vec<_> = (0..plan.states.len()).map(|at| dataset.state_table(&purpose(at))).collect();
+        let is_intact = tables.iter().flatten().count() == dataset.state_tables.len()
+            && tables.iter().zip(&plan.states).all(is_whole)
+            && (dataset.kind != DatasetKind::View || has_locator(dataset.table));
+        is_intact.then_some(Self(tables))
+    }
+
+    /// Brings the tables up to date from the sources alone. Without `former` ones, it makes them all anew.
+    pub fn load(dataset: &mut Dataset, maintenance: &Maintenance, former: Option<&Self>) -> Result<Self> {
+        let (plan, mut loaded) = (&maintenance.plan, Self(Vec::new()));
+        if former.is_none() {
+            dataset.drop_state_tables();
+        }
+        for (at, state) in plan.states.iter().enumerate() {
+            let query = plan.state_query(at, &loaded.names());
+            let slot = Slot { at, state, query: &query, former: former.and_then(|it| it.0[at]) };
+            loaded.0.push(match &state.drawn_from {
+                None => Some(slot.fill(dataset, &Sql::new(&query).collect())?),
+                Some(origins) => slot.fill_if_small(dataset, loaded.largest(maintenance, origins)),
+            });
+        }
+        Ok(loaded)
+    }
+
+    pub fn names(&self) -> Vec<Option<String>> {
+        self.0.iter().map(|table| table.map(|table| table.qualified().to_string())).collect()
+    }
+
+    pub fn store(&self, plan: &Plan, state: usize) -> Store {
+        store(self.table(state), &plan.states[state])
+    }
+
+    fn table(&self, state: usize) -> Table {
+        self.0[state].expect("a state that is stored")
+    }
+
+    fn largest(&self, maintenance: &Maintenance, origins: &[Origin]) -> f64 {
+        let table = |origin: &Origin| match *origin {
+            Origin::Source(source) => maintenance.sources[source].0,
+            Origin::State(state) => self.table(state),
+        };
+        origins.iter().map(table).map(Table::estimated_rows).fold(0.0, f64::max)
+    }
 }
 
-pub fn store(table: Table, state: &State) -> Store {
+pub fn purpose(state: usize) -> String {
+    format!("state_{}", state + 1)
+}
+
+fn store(table: Table, state: &State) -> Store {
     Store::new(table, table.columns(), &state.locator)
 }
 
-/// Whether no one has dropped a table or an index that the plan can't do without.
-pub fn is_intact(dataset: &Dataset, plan: &Plan) -> bool {
-    let has_locator = |table: Table| table.open(Mode::AccessShare).locator().is_some();
-    let is_whole =
-        |(table, state): (&Table, &State)| table.exists() && (!state.is_located || has_locator(*table));
-    dataset.state_tables.len() == plan.states.len()
-        && dataset.state_tables.iter().zip(&plan.states).all(is_whole)
-        && (dataset.kind != DatasetKind::View || has_locator(dataset.table))
+/// A state that is being loaded.
+struct Slot<'a> {
+    at: usize,
+    state: &'a State,
+    query: &'a str,
+    former: Option<Table>,
 }
 
-/// Makes and fills the state tables, in place of any that there are.
-pub fn create(dataset: &mut Dataset, plan: &Plan) -> Result {
-    dataset.drop_state_tables();
-    for (at, state) in plan.states.iter().enumerate() {
-        let query = plan.state_query(at, &names(dataset));
-        let mut columns = Query::analyze(&query, "a part of the query")?.columns();
+impl Slot<'_> {
+    fn fill(&self, dataset: &mut Dataset, rows: &RowSet) -> Result<Table> {
+        let state = self.state;
+        if let Some(table) = self.former {
+            return store(table, state).reconcile(rows).map(|_| table);
+        }
+        let mut columns = Query::analyze(self.query, "a part of the query")?.columns();
         state.without_domain.iter().for_each(|&at| columns[at] = columns[at].without_domain());
         let definition =
             format!("({}) WITH ({})", list(columns.iter().map(Column::declaration)), room::FOR_LOADING);
-        let table = dataset.create_state_table(&format!("state_{}", at + 1), &definition);
-        store(table, state).reconcile(&query)?;
+        let table = dataset.create_state_table(&purpose(self.at), &definition);
+        store(table, state).reconcile(rows)?;
         room::end_loading(table);
         state.indexes.iter().for_each(|columns| create_index(table, columns));
         if state.is_located {
             create_locator(table, &columns, &state.locator);
         }
         Sql::new(&format!("ANALYZE {}", table.qualified())).run();
+        Ok(table)
     }
-    Ok(())
-}
 
-/// Brings the state tables up to date from the sources alone.
-pub fn reconcile(dataset: &Dataset, plan: &Plan) -> Result {
-    let names = names(dataset);
-    for (at, (&table, state)) in dataset.state_tables.iter().zip(&plan.states).enumerate() {
-        store(table, state).reconcile(&plan.state_query(at, &names))?;
+    /// The rows are counted, as the planner can misjudge a join by any amount.
+    fn fill_if_small(&self, dataset: &mut Dataset, drawn_from: f64) -> Option<Table> {
+        let most = (drawn_from * if self.former.is_some() { SHARE_TO_KEEP } else { SHARE_TO_MAKE }) as u64;
+        // Planned for all its rows, and read no further than needed.
+        let first = format!("WITH t AS MATERIALIZED ({}) SELECT * FROM t LIMIT {}", self.query, most + 1);
+        let mut changed = dataset.clone();
+        let fill = || {
+            let rows = Sql::new(&first).collect();
+            (rows.len() <= most).then(|| self.fill(&mut changed, &rows)).transpose()
+        };
+        // An expression may fail on a row that the rest of the query never asks for.
+        let table = (drawn_from >= FEW_ROWS).then(|| transaction::attempt(fill).ok()?).flatten();
+        match (table, self.former) {
+            (Some(_), _) => *dataset = changed,
+            (None, Some(former)) => dataset.drop_state_table(former),
+            (None, None) => {}
+        }
+        table
     }
-    Ok(())
 }
 
 /// A b-tree refuses long values and types without an order. An index only saves time, so any that builds will do.

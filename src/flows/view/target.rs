@@ -31,8 +31,7 @@ impl Target for OwnTable<'_> {
 
     fn reconcile(&self, rows: &RowSet, locator: Option<&[usize]>) -> Result<Written> {
         let Self(table, columns) = *self;
-        let (_, written) =
-            Store::new(table, columns.to_vec(), locator.unwrap_or_default()).reconcile_rows(rows)?;
+        let written = Store::new(table, columns.to_vec(), locator.unwrap_or_default()).reconcile(rows)?;
         if let Some(locator) = locator.filter(|_| table.open(Mode::Held).locator().is_none()) {
             storage::create_locator(table, columns, locator);
         }

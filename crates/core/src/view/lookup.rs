@@ -12,11 +12,15 @@ pub struct Lookup {
     pub columns: Vec<String>,
 }
 
-type Indexes = HashMap<u32, Vec<Vec<String>>>;
+/// The lookups in sources, and the indexes for each operator that is stored or may be.
+pub(super) struct Found<'a> {
+    pub sources: Vec<Lookup>,
+    pub indexes: HashMap<u32, Vec<Vec<String>>>,
+    is_stored: &'a dyn Fn(&Rel) -> bool,
+}
 
-/// The lookups in sources, and the indexes for each stored operator.
-pub(super) fn lookups(operators: &[Rel]) -> (Vec<Lookup>, Indexes) {
-    let mut found = Found::default();
+pub(super) fn lookups<'a>(operators: &[Rel], is_stored: &'a dyn Fn(&Rel) -> bool) -> Found<'a> {
+    let mut found = Found { sources: Vec::new(), indexes: HashMap::new(), is_stored };
     for rel in operators {
         match &rel.operator {
             Operator::Select(select) => found.join(select),
@@ -33,34 +37,27 @@ pub(super) fn lookups(operators: &[Rel]) -> (Vec<Lookup>, Indexes) {
                     found.look_up(&aggregate.input, &aggregate.keys);
                 }
             }
-            Operator::Partitioned(Partitioned { input, keys, tail, .. }) if rel.is_stored() => {
+            Operator::Partitioned(Partitioned { input, keys, tail, .. }) if rel.must_be_stored() => {
                 found.look_up(rel, keys);
                 found.look_up(input, keys);
                 // An index on a stored result's sort key would be rewritten far more often than it was used.
                 if let Some(first) = tail.first_column().filter(|_| keys.is_empty()) {
-                    let mut advice =
-                        Found { sources: std::mem::take(&mut found.sources), ..Found::default() };
-                    advice.look_up(input, std::slice::from_ref(first));
-                    found.sources = advice.sources;
+                    let indexes = found.indexes.clone();
+                    found.look_up(input, std::slice::from_ref(first));
+                    found.indexes = indexes;
                 }
             }
             _ => {}
         }
     }
-    (found.sources, found.states)
+    found
 }
 
 fn equated<'a>(conditions: impl IntoIterator<Item = &'a Expr>) -> Vec<Column> {
     conditions.into_iter().flat_map(|condition| condition.equated.iter().cloned()).collect()
 }
 
-#[derive(Default)]
-struct Found {
-    sources: Vec<Lookup>,
-    states: Indexes,
-}
-
-impl Found {
+impl Found<'_> {
     /// Each input is looked up from each other input, and from an enclosing row.
     fn join(&mut self, select: &Select) {
         let inputs: Vec<&Rel> = select.inputs.iter().map(|input| &input.rel).collect();
@@ -81,15 +78,16 @@ impl Found {
             return;
         }
         let columns_of = |rel: &Rel| places.iter().map(|&at| rel.columns[at].clone()).collect::<Vec<_>>();
-        match &rel.operator {
-            _ if rel.is_stored() => {
-                let keys = columns_of(rel).into_iter().filter(|column| column.data_type.equality.is_some());
-                let index: Vec<String> = keys.map(|column| column.to_string()).collect();
-                let indexes = self.states.entry(rel.id).or_default();
-                if !index.is_empty() && !indexes.iter().any(|other| other.starts_with(&index)) {
-                    indexes.push(index);
-                }
+        if rel.must_be_stored() || rel.may_be_stored() {
+            let keys = columns_of(rel).into_iter().filter(|column| column.data_type.equality.is_some());
+            let index: Vec<String> = keys.map(|column| column.to_string()).collect();
+            let indexes = self.indexes.entry(rel.id).or_default();
+            if !index.is_empty() && !indexes.iter().any(|other| other.starts_with(&index)) {
+                indexes.push(index);
             }
+        }
+        match &rel.operator {
+            _ if (self.is_stored)(rel) => {}
             Operator::Table { source, names } => {
                 let lookup =
                     Lookup { source: *source, columns: places.iter().map(|&at| names[at].clone()).collect() };

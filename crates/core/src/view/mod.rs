@@ -22,7 +22,7 @@ pub use engine::{Engine, Folded, Form, KeySet, Reading, Rows, Verdict};
 pub use expr::{Column, Columns, Expr, Type};
 pub use grouping::{Call, Fold, Function, Grouping, Number};
 pub use lookup::Lookup;
-pub use plan::{Plan, Source, State};
+pub use plan::{Origin, Plan, Source, State, Tables};
 pub use rel::Rel;
 pub use rewrite::{Quantified, SetOperation};
 pub use rules::maintain;

@@ -19,8 +19,21 @@ pub struct Source {
     pub rows: f64,
 }
 
+/// The table of each of a plan's states, as `FROM` names it. An [optional](State::drawn_from) one may have none.
+pub type Tables = [Option<String>];
+
+/// What a query reads, by its place among the plan's sources or states.
+#[derive(Clone, Copy)]
+pub enum Origin {
+    Source(usize),
+    State(usize),
+}
+
 /// The table of a stored operator.
 pub struct State {
+    /// For a filter or a join that the rules look rows up in, what it picks them from. Such a table is optional, and
+    /// pays if it is far smaller than those.
+    pub drawn_from: Option<Vec<Origin>>,
     /// The columns of each index that finds rows by SQL's equality.
     pub indexes: Vec<Vec<String>>,
     /// The places of the columns that best tell its rows apart.
@@ -39,11 +52,12 @@ pub struct Plan {
     pub sources: Vec<Source>,
     /// Each comes after those that it reads.
     pub states: Vec<State>,
-    /// The columns by which the rules look rows up in the sources.
-    pub source_lookups: Vec<Lookup>,
     /// How a source may give changes that needn't be net. A sum would have to multiply by a weight.
     pub(super) cheapest_form: Form,
     pub(super) root: Rel,
+    /// Inputs first.
+    operators: Vec<Rel>,
+    /// The operator of each state.
     stored: Vec<Rel>,
     without_domain: Columns,
     readers: HashMap<u32, usize>,
@@ -55,19 +69,24 @@ impl Plan {
         assert!(!root.is_correlated(), "every column that is read has a source");
         let (mut operators, mut readers) = (Vec::new(), HashMap::new());
         inputs_first(&root, &mut operators, &mut readers);
-        let (source_lookups, mut indexes) = lookups(&operators);
-        operators.retain(Rel::is_stored);
-        if operators.iter().flat_map(|rel| &rel.columns).any(|column| column.data_type.is_pseudo) {
+        let mut indexes = lookups(&operators, &Rel::must_be_stored).indexes;
+        let mut stored = operators.clone();
+        stored.retain(|rel| rel.must_be_stored() || indexes.contains_key(&rel.id));
+        if stored.iter().flat_map(|rel| &rel.columns).any(|column| column.data_type.is_pseudo) {
             return None;
         }
         let state = |rel: &Rel| State {
+            drawn_from: rel.may_be_stored().then(|| origins(rel, &stored)),
             indexes: indexes.remove(&rel.id).unwrap_or_default(),
             locator: locator(rel, &sources),
-            is_located: matches!(rel.operator, Operator::Dependent { .. }),
+            is_located: matches!(rel.operator, Operator::Dependent { .. } | Operator::Select(_)),
             may_be_stale: matches!(&rel.operator, Operator::Aggregate(it) if it.accumulators.iter().any(|(column, it)| it.stale(column).is_some())),
             without_domain: Vec::new(),
             description: match &rel.operator {
                 Operator::Aggregate(_) => "groups, into which the changes are folded",
+                Operator::Select(_) => {
+                    "the few rows that a filter or a join leaves, which are looked up there"
+                }
                 Operator::Partitioned(it) if it.keys.is_empty() => {
                     "rows that are all recomputed when their input changes"
                 }
@@ -79,17 +98,17 @@ impl Plan {
                 }
             },
         };
-        let states = operators.iter().map(state).collect();
+        let states = stored.iter().map(state).collect();
         let has_sums =
-            operators.iter().any(|rel| matches!(&rel.operator, Operator::Aggregate(it) if it.has_sums()));
+            stored.iter().any(|rel| matches!(&rel.operator, Operator::Aggregate(it) if it.has_sums()));
         let cheapest_form = if has_sums { Form::Signed } else { Form::Weighted };
         Some(Self {
             cheapest_form,
             sources,
             states,
-            source_lookups,
             root,
-            stored: operators,
+            operators,
+            stored,
             without_domain: Columns::new(),
             readers,
         })
@@ -112,20 +131,27 @@ impl Plan {
         locator(&self.root, &self.sources)
     }
 
+    /// The columns by which the rules look rows up in the sources.
+    pub fn source_lookups(&self, states: &Tables) -> Vec<Lookup> {
+        let text = self.text(states);
+        lookups(&self.operators, &|rel| text.stored(rel).is_some()).sources
+    }
+
     /// The query for a state's rows, where `states` names the tables of at least those before it.
-    pub fn state_query(&self, state: usize, states: &[String]) -> String {
+    pub fn state_query(&self, state: usize, states: &Tables) -> String {
         self.text(states).computed(&self.stored[state])
     }
 
     /// The query for the result, from the tables `states`.
-    pub fn query(&self, states: &[String]) -> String {
+    pub fn query(&self, states: &Tables) -> String {
         self.text(states).rows(&self.root)
     }
 
     /// Differs between plans that can't share stored rows. Without `names`, renaming a source leaves it alone.
     /// `assumptions` is whatever else the rows depend on.
     pub fn fingerprint(&self, names: bool, assumptions: &str) -> String {
-        let mut text = self.text(&(0..self.states.len()).map(|at| format!("s{at}")).collect::<Vec<_>>());
+        let mut text =
+            self.text(&(0..self.states.len()).map(|at| Some(format!("s{at}"))).collect::<Vec<_>>());
         if !names {
             text.sources = (0..self.sources.len()).map(|at| format!("t{at}")).collect();
             text.names_columns = false;
@@ -145,7 +171,7 @@ impl Plan {
         format!("{hash:016x}")
     }
 
-    pub(super) fn text(&self, states: &[String]) -> Text<'_> {
+    pub(super) fn text(&self, states: &Tables) -> Text<'_> {
         Text {
             sources: self.sources.iter().map(|source| source.name.clone()).collect(),
             states: self.stored.iter().zip(states.iter().cloned()).collect(),
@@ -172,6 +198,15 @@ fn inputs_first(rel: &Rel, operators: &mut Vec<Rel>, readers: &mut HashMap<u32, 
             .chain(parts)
             .for_each(|input| inputs_first(input, operators, readers));
         operators.push(rel.clone());
+    }
+}
+
+/// The sources and the operators that must be stored, which `rel` reads.
+fn origins(rel: &Rel, stored: &[Rel]) -> Vec<Origin> {
+    match (&rel.operator, stored.iter().position(|it| it == rel)) {
+        (Operator::Table { source, .. }, _) => vec![Origin::Source(*source)],
+        (_, Some(state)) if rel.must_be_stored() => vec![Origin::State(state)],
+        (operator, _) => operator.children().into_iter().flat_map(|child| origins(child, stored)).collect(),
     }
 }
 

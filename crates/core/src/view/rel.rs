@@ -126,9 +126,18 @@ impl Rel {
         self.reads_tables && !self.is_correlated() && !matches!(self.operator, Operator::Opaque(_))
     }
 
-    pub(super) fn is_stored(&self) -> bool {
+    /// Whether its rule needs a table.
+    pub(super) fn must_be_stored(&self) -> bool {
         use Operator::{Aggregate, Dependent, Partitioned};
         self.is_maintained() && matches!(self.operator, Aggregate(_) | Partitioned(_) | Dependent { .. })
+    }
+
+    /// Whether it is a filter or a join that a table could stand for.
+    pub(super) fn may_be_stored(&self) -> bool {
+        let has_columns = !self.columns.is_empty() && self.columns.iter().all(|it| !it.data_type.is_pseudo);
+        self.is_maintained()
+            && has_columns
+            && matches!(&self.operator, Operator::Select(select) if !select.conditions.is_empty())
     }
 }
 

@@ -10,14 +10,14 @@ use super::engine::{Engine, Folded, Form, KeySet, Reading, Rows, Verdict};
 use super::join::{Join, MAX_DISTRIBUTED_INPUTS};
 use super::rel::{Aggregate, Match, Operator, Partitioned, Select};
 use super::text::{SIGN, Text, aggregated, grouped, union, union_all, where_clause};
-use super::{Column, Plan, Rel};
+use super::{Column, Plan, Rel, Tables};
 use crate::sql::{join, list};
 
 /// Without an equality, each driving row is compared with each change. Past this many, recomputing is cheaper.
 const MAX_COMPARED_CHANGES: u64 = 64;
 
 /// Brings the plan's stored operators up to date in the tables `states`, and gives the query's net changes.
-pub fn maintain<E: Engine>(plan: &Plan, states: &[String], engine: &mut E) -> Outcome<Rows, E> {
+pub fn maintain<E: Engine>(plan: &Plan, states: &Tables, engine: &mut E) -> Outcome<Rows, E> {
     Rules { plan, text: plan.text(states), engine, known: HashMap::new() }.net_changes(&plan.root)
 }
 
@@ -88,7 +88,8 @@ impl<E: Engine> Rules<'_, E> {
 
     /// The changes of a stored operator come with its table's types.
     fn with_domains(&self, rel: &Rel, changes: Changes) -> Changes {
-        if !rel.is_stored() || !rel.columns.iter().any(|column| self.text.without_domain.contains(column)) {
+        let has_bare = rel.columns.iter().any(|column| self.text.without_domain.contains(column));
+        if !has_bare || !rel.must_be_stored() {
             return changes;
         }
         Changes::Query(format!("SELECT {}, {SIGN} FROM {} t", self.text.stored_columns(rel), changes.item()))
@@ -103,7 +104,10 @@ impl<E: Engine> Rules<'_, E> {
                 let changes = self.engine.source(&reading)?.map(Changes::Net);
                 Ok(changes.map(|it| if must_be_net { it } else { Changes::Query(it.query()) }))
             }
-            Operator::Select(select) => self.select(rel, select),
+            Operator::Select(select) => match (self.select(rel, select)?, self.text.stored(rel)) {
+                (Some(changes), Some(_)) => Ok(self.store(rel, &changes.query())?.map(Changes::Net)),
+                (changes, _) => Ok(changes),
+            },
             Operator::Union(inputs) => self.union(rel, inputs),
             Operator::OuterJoin { parts, .. } => self.changes(parts),
             Operator::Aggregate(aggregate) => self.aggregate(rel, aggregate),
@@ -216,12 +220,15 @@ impl<E: Engine> Rules<'_, E> {
         if let Some(changes) = driver_changes.filter(|_| !affects_all) {
             items[0] = format!("(SELECT * FROM {}{})", changes.name, where_clause(unaffected));
             let linear = self.text.select(select, &rel.columns, &items, Some(&format!("t0.{SIGN}")));
-            if let Some(changes) = self.engine.net(&linear)? {
-                self.engine.apply(self.text.state(rel).0, &changes)?;
-                written.push(changes);
-            }
+            written.extend(self.store(rel, &linear)?);
         }
         Ok(Changes::all(written))
+    }
+
+    /// Writes the net changes that `query` gives.
+    fn store(&mut self, rel: &Rel, query: &str) -> Outcome<Rows, E> {
+        let Some(changes) = self.engine.net(query)? else { return Ok(None) };
+        self.engine.apply(self.text.state(rel).0, &changes).map(|()| Some(changes))
     }
 
     /// Replaces the stored rows that meet one of the disjoint conditions.

@@ -11,7 +11,8 @@ pub const SIGN: &str = "__sign";
 /// The tables that stand for sources and for stored operators.
 pub(super) struct Text<'a> {
     pub sources: Vec<String>,
-    pub states: Vec<(&'a Rel, String)>,
+    /// Each of the plan's states, with its table if it has one.
+    pub states: Vec<(&'a Rel, Option<String>)>,
     /// Whether source columns go by their names, or only by their places.
     pub names_columns: bool,
     /// The columns that are stored as their domain's base type.
@@ -21,12 +22,12 @@ pub(super) struct Text<'a> {
 impl Text<'_> {
     /// The number and the name of `rel`'s table.
     pub fn state(&self, rel: &Rel) -> (usize, &str) {
-        let at = self
-            .states
-            .iter()
-            .position(|(stored, _)| *stored == rel)
-            .expect("every stored operator has a table");
-        (at, &self.states[at].1)
+        self.stored(rel).expect("an operator that must be stored has a table")
+    }
+
+    pub fn stored(&self, rel: &Rel) -> Option<(usize, &str)> {
+        let at = self.states.iter().position(|(stored, _)| *stored == rel)?;
+        Some((at, self.states[at].1.as_ref()?))
     }
 
     pub fn expr(&self, expr: &Expr) -> String {
@@ -53,10 +54,10 @@ impl Text<'_> {
 
     /// Its rows, from its table if it has one.
     pub fn rows(&self, rel: &Rel) -> String {
-        if rel.is_stored() {
-            return format!("SELECT {} FROM {}", self.stored_columns(rel), self.state(rel).1);
+        match self.stored(rel) {
+            Some((_, table)) => format!("SELECT {} FROM {table}", self.stored_columns(rel)),
+            None => self.computed(rel),
         }
-        self.computed(rel)
     }
 
     /// [`Self::rows`] as an item of `FROM`, still without an alias.
