@@ -14,6 +14,9 @@ mod writing;
 
 use weir_testkit::Session;
 
+/// What `weir.explain` says of a filter or a join that is stored because it is small.
+const FEW_ROWS: &str = "stores the few rows";
+
 /// Creates the view `v` in the mode that never recomputes by choice.
 #[track_caller]
 fn create(session: &mut Session, query: &str) {

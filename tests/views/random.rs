@@ -3,7 +3,7 @@
 use weir_testkit::Session;
 
 use super::generator::{BASE_TABLES, Generator, TABLES};
-use super::{assert_maintained, create_named};
+use super::{FEW_ROWS, assert_maintained, create_named};
 
 const VIEWS: usize = 12;
 const ROUNDS: usize = 6;
@@ -15,11 +15,15 @@ fn play(session: &mut Session, statement: &str) {
 }
 
 fn follow_random_views(seed: u64, sizes: &[usize]) {
+    follow_random_views_after("ANALYZE", seed, sizes);
+}
+
+fn follow_random_views_after(analysis: &str, seed: u64, sizes: &[usize]) -> Session {
     let (mut session, mut generator) = (weir_testkit::session(), Generator::new(seed));
     session.run(TABLES);
     session.run("SET jit = off");
     BASE_TABLES.iter().for_each(|table| play(&mut session, &generator.insert(table, 7)));
-    session.run("ANALYZE");
+    session.run(analysis);
     let mut views = Vec::new();
     for (number, &size) in sizes.iter().cycle().take(VIEWS).enumerate() {
         let (name, query) = (format!("v{number}"), generator.query(size));
@@ -45,6 +49,7 @@ fn follow_random_views(seed: u64, sizes: &[usize]) {
         }
     }
     views.iter().for_each(|(name, query)| assert_maintained(&mut session, name, query));
+    session
 }
 
 #[test]
@@ -60,6 +65,18 @@ fn pairs_of_operators() {
 #[test]
 fn nested_operators() {
     (300..302).for_each(|seed| follow_random_views(seed, &[3, 3, 4]));
+}
+
+#[test]
+fn stored_filters_and_joins() {
+    let seem_large =
+        "ANALYZE; UPDATE pg_class SET reltuples = 6000 WHERE relname ~ '^(key(ed|less)|parted_.*)$'";
+    for seed in 400..403 {
+        let mut session = follow_random_views_after(seem_large, seed, &[2, 2, 3]);
+        let storing =
+            format!("SELECT count(*) > 1 FROM weir.datasets WHERE weir.explain(dataset) ~ '{FEW_ROWS}'");
+        session.assert_rows(&storing, &["t"]);
+    }
 }
 
 #[test]

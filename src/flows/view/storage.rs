@@ -12,9 +12,11 @@ use crate::pg::lock::Mode;
 use crate::pg::{Column, Query, RowSet, Sql, Table, transaction};
 
 /// An optional table is made where it has at most this share of the rows of the largest that it draws from.
-const SHARE_TO_MAKE: f64 = 1.0 / 16.0;
-/// Once it is there, it stays up to this share.
-const SHARE_TO_KEEP: f64 = 1.0 / 4.0;
+const SHARE_OF_ORIGIN: f64 = 1.0 / 3.0;
+/// And this share of those of the view's largest source, which likely has most of the changes to keep up with.
+const SHARE_OF_LARGEST: f64 = 1.0 / 16.0;
+/// Once it is there, it stays until it is this many times too large.
+const LENIENCE: f64 = 2.0;
 /// A table with fewer rows is read whole as quickly as another is kept up to date.
 const FEW_ROWS: f64 = 5000.0;
 
@@ -47,7 +49,7 @@ impl Storage {
             let slot = Slot { at, state, query: &query, former: former.and_then(|it| it.0[at]) };
             loaded.0.push(match &state.drawn_from {
                 None => Some(slot.fill(dataset, &Sql::new(&query).collect())?),
-                Some(origins) => slot.fill_if_small(dataset, loaded.largest(maintenance, origins)),
+                Some(origins) => slot.fill_if_small(dataset, loaded.most_rows(maintenance, origins)),
             });
         }
         Ok(loaded)
@@ -65,13 +67,20 @@ impl Storage {
         self.0[state].expect("a state that is stored")
     }
 
-    fn largest(&self, maintenance: &Maintenance, origins: &[Origin]) -> f64 {
+    /// How many rows an optional table may have, if it can pay at all.
+    fn most_rows(&self, maintenance: &Maintenance, origins: &[Origin]) -> Option<f64> {
         let table = |origin: &Origin| match *origin {
             Origin::Source(source) => maintenance.sources[source].0,
             Origin::State(state) => self.table(state),
         };
-        origins.iter().map(table).map(Table::estimated_rows).fold(0.0, f64::max)
+        let origin = largest(origins.iter().map(table));
+        let source = largest(maintenance.sources.iter().map(|(table, _)| *table));
+        (origin >= FEW_ROWS).then(|| f64::min(origin * SHARE_OF_ORIGIN, source * SHARE_OF_LARGEST))
     }
+}
+
+fn largest(tables: impl Iterator<Item = Table>) -> f64 {
+    tables.map(Table::estimated_rows).fold(0.0, f64::max)
 }
 
 pub fn purpose(state: usize) -> String {
@@ -112,17 +121,17 @@ impl Slot<'_> {
     }
 
     /// The rows are counted, as the planner can misjudge a join by any amount.
-    fn fill_if_small(&self, dataset: &mut Dataset, drawn_from: f64) -> Option<Table> {
-        let most = (drawn_from * if self.former.is_some() { SHARE_TO_KEEP } else { SHARE_TO_MAKE }) as u64;
-        // Planned for all its rows, and read no further than needed.
-        let first = format!("WITH t AS MATERIALIZED ({}) SELECT * FROM t LIMIT {}", self.query, most + 1);
+    fn fill_if_small(&self, dataset: &mut Dataset, most_rows: Option<f64>) -> Option<Table> {
         let mut changed = dataset.clone();
-        let fill = || {
+        let mut fill = |most: f64| {
+            let most = self.former.map_or(most, |_| most * LENIENCE) as u64;
+            // Planned for all its rows, and read no further than needed.
+            let first = format!("WITH t AS MATERIALIZED ({}) SELECT * FROM t LIMIT {}", self.query, most + 1);
             let rows = Sql::new(&first).collect();
             (rows.len() <= most).then(|| self.fill(&mut changed, &rows)).transpose()
         };
         // An expression may fail on a row that the rest of the query never asks for.
-        let table = (drawn_from >= FEW_ROWS).then(|| transaction::attempt(fill).ok()?).flatten();
+        let table = most_rows.and_then(|most| transaction::attempt(|| fill(most)).ok()?);
         match (table, self.former) {
             (Some(_), _) => *dataset = changed,
             (None, Some(former)) => dataset.drop_state_table(former),
