@@ -6,7 +6,7 @@
 use std::cell::RefCell;
 
 use super::log::{Commit, Extent};
-use super::moves::Moves;
+use super::moves::{MOVED, Moves};
 use super::{ChangeKind, Tap};
 use crate::catalog::{Feed, Segment};
 use crate::error::Result;
@@ -64,7 +64,12 @@ impl Batch {
 
     #[inline]
     pub fn push(&mut self, tap: &Tap, kind: ChangeKind, row: Tuple) {
-        let mark = self.moves.mark(tap.sight, tap.table, kind, row);
+        let is_awaited = self.moves.awaits(self.rows);
+        let mark = self.moves.mark(&tap.sight, tap.table, self.rows, kind, row);
+        if is_awaited {
+            self.buffer.mark_last(mark & MOVED);
+            self.flush_if_full();
+        }
         self.push_marked(&tap.layout, kind, mark, row);
     }
 
@@ -77,6 +82,13 @@ impl Batch {
     pub fn push_values(&mut self, layout: &Layout, kind: ChangeKind, values: &[Value]) {
         self.buffer.push_values(layout, self.number, kind.step(self.rows), values);
         self.rows += 1;
+    }
+
+    #[inline]
+    fn flush_if_full(&mut self) {
+        if self.buffer.bytes() >= self.inherited_bytes + FLUSH_BYTES {
+            self.flush();
+        }
     }
 
     fn flush(&mut self) {
@@ -145,8 +157,8 @@ pub(super) fn append(tap: &Tap, write: impl FnOnce(&mut Batch)) -> Result {
         batches.open.extend(opened);
         let batch = &mut batches.open[position];
         write(batch);
-        if batch.buffer.bytes() >= batch.inherited_bytes + FLUSH_BYTES {
-            batch.flush();
+        if !batch.moves.awaits(batch.rows) {
+            batch.flush_if_full();
         }
         batches.is_committing
     });

@@ -96,7 +96,15 @@ impl Tap {
         }
         let layout = Layout::new(&table.open(Mode::Held), &segment.rows.open(Mode::AccessShare))?;
         let floor = commits::newest_stamp(&feed)?;
-        Ok(Some(Self { feed: id, table, segment, floor, layout, watch, sight: Sight::of(feed.source) }))
+        Ok(Some(Self {
+            feed: id,
+            table,
+            segment,
+            floor,
+            layout,
+            watch,
+            sight: Sight::of(feed.source, table),
+        }))
     }
 
     #[inline]

@@ -119,6 +119,14 @@ impl Buffer {
         }
     }
 
+    /// Sets these bits in the step of the last row.
+    pub fn mark_last(&mut self, bits: i64) {
+        let start = self.rows.last().expect("there is a row").0;
+        // SAFETY: a row starts with its header.
+        let offset = unsafe { (*self.words[start..].as_ptr().cast::<HeapTupleHeaderData>()).t_hoff };
+        self.words[start + usize::from(offset) / 8 + 1] |= bits as u64;
+    }
+
     /// Adds a row given as a value for each of the log's further columns.
     pub fn push_values(&mut self, layout: &Layout, batch: i64, step: i64, values: &[Value]) {
         let mut values = values.iter().map(|&value| value.fetched());

@@ -120,6 +120,23 @@ impl Picker {
     }
 }
 
+/// Hashes some columns of a table's rows, each by itself.
+pub struct Digester(Vec<(usize, Type)>);
+
+impl Digester {
+    pub fn new(table: super::Table, names: &[String]) -> Self {
+        let columns = table.open(super::lock::Mode::Held).numbered_columns();
+        let find = |name: &String| columns.iter().find(|(_, column)| column.name == *name);
+        Self(names.iter().filter_map(find).map(|(number, it)| (*number as usize - 1, it.data_type)).collect())
+    }
+
+    /// `None` for NULL.
+    pub fn digest(&self, tuple: Tuple) -> Vec<Option<i64>> {
+        let values = self.0.iter().map(|&(at, data_type)| tuple.value(at, data_type));
+        values.map(|it| (!it.is_null()).then(|| super::row_hash([it].into_iter()))).collect()
+    }
+}
+
 /// Where one version of a row is stored.
 #[derive(Clone, Copy, Debug)]
 pub struct RowId {

@@ -101,23 +101,65 @@ fn a_publication_shows_no_row_that_it_filters_out() {
     s.assert_rows(sent, &["1"]);
 }
 
-#[test]
-fn a_replicated_move_to_another_partition_is_not_appended_again_unasked() {
-    let cluster = logical().start();
-    let (mut publisher, mut s) = (cluster.create_database().connect(), cluster.create_database().connect());
-    for side in [&mut publisher, &mut s] {
+/// A publisher and a subscriber, each with an append flow from the partitioned `jobs`, which has this key.
+fn partitioned_pair(cluster: &Cluster, key: &str) -> [Session; 2] {
+    let mut sides = [(); 2].map(|()| cluster.create_database().connect());
+    for side in &mut sides {
         side.run(&format!(
-            "{ORDERS} PARTITION BY RANGE (id); CREATE TABLE low PARTITION OF orders FOR VALUES FROM (0) TO (10);
-             CREATE TABLE high PARTITION OF orders DEFAULT"
+            "CREATE TABLE jobs (id int, stage int, note text {key}) PARTITION BY LIST (stage);
+             CREATE TABLE open PARTITION OF jobs FOR VALUES IN (0); CREATE TABLE rest (note text, stage int NOT NULL, id int NOT NULL);
+             ALTER TABLE jobs ATTACH PARTITION rest DEFAULT;
+             ALTER TABLE open REPLICA IDENTITY FULL; ALTER TABLE rest REPLICA IDENTITY FULL;
+             SELECT weir.create_append_flow('appended', 'jobs')"
         ));
     }
-    publisher.run("CREATE PUBLICATION shop FOR TABLE orders; INSERT INTO orders VALUES (1), (2)");
-    subscribe(&mut s, &mut publisher, "shop");
-    s.run("SELECT weir.create_append_flow('appended', 'orders')");
-    publisher.run("DELETE FROM orders WHERE id = 2; INSERT INTO orders VALUES (3), (14)");
-    wait_for_copy(&mut s, &mut publisher, "orders");
-    s.assert_rows("SELECT rows_inserted FROM weir.refresh('appended')", &["2"]);
-    publisher.run("UPDATE orders SET id = 11 WHERE id = 1");
-    wait_for_copy(&mut s, &mut publisher, "orders");
-    s.error("SELECT weir.refresh('appended')").assert("55000", "were replaced");
+    let ([publisher, subscriber], name) = (&mut sides, format!("jobs_{}", key.len()));
+    publisher.run(&format!("CREATE PUBLICATION {name} FOR TABLE jobs"));
+    subscribe(subscriber, publisher, &name);
+    sides
+}
+
+fn replicate([publisher, subscriber]: &mut [Session; 2], sql: &str) {
+    publisher.run(sql);
+    wait_for_copy(subscriber, publisher, "jobs");
+}
+
+#[test]
+fn a_subscriber_tells_a_move_to_another_partition_by_its_key() {
+    let cluster = logical().start();
+    let mut sides = partitioned_pair(&cluster, ", PRIMARY KEY (id, stage)");
+    for side in &mut sides {
+        side.run("SELECT weir.create_append_flow('late', 'jobs', populate => false)");
+    }
+    replicate(&mut sides, "INSERT INTO jobs SELECT n, 0, repeat('x', 99) FROM generate_series(1, 2000) n");
+    replicate(&mut sides, "DELETE FROM jobs WHERE id = 1; INSERT INTO jobs VALUES (0, 1, repeat('x', 99))");
+    sides
+        .iter_mut()
+        .for_each(|s| s.assert_rows("SELECT rows_inserted FROM weir.refresh('appended')", &["2001"]));
+    replicate(&mut sides, "UPDATE jobs SET stage = 1, note = 'done' WHERE stage = 0");
+    for s in &mut sides {
+        s.error("SELECT weir.refresh('appended')").assert("55000", "was updated");
+        s.run("SELECT weir.create_append_flow('appended', 'jobs', on_update => 'ignore', replace => true)");
+        s.assert_rows("SELECT count(*) FROM appended", &["2001"]);
+        s.assert_rows("SELECT rows_inserted FROM weir.refresh('late')", &["2001"]);
+    }
+}
+
+#[test]
+fn a_subscriber_without_such_a_key_refuses_only_what_looks_like_a_move() {
+    let cluster = logical().start();
+    for key in ["", ", PRIMARY KEY (stage)"] {
+        let mut sides = partitioned_pair(&cluster, key);
+        replicate(
+            &mut sides,
+            "INSERT INTO jobs VALUES (1, 0, 'a'); DELETE FROM jobs; INSERT INTO jobs VALUES (2, 1, 'b')",
+        );
+        sides
+            .iter_mut()
+            .for_each(|s| s.assert_rows("SELECT rows_inserted FROM weir.refresh('appended')", &["2"]));
+        replicate(&mut sides, "UPDATE jobs SET stage = 0");
+        sides
+            .iter_mut()
+            .for_each(|s| _ = s.error("SELECT weir.refresh('appended')").assert("55000", "only appends"));
+    }
 }
