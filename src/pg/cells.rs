@@ -161,13 +161,6 @@ impl Converter {
         }
     }
 
-    /// Raises the error of a domain that allows no NULL.
-    pub fn check_null(&mut self) {
-        if !self.cast.is_null() {
-            self.evaluate(self.cast, Value::null(self.source), self.target);
-        }
-    }
-
     /// Whether the column is of a domain, or has a modifier.
     pub fn has_cast(&self) -> bool {
         !self.cast.is_null()

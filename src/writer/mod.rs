@@ -3,16 +3,19 @@
 //! It writes through the table access method and feeds the table's own log. Where users have added what only the
 //! executor honours, such as triggers, foreign keys or partitions, it collects the changes and runs SQL.
 
+mod domains;
 mod guard;
 mod statements;
 
+use self::domains::NullCheck;
+pub use self::domains::rejects_null;
 pub use self::guard::{Admission, is_protected, protect, refuse_direct_write, unprotect};
 use self::statements::{Mend, SqlWriter};
 use crate::capture::Tap;
 use crate::catalog::objects;
 use crate::error::Result;
 use crate::observe::progress;
-use crate::pg::{DirectWriter, Oid, RowChange, RowId, Table, Value};
+use crate::pg::{Column, DirectWriter, Oid, RowChange, RowId, Table, Value};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Written {
@@ -34,6 +37,7 @@ impl std::ops::AddAssign for Written {
 pub struct Writer {
     method: Method,
     written: Written,
+    nulls: Option<Box<NullCheck>>,
 }
 
 enum Method {
@@ -66,21 +70,27 @@ impl Writer {
             Some(writer) => Method::Direct(Box::new(writer)),
             None => Method::Sql(Box::new(SqlWriter::open(table, columns, false)?)),
         };
-        Ok(Self { method, written: Written::default() })
+        Ok(Self { method, written: Written::default(), nulls: None })
     }
 
     /// Like [`Self::open`], and looks for an order of the changes that the table's unique indexes accept.
     pub fn open_reordering(table: Table, columns: &[&str]) -> Result<Self> {
         let method = Method::Sql(Box::new(SqlWriter::open(table, columns, true)?));
-        Ok(Self { method, written: Written::default() })
+        Ok(Self { method, written: Written::default(), nulls: None })
     }
 
     /// One that changes nothing.
     pub fn pretend(onlooker: impl FnMut(Option<RowId>, Option<&[Value]>) + 'static) -> Self {
-        Self { method: Method::Pretended(Box::new(onlooker)), written: Written::default() }
+        Self { method: Method::Pretended(Box::new(onlooker)), written: Written::default(), nulls: None }
+    }
+
+    /// For values that a user's query gives for these first `columns` of the `table`.
+    pub fn checking_nulls(self, table: Table, columns: &[Column]) -> Self {
+        Self { nulls: NullCheck::of(table, columns).map(Box::new), ..self }
     }
 
     pub fn insert(&mut self, values: &[Value]) -> Result {
+        self.nulls.as_mut().map_or(Ok(()), |nulls| nulls.check(values))?;
         self.written.inserted += 1;
         progress::wrote(1);
         match &mut self.method {
@@ -92,6 +102,7 @@ impl Writer {
     }
 
     pub fn update(&mut self, id: RowId, values: &[Value]) -> Result {
+        self.nulls.as_mut().map_or(Ok(()), |nulls| nulls.check(values))?;
         self.written.updated += 1;
         progress::wrote(1);
         match &mut self.method {

@@ -128,6 +128,40 @@ fn a_padded_domain_that_rejects_null_is_restored() {
 }
 
 #[test]
+fn a_padded_domain_inside_an_array_is_restored_and_one_inside_a_composite_refused() {
+    let mut session = with_table();
+    session.run(
+        "CREATE DOMAIN pos AS int NOT NULL; CREATE TYPE pair AS (id int, q pos);
+         CREATE TABLE o (c int, q pos); INSERT INTO o VALUES (1, 5)",
+    );
+    let select = |outputs: &str| format!("SELECT id, {outputs} FROM t LEFT JOIN o ON c = id GROUP BY id, q");
+    let kept = ["array_agg(q) AS a", "ARRAY[q, q] AS a", "cardinality(array_agg(q))", "array_agg(o) AS a"]
+        .map(select);
+    for (at, query) in kept.iter().enumerate() {
+        session.run(&format!("SELECT weir.create_materialized_view('v{at}', '{query}')"));
+    }
+    for call in [
+        format!("create_materialized_view('refused', '{}')", select("ROW(id, q)::pair")),
+        format!("create_materialized_view('refused', '{}')", select("array_agg(ROW(id, q)::pair)")),
+        "create_append_flow('refused', 't', 'SELECT q FROM t LEFT JOIN o ON c = id')".to_owned(),
+        "create_append_flow('refused', 't', 'SELECT ARRAY[q] FROM t LEFT JOIN o ON c = id')".to_owned(),
+    ] {
+        session.error(&format!("SELECT weir.{call}")).assert("23502", "a null of domain public.pos");
+    }
+    let copy = session.database().cluster().create_empty_database();
+    copy.psql(&session.database().program("pg_dump").run()).run();
+    let mut restored = copy.connect();
+    restored.run("INSERT INTO o VALUES (2, 6); DELETE FROM o WHERE c = 1");
+    for (at, query) in kept.iter().enumerate() {
+        restored.run(&format!("SELECT weir.refresh('v{at}')"));
+        restored.assert_same(
+            &format!("SELECT v::text FROM v{at} v"),
+            &format!("SELECT v::text FROM ({query}) v"),
+        );
+    }
+}
+
+#[test]
 fn a_statement_that_reads_a_recomputed_view_can_load_it() {
     let mut session = weir_testkit::session();
     session.run("SELECT weir.create_materialized_view('v', 'SELECT 1 AS n', 'full', populate => false)");

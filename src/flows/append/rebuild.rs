@@ -86,7 +86,7 @@ impl Rebuild {
             loss.map_or(Ok(()), |detail| Err(refresh::loss(dataset, detail)))?;
         }
         let names: Vec<_> = columns.iter().map(|column| column.name.as_str()).collect();
-        let mut writer = Writer::open(table, &names)?;
+        let mut writer = Writer::open(table, &names)?.checking_nulls(table, &columns);
         extra.for_each(|id| writer.delete(RowId::from_values(id[0], id[1])))?;
         missing.for_each(|values| writer.insert(values))?;
         writer.finish()

@@ -139,7 +139,9 @@ impl<'a> Sink<'a> {
         let names: Vec<_> = columns.iter().map(|column| column.name.as_str()).collect();
         let method = match &mut self.rebuild {
             Some(rebuild) => Method::Gather(rebuild.part(columns)),
-            None => Method::Write(Writer::open(self.dataset.table, &names)?),
+            None => Method::Write(
+                Writer::open(self.dataset.table, &names)?.checking_nulls(self.dataset.table, columns),
+            ),
         };
         Ok(Inserter { method, rows: 0, sent: &mut self.sent })
     }

@@ -24,7 +24,7 @@ pub fn create(
     let is_named = name.is_some();
     let name = define::flow_name(name, &target.name, None, &[])?;
     readiness::prepare_for_definition()?;
-    let query = define::analyze(&arguments.query, "query")?;
+    let query = view::with_storable_arrays(define::analyze(&arguments.query, "query")?)?;
     let (definition, dimensions) = arguments.bind(&query.columns())?;
     lock_star(target, &dimensions);
     let existing = define::existing(target, DatasetKind::Fact)?;

@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 use crate::expectations;
 use crate::flows::append::retract::Making;
 use crate::flows::append::{Route, Sink};
-use crate::pg::{Column, Converter, Query, RowSet, Sql, ToValue, Type, Value};
+use crate::pg::{Column, Query, RowSet, Sql, ToValue, Type, Value};
 
 const WAY_FORWARD: &str = "The flow loads no file until this one is mended or moved away, or until an expectation \
                            or the flow's query keeps such rows out.";
@@ -51,7 +51,6 @@ impl<'a> Output<'a> {
 
     fn write_alike(&self, sink: &mut Sink, spans: &[Span]) -> Result {
         let (places, columns) = self.columns_of(spans[0].0);
-        self.check_nulls(spans, &places);
         if self.query.is_none() && !self.is_checked {
             let mut writer = sink.writer(&columns)?;
             for_each_row(spans, &places, &columns, |values| writer.insert(values))?;
@@ -134,21 +133,6 @@ impl<'a> Output<'a> {
             .filter(|it| has(&incoming, &it.name) && has(&stored, &it.target));
         let carried = carried.map(|it| (it.name.clone(), it.target.clone())).collect();
         (incoming, carried, query.text.clone())
-    }
-
-    /// The writer checks a table's `NOT NULL`, but takes a domain's for granted.
-    fn check_nulls(&self, spans: &[Span], places: &[usize]) {
-        for &at in places {
-            let column = self.schema.slots[at].stored();
-            let has_null = |(piece, rows): &Span| {
-                piece.columns[at]
-                    .as_ref()
-                    .is_none_or(|cells| rows.clone().any(|row| cells.get(row) == Cell::Null))
-            };
-            if !column.data_type.is_built_in() && spans.iter().any(has_null) {
-                Converter::new(column).check_null();
-            }
-        }
     }
 
     /// So that a query which leaves `_rescued_data` out loses nothing by it.

@@ -6,7 +6,8 @@ use weir_core::sql::list;
 use crate::catalog::{Dataset, Input};
 use crate::ddl::columns::ColumnChanges;
 use crate::error::{Error, Result};
-use crate::pg::{Column, Sql, transaction};
+use crate::pg::{Column, Query};
+use crate::writer::rejects_null;
 
 /// A view's dataset definition.
 #[derive(Serialize, Deserialize)]
@@ -56,8 +57,18 @@ pub fn storable(column: &Column) -> Column {
     if base != *column && rejects_null(&column.type_name()) { base } else { column.clone() }
 }
 
-/// A `CHECK` can do so as well as `NOT NULL`, so only trying tells.
-pub fn rejects_null(domain: &str) -> bool {
-    let cast = transaction::attempt(|| Ok(Sql::new(&format!("SELECT NULL::{domain}")).run()));
-    cast.is_err()
+/// The same goes for an array's elements, so such an array is cast to one of their base type.
+pub fn with_storable_arrays(query: Query) -> Result<Query> {
+    let cast = |column: &Column| {
+        let element = Column { data_type: column.data_type.element()?, ..column.clone() };
+        let base = Some(storable(&element)).filter(|base| *base != element)?;
+        Some(Column { data_type: base.data_type.array()?, ..base }.type_name())
+    };
+    let columns = query.columns();
+    if columns.iter().all(|column| cast(column).is_none()) {
+        return Ok(query);
+    }
+    let output =
+        |it: &Column| format!("q.{}{}", it.ident(), cast(it).map(|to| format!("::{to}")).unwrap_or_default());
+    Query::analyze(&format!("SELECT {} FROM ({}) q", list(columns.iter().map(output)), query.text()), "query")
 }

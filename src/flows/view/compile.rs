@@ -93,7 +93,7 @@ fn maintenance(query: &Query) -> Result<Maintenance, String> {
         .unwrap_or_else(|error| Err(Obstacle(format!("could not be taken apart: {}", error.message))));
     let LoweredQuery { mut plan, tables, fingerprint } =
         lowered.map_err(|Obstacle(it)| format!("the query {it}"))?;
-    let bare = list(plan.store_without_domains(columns::rejects_null));
+    let bare = list(plan.store_without_domains(crate::writer::rejects_null));
     let fingerprint = format!("{fingerprint} ({bare})");
     let source = |(table, source): (Table, &weir_core::view::Source)| {
         setup::check(table)?;

@@ -14,8 +14,8 @@ use crate::{expectations, refresh, writer};
 
 pub fn create(name: &str, query: &str, refresh_mode: RefreshMode, options: &Options) -> Result {
     readiness::prepare_for_definition()?;
-    let (name, query, definition) =
-        (define::table_name("name", name)?, Query::analyze(query, "query")?, Definition { refresh_mode });
+    let (name, definition) = (define::table_name("name", name)?, Definition { refresh_mode });
+    let query = columns::with_storable_arrays(Query::analyze(query, "query")?)?;
     if query.columns().is_empty() {
         return Err(Error::invalid_argument("query must have at least one column"));
     }

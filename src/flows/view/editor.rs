@@ -38,7 +38,7 @@ impl Store {
     }
 
     pub fn writer(&self) -> Result<Writer> {
-        Writer::open(self.table, &self.names())
+        Ok(Writer::open(self.table, &self.names())?.checking_nulls(self.table, &self.columns))
     }
 
     pub fn editor(&self) -> Editor<'_> {

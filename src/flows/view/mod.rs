@@ -14,7 +14,7 @@ mod target;
 
 use serde::{Deserialize, Serialize};
 
-pub use columns::{Layout, follow_columns, holders, storable};
+pub use columns::{Layout, follow_columns, holders, storable, with_storable_arrays};
 pub use define::{connect, create, follow_retyping, is_defined_as, retype, start_over};
 pub use editor::Store;
 pub use inspect::{explain, verify};

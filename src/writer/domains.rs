@@ -1,0 +1,45 @@
+//! Keeping out the NULLs that a restore would refuse. A query can put one, as by an outer join, where a domain rejects it.
+
+use crate::error::{Error, Result, SqlState};
+use crate::pg::{self, Column, Sql, Table, Type, Value, transaction};
+
+/// A `CHECK` can do so as well as `NOT NULL`, so only trying tells.
+pub fn rejects_null(domain: &str) -> bool {
+    let cast = transaction::attempt(|| Ok(Sql::new(&format!("SELECT NULL::{domain}")).run()));
+    cast.is_err()
+}
+
+pub struct NullCheck {
+    table: Table,
+    /// Those that hold a domain, each with its place.
+    columns: Vec<(usize, Column)>,
+    /// The domains of which there have been NULLs.
+    met: Vec<Type>,
+}
+
+impl NullCheck {
+    /// `None` if there is nothing to check.
+    pub fn of(table: Table, columns: &[Column]) -> Option<Self> {
+        let holding = columns.iter().enumerate().filter(|(_, column)| column.data_type.holds_domain());
+        let columns: Vec<_> = holding.map(|(at, column)| (at, column.clone())).collect();
+        (!columns.is_empty()).then_some(Self { table, columns, met: Vec::new() })
+    }
+
+    pub fn check(&mut self, values: &[Value]) -> Result {
+        for (at, column) in &self.columns {
+            let known = self.met.len();
+            pg::with_scratch_memory(|| values[*at].find_null_domains(column.data_type, &mut self.met));
+            let mut new = self.met[known..].iter().map(|&domain| Column::new("", domain).type_name());
+            if let Some(domain) = new.find(|domain| rejects_null(domain)) {
+                let message = format!(
+                    "column \"{}\" of {} would hold a null of domain {domain}",
+                    column.name, self.table
+                );
+                return Err(Error::new(SqlState::ERRCODE_NOT_NULL_VIOLATION, message)
+                    .detail("The domain rejects it, so a dump of the table would not restore.")
+                    .hint("In the query, use a type without that domain, or leave the null out."));
+            }
+        }
+        Ok(())
+    }
+}
