@@ -3,7 +3,7 @@
 use weir_core::sql::{Ident, list};
 
 use crate::catalog::{Feed, objects};
-use crate::pg::lock::Mode;
+use crate::pg::lock::{Mode, Object};
 use crate::pg::{Column, Sql, Stamp, Table, Value, session};
 
 /// No column of a captured table may begin like this.
@@ -76,7 +76,11 @@ pub fn drop(feed: &Feed) {
 
 /// The source's columns that the log records, as it stores them.
 pub fn columns(feed: &Feed) -> Vec<Column> {
-    feed.newest().rows.open(Mode::AccessShare).columns().split_off(2)
+    let rows = feed.newest().rows;
+    let columns = rows.columns().split_off(2);
+    // The caller may go on to wait for someone who is about to alter the log.
+    rows.unlock(Mode::AccessShare);
+    columns
 }
 
 /// A column as the log stores it: without limits or constraints, which may change while old rows stay.
@@ -86,6 +90,7 @@ pub fn stored(column: &Column) -> Column {
 
 /// Runs `ALTER TABLE` with these actions on every table of rows.
 pub fn alter(feed: &Feed, actions: &str) {
+    Object::Log(feed.source).lock(Mode::AccessExclusive);
     for number in Feed::ring() {
         Sql::system(&format!("ALTER TABLE {} {actions}", feed.segment(number).rows.qualified())).run();
     }

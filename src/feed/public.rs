@@ -9,7 +9,7 @@ use crate::capture::log::STEP;
 use crate::capture::{self, gaps, setup, triggers};
 use crate::catalog::{Cursor, Feed, ended_feed, readiness};
 use crate::error::{Error, Result};
-use crate::pg::lock::Mode;
+use crate::pg::lock::{Mode, Object};
 use crate::pg::{Column, Interval, RowSet, Sql, Table};
 
 /// Enabling a feed again sets its retention, and makes its view if that is missing.
@@ -74,6 +74,7 @@ pub fn open(source: Table) -> Result<Feed> {
     source.open(Mode::AccessShare);
     source.require_schema_usage();
     source.require_select([])?;
+    Object::Log(source).lock(Mode::AccessShare);
     let feed = published(source)?;
     readiness::require_ready()?;
     triggers::require_undistributed(source)?;

@@ -27,6 +27,9 @@ pub enum Object {
     FeedCommit(i32),
     /// Shared by whoever gives a feed a reader, and exclusive for whoever discards its changes.
     FeedRetention(i32),
+    /// Shared by whoever reads the log of this table, before any of its segments, and exclusive for whoever
+    /// alters those.
+    Log(super::Table),
     /// Held by the role with this OID while it applies a script.
     Scripts(i32),
 }
@@ -59,6 +62,7 @@ impl Object {
             Self::Dataset(id) => (1, id),
             Self::FeedCommit(id) => (2, id),
             Self::FeedRetention(id) => (3, id),
+            Self::Log(source) => (5, source.0.to_u32() as i32),
             Self::Scripts(role) => (9, role),
         };
         pg_sys::LOCKTAG {

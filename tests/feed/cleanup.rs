@@ -199,6 +199,61 @@ fn a_clean_up_passes_over_a_log_that_ddl_is_changing() {
     assert_eq!(logged_after_clean_up(&mut s), "0");
 }
 
+/// `products` with a view that reads one column, and a log whose newest segment is the last of its ring.
+fn with_turned_ring() -> (MutexGuard<'static, Cluster>, Session) {
+    let (turn, mut s) = quiet_pipeline();
+    s.run(
+        "DROP TABLE history, totals; SELECT weir.create_materialized_view('ids', 'SELECT id FROM products');
+           SELECT weir.disable_change_feed('products')",
+    );
+    for id in 1..=2 {
+        s.run(&format!("INSERT INTO products VALUES ({id}); SELECT weir.refresh('ids')"));
+        s.run(CLEAN_UP);
+    }
+    s.run("INSERT INTO products VALUES (3)");
+    s.assert_rows("SELECT count(*) FROM weir_internal.log_1_2", &["1"]);
+    (turn, s)
+}
+
+const WANT_PRICES: &str =
+    "SELECT weir.create_materialized_view('prices', 'SELECT price FROM ids JOIN products USING (id)')";
+
+#[test]
+fn a_flow_that_widens_the_log_waits_for_a_reader_of_two_segments() {
+    let (_turn, mut s) = with_turned_ring();
+    let mut definer = s.another();
+    s.run("BEGIN; SELECT weir.refresh('ids')");
+    let defining = definer.start_blocked(WANT_PRICES);
+    s.run("SELECT count(*) FROM weir_internal.log_1_0, weir_internal.log_1_1; COMMIT");
+    defining.finish();
+    s.assert_rows("SELECT count(*) FROM prices", &["3"]);
+}
+
+#[test]
+fn a_refresh_that_waits_for_the_log_holds_nothing_that_a_new_flow_goes_on_to_need() {
+    let (_turn, mut s) = with_turned_ring();
+    let mut refresher = s.another();
+    s.run("BEGIN; SELECT weir.create_materialized_view('kinds', 'SELECT category FROM products')");
+    let refresh = refresher.start_blocked("SELECT weir.refresh('ids')");
+    s.run(&format!("{WANT_PRICES}; COMMIT"));
+    refresh.finish();
+    s.assert_rows("SELECT count(*) FROM prices", &["3"]);
+}
+
+#[test]
+fn two_flows_that_widen_one_log_take_turns() {
+    let (_turn, mut s) = with_turned_ring();
+    let [mut first, mut second] = [s.another(), s.another()];
+    s.run("BEGIN; INSERT INTO products VALUES (4)");
+    let kinds =
+        first.start_blocked("SELECT weir.create_materialized_view('kinds', 'SELECT category FROM products')");
+    let prices = second.start_blocked(WANT_PRICES);
+    s.run("COMMIT");
+    kinds.finish();
+    prices.finish();
+    s.assert_rows("SELECT count(*) FROM kinds UNION ALL SELECT count(*) FROM prices", &["4", "4"]);
+}
+
 #[test]
 fn a_repair_waits_for_no_writer_and_records_one_gap() {
     let (_turn, mut s) = quiet_pipeline();
