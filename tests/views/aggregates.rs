@@ -76,6 +76,25 @@ fn deviations_have_the_digits_that_the_server_gives() {
 }
 
 #[test]
+fn deviations_of_values_whose_squares_have_too_many_decimals_are_recomputed() {
+    let mut session = weir_testkit::session();
+    let query = "SELECT g, stddev(x)::text, var_pop(x)::text FROM t GROUP BY g";
+    session.run("CREATE TABLE t (g int, x numeric)");
+    super::create_named(&mut session, "v", query);
+    for (change, strategy) in [
+        ("INSERT INTO t VALUES (0, 1e-8191), (0, 3e-8191)", "incremental"),
+        ("INSERT INTO t VALUES (1, 1e-9000), (1, 3e-9000), (2, 1), (2, 1 + 1e-16383)", "full"),
+        ("INSERT INTO t VALUES (3, 1 + 7e-8192), (3, 1 + 7e-8192)", "full"),
+        ("DELETE FROM t WHERE g > 0", "full"),
+        ("INSERT INTO t VALUES (0, 1)", "incremental"),
+    ] {
+        session.run(change);
+        session.assert_rows("SELECT strategy FROM weir.refresh('v')", &[strategy]);
+        session.assert_same("TABLE v", query);
+    }
+}
+
+#[test]
 #[cfg_attr(not(feature = "icu"), ignore = "needs ICU, which this server was built without")]
 fn a_key_is_spelled_as_a_present_row_spells_it() {
     let mut session = weir_testkit::session();

@@ -232,6 +232,9 @@ fn spread(accumulators: [Column; 3], is_of_sample: bool, is_root: bool) -> Expr 
                     coalesce(pg_catalog.scale({}), 0))";
         value = Expr::format(root, [&value; 3]);
     }
-    let cases = "CASE WHEN {} < 1::numeric THEN NULL WHEN {} = 0::numeric THEN 0::numeric ELSE {} END";
-    Expr::format(cases, [&freedom, &excess, &value])
+    // The server keeps squares with more decimals than a numeric can have. Overflowing has the view recomputed.
+    let cases = "CASE WHEN {} < 1::numeric THEN NULL \
+                 WHEN pg_catalog.scale({}) > 8191 THEN 1e131071 * pg_catalog.scale({})::numeric \
+                 WHEN {} = 0::numeric THEN 0::numeric ELSE {} END";
+    Expr::format(cases, [&freedom, &sum, &sum, &excess, &value])
 }
