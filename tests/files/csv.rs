@@ -152,15 +152,17 @@ fn what_belongs_in_no_column_is_rescued() {
 }
 
 #[test]
-fn a_row_that_may_be_more_of_the_header_is_kept_and_named() {
+fn a_file_whose_first_row_may_be_more_of_the_header_fails_until_it_is_told() {
     let (mut s, file) = (session(), "Details,Values\nname,amount\nAnn,1.5\nBob,2\n");
-    load_still(&mut s, "a.csv", file, "");
+    for file in [file, "Details,Values\nname,amount\nAnn,1.5", "name,amount\n,$\nAnn,1.5\n"] {
+        load_still(&mut s, "a.csv", file, "");
+        s.assert_rows(
+            r#"SELECT state, rows, error ~ '^line 2: .* second row of the header.*"skip_rows": 1.*: 0' FROM weir.files"#,
+            &["failed|0|t"],
+        );
+    }
+    load_still(&mut s, "a.csv", file, &options(r#""skip_rows": 0"#));
     s.assert_rows("SELECT details FROM t ORDER BY 1", &["Ann", "Bob", "name"]);
-    s.assert_rows(
-        r#"SELECT state, error ~ '^line 2: .* header.*"skip_rows": 1' FROM weir.files"#,
-        &["loaded|t"],
-    );
-    assert_eq!(s.notices().iter().filter(|it| it.contains("second row of the header")).count(), 1);
     load_still(&mut s, "a.csv", file, &options(r#""skip_rows": 1"#));
     assert_eq!(columns_of(&mut s, "t"), "name text, amount numeric, _rescued_data jsonb");
 
@@ -174,13 +176,17 @@ fn a_row_that_may_be_more_of_the_header_is_kept_and_named() {
 #[test]
 fn a_header_with_gaps_is_skipped_only_on_good_evidence_and_with_a_warning() {
     let mut s = session();
-    for honest in [
-        "name,score,\nAda,absent,late\nBob,12,\nCy,13,\n",
-        "name,score,,\nAda,absent,late,ill\nBob,12,,\nCy,13,,\n",
-        "name,status,,comment\nAda,active,x,ok\nBob,active,3,ok\nCy,active,4,ok\n",
-        "name,,score,\nAda,x,absent,late\nBob,y,12,\nCy,z,absent,\n",
+    for (honest, is_in_doubt) in [
+        ("name,score,\nAda,absent,late\nBob,12,\nCy,13,\n", true),
+        ("name,score,,\nAda,absent,late,ill\nBob,12,,\nCy,13,,\n", true),
+        ("name,status,,comment\nAda,active,x,ok\nBob,active,3,ok\nCy,active,4,ok\n", false),
+        ("name,,score,\nAda,x,absent,late\nBob,y,12,\nCy,z,absent,\n", false),
     ] {
         load_still(&mut s, "a.csv", honest, "");
+        if is_in_doubt {
+            s.assert_rows("SELECT state, error ~ 'second row of the header' FROM weir.files", &["failed|t"]);
+            load_still(&mut s, "a.csv", honest, &options(r#""skip_rows": 0"#));
+        }
         s.assert_rows("SELECT name FROM t ORDER BY 1", &["Ada", "Bob", "Cy"]);
     }
     let file = "Who,,What,\nname,town,score,rank\nAda,Rome,12,1\n";

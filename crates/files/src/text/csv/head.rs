@@ -10,6 +10,9 @@ use crate::text::{Taken, TextOptions, count};
 const SAMPLE_RECORDS: usize = 50;
 const MAX_TITLES: usize = 20;
 
+/// Those that are no words.
+const UNITS: [&str; 6] = ["%", "$", "€", "£", "¥", "₹"];
+
 pub struct Head {
     pub dialect: Dialect,
     /// Up to the header, or without one to the first row.
@@ -18,7 +21,7 @@ pub struct Head {
     /// Whether the first row starts with a number or a date.
     pub has_numbered_rows: bool,
     pub has_short_rows: bool,
-    /// Whether more lines could show that these are only titles.
+    /// Whether more lines could show that these are only titles, or a header of two rows.
     pub is_in_doubt: bool,
     /// What comes before the first row, if that may be more of the header.
     pub second_header: Option<Taken>,
@@ -86,7 +89,8 @@ impl Head {
         (dialect.delimiter, dialect.is_padded) = (delimiter, records[0].is_padded && delimiter != b' ');
         let decimal_mark = options.decimal_mark.unwrap_or_else(|| decimal_mark(delimiter, &records));
         let may_be_titles = records.len() <= MAX_TITLES && records[0].filled == 1;
-        let is_in_doubt = options.has_header && (may_be_titles || records.len() == 1);
+        let is_in_doubt = options.has_header
+            && (may_be_titles || records.len() <= 2 && records[1..].iter().all(|it| !it.has_figures()));
         let first_row = records.get(usize::from(options.has_header));
         let has_numbered_rows = first_row.is_some_and(|row| is_figure(row.values[0]));
         let has_short_rows = records.iter().any(|row| row.values.len() < records[0].filled);
@@ -186,13 +190,19 @@ fn has_gaps(title: &Sampled, header: &Sampled) -> bool {
     gaps.count() >= 2 && rest.any(|it| !it.is_empty())
 }
 
-/// Whether the record has only words, and one of them where every row below has a figure.
+/// Whether the record has only words, one of them where every row below has a figure, and none that a row repeats.
 fn heads_figures(record: &Sampled, below: &[Sampled]) -> bool {
     let heads = |(at, word): (usize, &&[u8])| {
-        is_word(&String::from_utf8_lossy(word))
+        let word = String::from_utf8_lossy(word);
+        (is_word(&word) || UNITS.contains(&&*word))
             && below.iter().all(|row| row.values.get(at).is_some_and(|it| is_figure(it)))
     };
-    !below.is_empty() && !record.has_figures() && record.values.iter().enumerate().any(heads)
+    let repeats =
+        |row: &Sampled| row.values.iter().zip(&record.values).any(|(it, word)| it == word && !it.is_empty());
+    !below.is_empty()
+        && !record.has_figures()
+        && !below.iter().any(repeats)
+        && record.values.iter().enumerate().any(heads)
 }
 
 /// The right delimiter splits the header, and most rows into as many fields.

@@ -85,7 +85,9 @@ impl Csv {
             }
         };
         let has_header = options.has_header;
-        let doubt = head.group_names.map(group_names).or_else(|| head.second_header.map(second_header));
+        if let Some(before) = head.second_header.filter(|_| from.offset == 0) {
+            return Err(second_header(head.preamble, before));
+        }
         let mut csv = Self {
             dialect: head.dialect,
             style: Style { decimal_mark: head.decimal_mark, has_null_words: options.nulls.is_none() },
@@ -96,7 +98,7 @@ impl Csv {
             nulls: options.nulls.take().unwrap_or_else(|| vec![r"\N".to_owned()]),
             is_encoding_given: options.encoding.is_some(),
             is_within_line: false,
-            doubt: doubt.filter(|_| from.offset == 0),
+            doubt: head.group_names.map(group_names).filter(|_| from.offset == 0),
             audit: Audit {
                 open,
                 options,
@@ -253,12 +255,12 @@ fn set_aside(bytes: &[u8], record: Record, line: u64, rows: &mut Rows) -> Taken 
     record.taken
 }
 
-fn second_header(before: Taken) -> Error {
+fn second_header(preamble: Taken, before: Taken) -> Error {
     let message = "this row has words above numbers or dates, so it may be a second row of the header";
     let hint = format!(
-        "It was loaded as data. If it names the columns, load the file anew with the option \"skip_rows\": {}. \
-         If it holds units, give the columns their types in \"schema_hints\".",
-        before.line_ends
+        "If it names the columns, give the option \"skip_rows\": {}. If it is data, give \"skip_rows\": {}, \
+         and if it holds units, also the columns' types in \"schema_hints\".",
+        before.line_ends, preamble.line_ends
     );
     Error::new(ErrorKind::Content, message).at_line(before.line_ends + 1).hint(hint)
 }
