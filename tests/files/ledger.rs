@@ -86,21 +86,33 @@ fn a_rotated_log_is_followed() {
 #[test]
 fn a_log_that_is_rotated_while_the_folder_is_listed_is_not_read_twice() {
     let (mut s, folder) = with_files(&[("log.csv", "id\n0\n")]);
-    // These are passed over, and make a listing take a while.
-    (0..500).for_each(|number| folder.write(&format!("{number}/_skipped"), ""));
     s.run(&flow(&folder, ""));
-    for round in 1..=30 {
-        let refresh = s.start(REFRESH);
-        // Any moment must do, so each round tries another.
-        std::thread::sleep(std::time::Duration::from_micros(round * 300));
-        folder.append("log.csv", format!("{}\n", 2 * round - 1));
-        folder.rename("log.csv", &format!("{}/{round}.csv", if round % 2 == 0 { 0 } else { round * 16 }));
-        folder.write("_next", format!("id\n{}\n", 2 * round));
-        folder.rename("_next", "log.csv");
-        refresh.finish();
-        s.run(REFRESH);
-    }
-    s.assert_same("SELECT id FROM t", "SELECT generate_series(0, 60)");
+    let mut holder = s.another();
+    let rotate = |to: &str, id: u32| {
+        folder.append("log.csv", format!("{id}\n"));
+        folder.rename("log.csv", to);
+        folder.write("log.csv", format!("id\n{}\n", id + 1));
+    };
+    // A refresh lists the folder, and then waits here to compare.
+    let hold = "BEGIN; LOCK weir_internal.files";
+
+    // The listing has the new log, and misses the old one, which was on its way to a folder that it had passed.
+    rotate("_unseen", 1);
+    holder.run(hold);
+    let refresh = s.start_blocked(REFRESH);
+    folder.rename("_unseen", "old/1.csv");
+    holder.run("COMMIT");
+    assert_eq!(refresh.finish(), ["incremental|2|2|0"]);
+
+    // The listing has the old log under the name that the new one has by the time it is read.
+    folder.append("log.csv", "3\n");
+    holder.run(hold);
+    let refresh = s.start_blocked(REFRESH);
+    rotate("old/2.csv", 4);
+    holder.run("COMMIT");
+    assert_eq!(refresh.finish(), ["no_changes|0|0|0"]);
+    s.run(REFRESH);
+    s.assert_rows(IDS, &["0 1 2 3 4 5"]);
 }
 
 #[test]
