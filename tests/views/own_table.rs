@@ -145,6 +145,7 @@ fn a_padded_domain_inside_an_array_is_restored_and_one_inside_a_composite_refuse
         format!("create_materialized_view('refused', '{}')", select("array_agg(ROW(id, q)::pair)")),
         "create_append_flow('refused', 't', 'SELECT q FROM t LEFT JOIN o ON c = id')".to_owned(),
         "create_append_flow('refused', 't', 'SELECT ARRAY[q] FROM t LEFT JOIN o ON c = id')".to_owned(),
+        "create_auto_cdc_flow('refused', 't', '{id}', 'id', query => 'SELECT id, q FROM t LEFT JOIN o ON c = id')".to_owned(),
     ] {
         session.error(&format!("SELECT weir.{call}")).assert("23502", "a null of domain public.pos");
     }

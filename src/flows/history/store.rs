@@ -16,7 +16,7 @@ use crate::pg::{Column, Comparator, IndexProbe, Row, RowId, Scalar, Seek, Table,
 use crate::writer::{Writer, Written};
 
 /// A table to look keys up in, and to write.
-struct Side {
+struct Side<'a> {
     table: Table,
     columns: Vec<String>,
     /// One for each partition that has rows.
@@ -24,22 +24,24 @@ struct Side {
     writer: Option<Writer>,
     /// See [`Layout::keys_compete`].
     keys_compete: bool,
+    /// The first columns, as far as their values come from the flow's query.
+    given: &'a [Column],
 }
 
-impl Side {
+impl Side<'_> {
     /// `columns` begin with the key. Rows of one key are ordered by the column `ordering`.
     fn open(table: Table, columns: Vec<String>, key_count: usize, ordering: Option<&str>) -> Result<Self> {
         let names: Vec<_> = columns.iter().map(String::as_str).collect();
         let probes = keyed::probes(table, &names[..key_count], ordering, &names)?;
-        Ok(Self { table, columns, probes, writer: None, keys_compete: false })
+        Ok(Self { table, columns, probes, writer: None, keys_compete: false, given: &[] })
     }
 
     /// Most refreshes write no note, so a writer is opened when it is first needed.
     fn writer(&mut self) -> Result<&mut Writer> {
         if self.writer.is_none() {
             let open = if self.keys_compete { Writer::open_reordering } else { Writer::open };
-            self.writer =
-                Some(open(self.table, &self.columns.iter().map(String::as_str).collect::<Vec<_>>())?);
+            let writer = open(self.table, &self.columns.iter().map(String::as_str).collect::<Vec<_>>())?;
+            self.writer = Some(writer.checking_nulls(self.table, self.given));
         }
         Ok(self.writer.as_mut().expect("just opened"))
     }
@@ -72,8 +74,8 @@ pub struct Store<'a> {
     pub truncated_at: Option<Scalar>,
     /// False where events never come late, as from snapshots.
     pub keeps_latest_notes: bool,
-    rows: Side,
-    notes: Side,
+    rows: Side<'a>,
+    notes: Side<'a>,
     key_order: Vec<Comparator>,
     sequence_order: Comparator,
     /// Each tracked column's position, and its order if it has one.
@@ -109,6 +111,7 @@ impl<'a> Store<'a> {
             keeps_latest_notes: true,
             rows: Side {
                 keys_compete: layout.keys_compete,
+                given: &layout.columns,
                 ..Side::open(dataset.table, names.collect(), shape.key_count, start)?
             },
             notes: Side::open(notes_of(dataset), noted.collect(), shape.key_count, start.map(|_| NOTE_AT))?,
