@@ -142,6 +142,9 @@ pub fn set_inputs(dataset: &Dataset, flow: &Flow, readings: Vec<(Table, Reading)
     Topic::Catalog.announce();
     Topic::Dataset(dataset.id).announce();
     let former = Input::of(flow);
+    let mut captured: Vec<_> = former.iter().filter(|it| it.is_captured).map(|it| it.source).collect();
+    captured.sort_by_key(|source| source.0.to_u32());
+    captured.iter().copied().for_each(setup::lock_for_release);
     former.iter().for_each(Input::delete);
     for (source, reading) in readings {
         require_independent(dataset, source)?;
@@ -155,7 +158,7 @@ pub fn set_inputs(dataset: &Dataset, flow: &Flow, readings: Vec<(Table, Reading)
             Input { is_captured: true, columns, cursor, gaps: feed.gaps, ..input }.save();
         }
     }
-    former.iter().filter(|input| input.is_captured).for_each(|input| setup::release(input.source));
+    captured.into_iter().for_each(setup::release);
     Ok(())
 }
 

@@ -133,6 +133,11 @@ pub fn lock_for_change(feed: &Feed) -> Snapshot {
     Snapshot::latest()
 }
 
+/// Comes before [`start`] where [`release`] will follow. Two that had started could neither release.
+pub fn lock_for_release(source: Table) {
+    Feed::of(source).inspect(|feed| Object::FeedRetention(feed.id).lock(Mode::Exclusive));
+}
+
 /// Stops recording what no one reads any longer: some columns, or the whole table.
 pub fn release(source: Table) {
     let Some(feed) = Feed::of(source) else { return };

@@ -79,6 +79,7 @@ pub fn connect(dataset: &Dataset, flow: &Flow, source: Table, others: &[String],
 /// Makes the flow read further columns of its source. Unread changes that lack them are applied first.
 pub fn read_also(dataset: &Dataset, flow: &Flow, source: Table, columns: &[String]) -> Result {
     if let Some(feed) = Feed::of(source).filter(|_| Input::of_source(flow, source).is_captured) {
+        setup::lock_for_release(source);
         let recorded = log::columns(&feed);
         let missing: Vec<_> =
             columns.iter().filter(|name| recorded.iter().all(|it| it.name != **name)).collect();

@@ -11,7 +11,7 @@ mod supervise;
 
 pub use by_hand::{run_by_hand, run_recorder};
 pub use graph::{depends_on, tables_read_by, with_upstream};
-pub use locks::{take as lock_all, try_tables};
+pub use locks::{take_for_definition as lock_all, try_tables};
 pub use log::Report;
 pub use source::Source;
 pub use supervise::Place;
@@ -139,7 +139,7 @@ pub fn lock_with_upstream(dataset: &Dataset) {
 
 /// Takes every lock that must come before the snapshot, and gives the feeds that will be read.
 fn prepare(plan: &[Dataset]) -> Result<Vec<Feed>> {
-    let (sources, locked) = lock_all(plan);
+    let (sources, locked) = locks::take(plan);
     let _fresh = Snapshot::fresh();
     if transaction::has_fixed_snapshot() {
         // The rest of a star may have added members, or facts that refer to ours.

@@ -244,14 +244,20 @@ fn a_refresh_that_waits_for_the_log_holds_nothing_that_a_new_flow_goes_on_to_nee
 fn two_flows_that_widen_one_log_take_turns() {
     let (_turn, mut s) = with_turned_ring();
     let [mut first, mut second] = [s.another(), s.another()];
-    s.run("BEGIN; INSERT INTO products VALUES (4)");
-    let kinds =
-        first.start_blocked("SELECT weir.create_materialized_view('kinds', 'SELECT category FROM products')");
-    let prices = second.start_blocked(WANT_PRICES);
-    s.run("COMMIT");
-    kinds.finish();
-    prices.finish();
-    s.assert_rows("SELECT count(*) FROM kinds UNION ALL SELECT count(*) FROM prices", &["4", "4"]);
+    let define = |name, column| {
+        format!(
+            "SELECT weir.create_materialized_view('{name}', 'SELECT {column} FROM products', replace => true)"
+        )
+    };
+    s.run("ALTER TABLE products ADD size int, ADD weight int");
+    // First they are new, and then they are replaced.
+    for (id, [one, other]) in [(4, ["category", "price"]), (5, ["size", "weight"])] {
+        s.run(&format!("BEGIN; INSERT INTO products VALUES ({id})"));
+        let waiting = [first.start_blocked(&define("a", one)), second.start_blocked(&define("b", other))];
+        s.run("COMMIT");
+        waiting.into_iter().for_each(|definition| _ = definition.finish());
+        s.assert_same("SELECT count(*) FROM a, b", &format!("SELECT {id} * {id}::bigint"));
+    }
 }
 
 #[test]
