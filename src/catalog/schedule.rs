@@ -109,6 +109,10 @@ fn parse_interval(text: &str) -> Result<Interval, &'static str> {
             Err("An interval must be positive in all its parts.")
         }
         Ok(it) if it.in_microseconds() > LONGEST_INTERVAL => Err("An interval must be at most 100 years."),
+        Ok(_) if text.contains(':') => Err(
+            "It could be a time of day or a length of time. For a time of day use cron, with the minute first.",
+        ),
+        Ok(_) if !text.trim_end().ends_with(char::is_alphabetic) => Err("Each number needs its unit."),
         Ok(it) => Ok(it),
     }
 }
