@@ -121,6 +121,24 @@ fn a_folder_that_is_out_of_reach_keeps_no_export_from_being_dropped() {
 }
 
 #[test]
+fn an_export_goes_with_its_schema_after_its_last_writer_has_left() {
+    let mut admin = session();
+    let folder = Folder::new(&admin);
+    let mut leaver = admin.as_role("export_leaver");
+    admin.run(&format!(
+        "GRANT CREATE ON SCHEMA public TO export_leaver; SELECT weir.grant_location('{folder}', 'export_leaver', 'write')"
+    ));
+    leaver.run(&format!("{PRODUCTS}; {}", export(&folder, "")));
+    commit_without_publishing(&mut leaver, &folder);
+    drop(leaver);
+    admin.run("REASSIGN OWNED BY export_leaver TO CURRENT_USER; DROP OWNED BY export_leaver; DROP ROLE export_leaver");
+    admin.run("DROP SCHEMA public CASCADE");
+    let notices = admin.notices().concat();
+    assert!(!notices.contains("WARNING"), "{notices}");
+    assert_eq!(files(&folder), (2, 0));
+}
+
+#[test]
 fn files_that_no_run_would_publish_are_not_prepared() {
     let (mut s, folder) = exported();
     let last_run = format!("BEGIN; DELETE FROM products WHERE id = 1; {RUN}; SELECT weir.drop_export('out')");

@@ -57,10 +57,10 @@ pub fn leave_folder(dataset: &Dataset, flow: &Flow) {
     let (definition, state): (Definition, State) = (flow.definition(), flow.state());
     let Some(last) = state.delivery.filter(|_| pending_in(&definition.path).is_none()) else { return };
     let publish = || -> Result {
-        // The table may have gone with its schema.
+        // The table may have gone with its schema. If its last writer has too, the role that drops it stands in.
         let owner =
             dataset.table.exists().then(|| dataset.table.owner()).or_else(|| Role::find(&state.owner));
-        let _owner = session::become_role(owner.ok_or_else(|| Error::denied("its owner is gone"))?);
+        let _owner = session::become_role(owner.unwrap_or_else(Role::current));
         match definition.open()?.wait(move |storage| Folder::new(storage)?.publish(&last)) {
             // The folder has been removed, or taken over.
             Err(error) if error.kind == ErrorKind::Taken => Ok(()),
