@@ -85,7 +85,7 @@ fn retype(feed: &Feed, old: &Column, new: &Column) -> Result<bool> {
         {
             let detail = format!(
                 "It has yet to read values of column {name} that cannot be cast to {}.",
-                new.type_name()
+                new.type_label()
             );
             return Err(broken(&flow, &dataset, detail).hint("Refresh it first."));
         }

@@ -30,7 +30,7 @@ pub fn key_columns(names: &[String], available: &[Column]) -> Result<Vec<Column>
     let keys = names.iter().map(|name| find_column("keys", name, available)).collect::<Result<Vec<_>>>()?;
     if let Some(key) = keys.iter().find(|key| !key.data_type.is_sortable()) {
         return Err(Error::invalid_argument(format!("keys: column \"{}\" has no order", key.name))
-            .detail(format!("Its type is {}.", key.type_name())));
+            .detail(format!("Its type is {}.", key.type_label())));
     }
     if let Some(key) = keys.iter().find(|key| keys.iter().filter(|other| other == key).count() > 1) {
         return Err(Error::invalid_argument(format!("keys names column \"{}\" twice", key.name)));

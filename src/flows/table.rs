@@ -53,7 +53,7 @@ pub fn check_assignable(what: &str, given: &Column, stored: &Column) -> Result {
 
 pub fn type_mismatch(what: &str, given: &Column, stored: &Column) -> Error {
     let message =
-        format!("{what} is of type {}, but the target stores {}", given.type_name(), stored.type_name());
+        format!("{what} is of type {}, but the target stores {}", given.type_label(), stored.type_label());
     Error::new(SqlState::ERRCODE_DATATYPE_MISMATCH, message).hint("Cast it in the flow's query or sequence.")
 }
 
@@ -95,7 +95,7 @@ pub fn accommodate(
     Err(broken(
         flow,
         dataset,
-        format!("Column \"{}\" of {table} has values that type {} can't hold.", names[0], given.type_name()),
+        format!("Column \"{}\" of {table} has values that type {} can't hold.", names[0], given.type_label()),
     ))
 }
 

@@ -165,6 +165,12 @@ impl Column {
         unsafe { from_server(pg_sys::format_type_extended(self.data_type.oid, self.modifier, flags)) }
     }
 
+    /// The type as a message names it, with no schema that is on the search path.
+    pub fn type_label(&self) -> String {
+        // SAFETY: returns a string or raises an error.
+        unsafe { from_server(pg_sys::format_type_with_typemod(self.data_type.oid, self.modifier)) }
+    }
+
     /// ` COLLATE "C"`, or nothing for a type without collations.
     pub fn collate_clause(&self) -> String {
         if self.collation == Oid::INVALID {

@@ -45,6 +45,10 @@ fn replacing_keeps_the_ledger_and_applies_to_what_is_yet_to_be_read() {
     s.assert_rows("SELECT flow, definition -> 'options' FROM weir.flows", &["t|{\"header\": true}"]);
     s.error(&flow(&folder, "options => '{\"schema_hints\": \"id int\"}', replace => true"))
         .assert("42804", "schema_hints");
+    s.run("ALTER TABLE t ADD label text DEFAULT 'a'");
+    s.error(&flow(&folder, "options => '{\"schema_hints\": \"label int\"}', replace => true"))
+        .assert("42804", "holds values of type text");
+    s.run("ALTER TABLE t DROP label");
 }
 
 #[test]

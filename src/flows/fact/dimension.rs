@@ -139,7 +139,7 @@ impl Dimension {
             self.table()
         );
         Error::new(SqlState::ERRCODE_DATATYPE_MISMATCH, message)
-            .detail(format!("Their types are {} and {}.", given.type_name(), stored.type_name()))
+            .detail(format!("Their types are {} and {}.", given.type_label(), stored.type_label()))
             .hint("Cast it in the query.")
     }
 }

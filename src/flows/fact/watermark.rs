@@ -31,7 +31,7 @@ pub(super) fn check(watermark: Option<&Column>, lookback: Option<&str>) -> Resul
             SqlState::ERRCODE_DATATYPE_MISMATCH,
             "lookback needs a watermark that is a date or a timestamp",
         )
-        .detail(format!("Column \"{}\" is of type {}.", column.name, column.type_name()))),
+        .detail(format!("Column \"{}\" is of type {}.", column.name, column.type_label()))),
         (_, Some(lookback)) if is_negative(lookback) => {
             Err(Error::invalid_argument("lookback must not be negative"))
         }

@@ -25,7 +25,7 @@ impl Schema {
                     let message = format!(
                         "column \"{name}\" of {} must be of type {}",
                         self.landing,
-                        wanted.type_name()
+                        wanted.type_label()
                     );
                     return Err(Error::new(SqlState::ERRCODE_DATATYPE_MISMATCH, message));
                 }
@@ -89,7 +89,7 @@ impl Schema {
 
     fn keep_type(&mut self, at: usize, cause: Error) {
         let slot = &mut self.slots[at];
-        let (from, to) = (slot.stored().type_name(), slot.inferred().type_name());
+        let (from, to) = (slot.stored().type_label(), slot.inferred().type_label());
         let kind = slot.stored().cell_type();
         if kind != ColumnType::Text {
             let message = format!("column \"{}\" stays {from}, though files call for {to}", slot.known.name);
@@ -120,7 +120,7 @@ pub fn change_type(table: Table, stored: &Column, column: &Column) -> Result {
     };
     if has_values {
         let message =
-            format!("column \"{}\" of {table} holds values of type {}", stored.name, stored.type_name());
+            format!("column \"{}\" of {table} holds values of type {}", stored.name, stored.type_label());
         return Err(Error::new(SqlState::ERRCODE_DATATYPE_MISMATCH, message));
     }
     let (declared, collation) = (column.type_name(), column.collate_clause());

@@ -103,7 +103,7 @@ impl<'a> Placed<'a> {
                     return Err(refusal(
                         field,
                         row,
-                        format!("needs a wider type than {}", slot.inferred().type_name()),
+                        format!("needs a wider type than {}", slot.inferred().type_label()),
                     ));
                 }
             }
