@@ -16,11 +16,13 @@ pub struct Error {
     pub message: String,
     pub detail: Option<String>,
     pub hint: Option<String>,
+    /// The SQL that the server was reading, cut in two where it found the fault. It isn't shown.
+    pub place: Option<Box<[String; 2]>>,
 }
 
 impl Error {
     pub fn new(state: SqlState, message: impl Into<String>) -> Self {
-        Self { state, message: message.into(), detail: None, hint: None }
+        Self { state, message: message.into(), detail: None, hint: None, place: None }
     }
 
     pub fn invalid_argument(message: impl Into<String>) -> Self {

@@ -19,8 +19,8 @@ fn apply(call: &Call) -> Result {
                 .hint("Use 'postgres' or 'databricks'."));
         }
     };
-    let statements = parse(&call.required::<String>("script")?, dialect)?;
-    let steps = script::apply(&statements, call.required("dry_run")?)?;
+    let text: String = call.required("script")?;
+    let steps = script::apply(&text, &parse(&text, dialect)?, call.required("dry_run")?)?;
     let mut add_row = call.result_rows();
     for (object, action) in steps {
         add_row(&[object.to_row().value(0), action.name().to_row().value(0)]);

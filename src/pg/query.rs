@@ -20,10 +20,7 @@ impl Query {
     /// Analyses a user's text as the current role. `argument` names it in errors.
     pub fn analyze(text: &str, argument: &str) -> Result<Self> {
         // Other arguments are short, and come inside a statement of ours.
-        match argument {
-            "query" => super::report::pointing_into(text, || Self::parse(text, argument)),
-            _ => Self::parse(text, argument),
-        }
+        super::report::pointing_into(text, argument == "query", || Self::parse(text, argument))
     }
 
     fn parse(text: &str, argument: &str) -> Result<Self> {

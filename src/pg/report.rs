@@ -21,6 +21,8 @@ pub(super) struct Report {
     line: i32,
     /// Which character of the statement it concerns, from 1.
     position: i32,
+    /// That statement, if it is known.
+    statement: Option<CString>,
     /// In the order of [`text_fields`].
     texts: [Option<CString>; 11],
 }
@@ -54,7 +56,7 @@ impl Report {
         };
         let given = [Some(&*error.message), error.detail.as_deref(), error.hint.as_deref(), Some("pg_weir")];
         let texts = std::array::from_fn(|at| given.get(at).copied().flatten().map(encode));
-        Self { state: error.state as i32, line: 0, position: 0, texts }
+        Self { state: error.state as i32, line: 0, position: 0, statement: None, texts }
     }
 
     /// Needs a transaction that hasn't failed.
@@ -76,14 +78,28 @@ impl Report {
         unsafe {
             let place =
                 |text: &CStr| pg_sys::MemoryContextStrdup(pg_sys::CurTransactionContext, text.as_ptr());
-            pg_sys::ThrowErrorData(&mut self.data(PgLogLevel::ERROR, place));
+            let mut data = self.data(PgLogLevel::ERROR, place);
+            if let Some(statement) = &self.statement {
+                (data.internalquery, data.internalpos) = (place(statement), self.position);
+            }
+            pg_sys::ThrowErrorData(&mut data);
         }
         unreachable!("an error doesn't return")
     }
 
     fn read(&self, decode: impl Fn(&CStr) -> String) -> Error {
         let [message, detail, hint] = [0, 1, 2].map(|at| self.texts[at].as_deref().map(&decode));
-        Error { state: self.state.into(), message: message.unwrap_or_default(), detail, hint }
+        let place = self.statement.as_deref().map(&decode).and_then(|statement| {
+            let (before, rest) = self.split(&statement)?;
+            Some(Box::new([before, rest].map(str::to_owned)))
+        });
+        Error { state: self.state.into(), message: message.unwrap_or_default(), detail, hint, place }
+    }
+
+    /// Cuts the statement at the position, which may be its end.
+    fn split<'a>(&self, statement: &'a str) -> Option<(&'a str, &'a str)> {
+        let mut offsets = statement.char_indices().map(|(at, _)| at).chain([statement.len()]);
+        offsets.nth(usize::try_from(self.position - 1).ok()?).map(|at| statement.split_at(at))
     }
 
     /// `place` gives each text an address that lasts for as long as the server needs it.
@@ -112,12 +128,14 @@ pub fn set_context(text: &str) {
     CONTEXT.set(Some(to_server(text)));
 }
 
-/// Runs `work`, in which the server reads a user's `query`, and adds to an error's detail where in that it is.
-pub(super) fn pointing_into<T>(query: &str, work: impl FnOnce() -> T) -> T {
+/// Runs `work`, in which the server reads `query`, and notes where in that an error is. If the query is a user's own
+/// text, the error's detail says so too.
+pub(super) fn pointing_into<T>(query: &str, is_own: bool, work: impl FnOnce() -> T) -> T {
     watch(work).unwrap_or_else(|unwound| match unwound.cause() {
+        (_, Some(report)) if report.statement.is_some() => report.raise(),
         (_, Some(mut report)) => {
-            let at = usize::try_from(report.position - 1).ok().and_then(|at| query.char_indices().nth(at));
-            if let Some((before, rest)) = at.map(|(at, _)| query.split_at(at)) {
+            report.statement = Some(to_server(query));
+            if let Some((before, rest)) = report.split(query).filter(|(_, rest)| is_own && !rest.is_empty()) {
                 let line = before.matches('\n').count() + 1;
                 let words: String = rest.lines().next().unwrap_or_default().chars().take(40).collect();
                 let place = format!("It is in line {line} of the query, at: {words}");
@@ -186,7 +204,7 @@ pub(super) fn catch<T>(work: impl FnOnce() -> Result<T>) -> Result<T, Caught> {
 fn to_error(report: &ErrorReportWithLevel) -> Error {
     let own = |text: &str| text.replace(char::REPLACEMENT_CHARACTER, "?");
     let (detail, hint) = (report.detail().map(own), report.hint().map(own));
-    Error { state: report.sql_error_code(), message: own(report.message()), detail, hint }
+    Error { state: report.sql_error_code(), message: own(report.message()), detail, hint, place: None }
 }
 
 struct Unwound {
@@ -246,7 +264,8 @@ unsafe extern "C-unwind" fn copy_error(latest: *mut c_void) {
                 let report = Report {
                     state: data.sqlerrcode,
                     line: data.lineno,
-                    position: data.cursorpos,
+                    position: if data.internalquery.is_null() { data.cursorpos } else { data.internalpos },
+                    statement: own(&raw mut data.internalquery),
                     texts: text_fields(data).map(own),
                 };
                 (*latest.cast::<Latest>()).set(Some(Box::new(report)));

@@ -45,7 +45,7 @@ impl Action {
 pub type Step = (String, Action);
 
 /// Gives a step for each statement, in the order in which they took effect.
-pub fn apply(statements: &[Statement], is_dry_run: bool) -> Result<Vec<Step>> {
+pub fn apply(script: &str, statements: &[Statement], is_dry_run: bool) -> Result<Vec<Step>> {
     // Replicas of an application often deploy at the same moment.
     Object::Scripts(Role::current().oid().to_u32() as i32).lock(Mode::Exclusive);
     Watch::catch_up();
@@ -56,7 +56,8 @@ pub fn apply(statements: &[Statement], is_dry_run: bool) -> Result<Vec<Step>> {
             .try_for_each(|statements| Section::plan(statements, progress)?.apply(progress))?;
         progress.catch_up()
     };
-    let located = || transaction::on_failure(work, |error| progress.borrow_mut().locate(error));
+    let located =
+        || transaction::on_failure(work, |error| progress.borrow_mut().locate(error, script, statements));
     if is_dry_run { transaction::undone(located) } else { located() }?;
     Ok(progress.into_inner().steps)
 }
@@ -114,8 +115,8 @@ impl Progress {
         self.load()
     }
 
-    /// Gives the error again, with the script's line.
-    fn locate(&mut self, error: &Error) -> Result {
+    /// Gives the error again, with the script's line, and for a syntax error its column.
+    fn locate(&mut self, error: &Error, script: &str, statements: &[Statement]) -> Result {
         // A code that we don't know reads as this one, and only the original error has it.
         if error.state == SqlState::ERRCODE_INTERNAL_ERROR {
             return Ok(());
@@ -126,8 +127,22 @@ impl Progress {
         let (line, error) = excuse.unwrap_or((line, error.clone()));
         let doubt = "A dry run writes no rows and runs no SELECT, DO or CALL. This may need one that stands above it.";
         let hint = error.hint.clone().or(self.has_left_out.then(|| doubt.to_owned()));
-        Err(Error { message: format!("line {line}: {}", error.message), hint, ..error })
+        let last = statements.iter().map(|it| it.line).find(|&next| next > line).unwrap_or(usize::MAX);
+        let place =
+            match syntax_place(&error).and_then(|place| script::find_place(script, line..=last, place)) {
+                Some((line, column)) => format!("line {line}, column {column}"),
+                None => format!("line {line}"),
+            };
+        Err(Error { message: format!("{place}: {}", error.message), hint, ..error })
     }
+}
+
+/// For a function's body, the server may count from the start of the client's statement instead. The word that the
+/// message quotes tells.
+fn syntax_place(error: &Error) -> Option<&[String; 2]> {
+    let place = error.place.as_deref().filter(|_| error.state == SqlState::ERRCODE_SYNTAX_ERROR)?;
+    let word = error.message.strip_suffix('"').and_then(|message| message.rsplit('"').next());
+    word.is_none_or(|word| place[1].starts_with(word)).then_some(place)
 }
 
 impl From<script::Error> for Error {

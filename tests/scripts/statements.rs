@@ -39,6 +39,30 @@ fn each_statement_is_a_version_of_its_own() {
 }
 
 #[test]
+fn a_syntax_error_that_the_server_finds_names_its_line_and_column() {
+    let mut s = with_sources();
+    for (statement, place) in [
+        ("SELECT 'é', 1 FORM items", "line 2, column 20"),
+        ("SELECT 1; INSERT INTO items\n  VALUES (1) (2)", "line 3, column 14"),
+        ("DELETE FROM items WHERE", "line 2, column 24"),
+        ("CREATE MATERIALIZED VIEW w AS\n  SELECT id,\n    FROM items", "line 4, column 5"),
+        ("CREATE STREAMING TABLE w AS SELECT * FROM STREAM items WHERE id = = 1", "line 2, column 67"),
+        ("CREATE STREAMING TABLE w (id int NOT NUL)", "line 2, column 38"),
+        ("CREATE MATERIALIZED VIEW w (CONSTRAINT c EXPECT (id >)) AS TABLE items", "line 2, column 54"),
+        (
+            "CREATE STREAMING TABLE w;\nCREATE FLOW f AS AUTO CDC INTO w FROM STREAM items KEYS (id)\nAPPLY AS DELETE WHEN id IS 1",
+            "line 4, column 28",
+        ),
+        (
+            "DO $$BEGIN RETRUN; RAISE 'So long that a wrong place would lie within it.'; END$$",
+            "line 2: syntax",
+        ),
+    ] {
+        refusal(&mut s, &format!("SELECT 1 FROM items;\n{statement};\nTABLE items")).assert("42601", place);
+    }
+}
+
+#[test]
 fn a_failure_names_its_line_and_undoes_everything() {
     let mut s = with_sources();
     let start = "CREATE TABLE t (n int);\nCREATE MATERIALIZED VIEW v AS TABLE items;\nDELETE FROM events;\n";

@@ -11,6 +11,7 @@ mod elements;
 mod files;
 mod flow;
 mod ordinary;
+mod place;
 mod print;
 mod reads;
 mod rehearsal;
@@ -22,6 +23,7 @@ mod tests;
 mod text;
 mod tokens;
 
+pub use place::find_place;
 pub use print::print;
 pub use rehearsal::Rehearsal;
 pub use syntax::*;
@@ -67,9 +69,8 @@ impl Error {
 
     /// Comes last, as it takes a pass over the script.
     fn located(self, script: &str) -> Self {
-        let before = &script[..script.floor_char_boundary(self.offset)];
-        let column = before.chars().rev().take_while(|&it| it != '\n').count() + 1;
-        Self { line: before.matches('\n').count() + 1, column, ..self }
+        let (line, column) = place::line_and_column(script, script.floor_char_boundary(self.offset));
+        Self { line, column, ..self }
     }
 
     fn hint(self, hint: &'static str) -> Self {
