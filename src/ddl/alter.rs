@@ -23,6 +23,7 @@ pub struct Before {
     /// A view blocks a change of type, so these flows' hidden views were dropped. Each comes with its query.
     remade: Vec<(i32, String)>,
     conditions: SetAside,
+    places: Vec<history::Places>,
 }
 
 struct FeedBefore {
@@ -60,12 +61,13 @@ pub fn before(alteration: Alteration) -> Result<Option<Before>> {
             rewrite: Rewrite::before(&feed, &alteration.recomputed)?,
         });
     }
+    let places = history::Places::before(&tables, &alteration.recomputed);
     let remade = set_views_aside(&tables, &alteration.retyped);
     let conditions =
         if alteration.retyped.is_empty() { SetAside::default() } else { SetAside::looking_in(&tables) };
     let tables =
         tables.into_iter().map(|table| (table, table.open(Mode::AccessShare).numbered_columns())).collect();
-    Ok(Some(Before { alteration, tables, feeds, remade, conditions }))
+    Ok(Some(Before { alteration, tables, feeds, remade, conditions, places }))
 }
 
 /// `ALTER TYPE ... CASCADE` alters the tables that were created `OF` the type.
@@ -153,7 +155,7 @@ pub fn after(before: Before, cascade: bool) -> Result {
             _ => {}
         }
     }
-    Ok(())
+    before.places.iter().try_for_each(history::Places::require_kept)
 }
 
 /// Follows the loss of columns that no `ALTER TABLE` dropped, as by `DROP TYPE ... CASCADE`.

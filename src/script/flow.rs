@@ -151,28 +151,28 @@ impl<'a> Change<'a> {
         let _fresh = Snapshot::fresh();
         let is_met = dataset.as_ref().map_or(Ok(false), |it| self.is_met_by(it, self.former.as_ref()))?;
         let has_new_name = dataset.as_ref().is_some_and(|it| self.rename_former(it));
-        let (mut renames, mut lent) = (self.wanted.renames.clone(), Vec::new());
+        let (renames, mut lent) = (&self.wanted.renames, Vec::new());
         if !is_met {
-            if let (Work::Cdc(cdc), Some((dataset, former))) =
-                (&self.work, dataset.as_ref().zip(self.former.as_ref()))
-            {
-                // The table has kept its names for the source's columns that were renamed.
-                let mut kept = describe::renames(dataset, Some(former));
-                kept.retain(|(name, _)| cdc.query.is_none() && renames.iter().all(|it| it.0 != *name));
-                renames.extend(kept);
-            }
+            let former = dataset.as_ref().zip(self.former.as_ref());
+            let kept =
+                former.map(|(dataset, former)| describe::renames(dataset, Some(former))).unwrap_or_default();
             // A flow finds its columns by name, so the table lends it those for a moment.
             if let Some(table) =
                 find(target).filter(|_| !matches!(self.work, Work::View { .. } | Work::Calendar { .. }))
             {
-                lent.extend(renames.iter().filter(|(_, stored)| table.column(stored).is_ok()));
+                // It can't lend the name of a column that it has kept, but a flow that is replaced keeps its places.
+                let is_taken =
+                    |own: &String| table.column(own).is_ok() && renames.iter().all(|it| it.1 != *own);
+                let is_lent =
+                    |it: &&Rename| table.column(&it.1).is_ok() && !(kept.contains(it) && is_taken(&it.0));
+                lent.extend(renames.iter().filter(is_lent));
                 columns::rename(table, lent.iter().map(|(own, stored)| (&**stored, &**own)));
             }
             let schedule = dataset.as_ref().and_then(schedule::of);
             let options = Options { schedule, populate: false, replace: true };
             work::define(self.work.clone(), self.name.clone(), target, &options)?;
         }
-        let has_new_columns = !renames.is_empty() && self.rename_columns(target, &renames, &lent)?;
+        let has_new_columns = !renames.is_empty() && self.rename_columns(target, renames, &lent)?;
         let action = match (is_met, &self.former) {
             (true, _) if !has_new_name && !has_new_columns => Action::Unchanged,
             (false, None) => Action::Create,

@@ -92,3 +92,16 @@ fn the_key_must_be_whole_and_the_table_ones_own() {
     session.assert_rows(r#"SELECT weir.erase_key('h', '{"id": 7}')"#, &["0"]);
     assert_eq!(story(&mut session), "1:lamp* 2:desk*");
 }
+
+#[test]
+fn it_stays_erased_when_the_key_and_the_sequence_are_widened() {
+    for scd_type in 1..=2 {
+        let mut session = weir_testkit::session();
+        session.run("CREATE TABLE events (id date, seq int); INSERT INTO events VALUES ('2026-01-01', 1)");
+        session.run(&flow("events", &format!("'seq', {scd_type}, except_columns => '{{seq}}'")));
+        session.run(r#"SELECT weir.erase_key('h', '{"id": "2026-01-01"}')"#);
+        session.run("ALTER TABLE events ALTER id TYPE timestamp, ALTER seq TYPE bigint");
+        change(&mut session, &["INSERT INTO events VALUES ('2026-01-01', 1), ('2026-01-02', 1)"]);
+        session.assert_rows("SELECT id FROM h", &["2026-01-02 00:00:00"]);
+    }
+}

@@ -117,6 +117,29 @@ fn text_times_whose_fractions_differ_in_width_are_refused() {
 }
 
 #[test]
+fn the_servers_own_text_times_pass_where_they_sort_by_bytes() {
+    let mut session = weir_testkit::session();
+    session.run(
+        "CREATE TABLE events (id int, seq text COLLATE \"C\");
+         INSERT INTO events VALUES (1, '2026-01-01 10:00:00.5+00'), (1, '2026-01-01 10:00:00+00')",
+    );
+    session.run(&flow("events", "sequence_by => 'seq'"));
+    session.assert_rows("SELECT seq FROM h", &["2026-01-01 10:00:00.5+00"]);
+}
+
+#[test]
+#[cfg_attr(not(feature = "icu"), ignore = "needs ICU, which this server was built without")]
+fn they_are_refused_where_a_point_sorts_before_a_plus() {
+    let mut session = weir_testkit::session();
+    session.run(
+        "CREATE COLLATION english (provider = icu, locale = 'en'); CREATE TABLE events (id int, seq text COLLATE english);
+         INSERT INTO events VALUES (1, '2026-01-01 10:00:00.5+00'), (1, '2026-01-01 10:00:00+00')",
+    );
+    session.assert_rows("SELECT max(seq) FROM events", &["2026-01-01 10:00:00+00"]);
+    session.error(&flow("events", "sequence_by => 'seq'")).assert("42804", "::timestamptz");
+}
+
+#[test]
 fn a_backfill_runs_once_beside_the_live_flow() {
     let mut session = with_log();
     session.run(&log_flow("scd_type => 2"));

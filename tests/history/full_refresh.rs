@@ -76,37 +76,18 @@ fn earlier_snapshots_cannot_be_taken_again() {
 }
 
 #[test]
-fn the_values_of_a_column_that_the_source_dropped_are_not_lost_unasked() {
-    for arguments in [LOG, "sequence_by => '_commit_version'"] {
-        for scd_type in 1..=2 {
-            let mut session = with_log();
-            session.run("SELECT weir.enable_change_feed('events')");
-            session.run(&flow("events", &format!("{arguments}, scd_type => {scd_type}")));
-            play(&mut session, "a@10");
-            session.run("ALTER TABLE events DROP name");
-            session.assert_rows("SELECT * FROM weir.verify('h')", &[]);
-            session.error(FULL).assert("55000", "Column \"name\"").assert("55000", "allow_data_loss");
-            session.assert_rows("SELECT name FROM h", &["a"]);
-            session.run(LOSSY);
-            session.assert_rows("SELECT name FROM h", &["NULL"]);
-            assert_eq!(rebuild(&mut session), "0|0|0");
-        }
+fn a_mirrors_values_of_a_column_that_the_source_dropped_are_not_lost_unasked() {
+    for scd_type in 1..=2 {
+        let mut session = with_log();
+        session.run("SELECT weir.enable_change_feed('events')");
+        session.run(&flow("events", &format!("sequence_by => '_commit_version', scd_type => {scd_type}")));
+        play(&mut session, "a@10");
+        session.run("ALTER TABLE events DROP name");
+        session.assert_rows("SELECT * FROM weir.verify('h')", &[]);
+        session.error(FULL).assert("55000", "Column \"name\"").assert("55000", "allow_data_loss");
+        session.assert_rows("SELECT name FROM h", &["a"]);
+        session.run(LOSSY);
+        session.assert_rows("SELECT name FROM h", &["NULL"]);
+        assert_eq!(rebuild(&mut session), "0|0|0");
     }
-}
-
-#[test]
-fn a_log_keeps_such_values_when_the_column_returns_or_its_flow_is_replaced() {
-    let mut session = with_log();
-    session.run(&log_flow("scd_type => 2"));
-    play(&mut session, "a@10 b@20");
-    session.run("ALTER TABLE events DROP name");
-    session.assert_rows("SELECT DISTINCT difference FROM weir.verify('h')", &["unverifiable"]);
-    session.run("ALTER TABLE events ADD name text; INSERT INTO events (id, name, seq) VALUES (1, 'c', 30)");
-    refresh(&mut session);
-    assert_eq!(versions(&mut session), "a[10,20) b[20,30) c[30,)");
-    session.error(FULL).assert("55000", "Column \"name\"");
-    let replace = log_flow("scd_type => 2, query => 'SELECT id, seq, op FROM events', replace => true");
-    session.error(&replace).assert("55000", "drop the column from h");
-    session.run(&format!("ALTER TABLE h DROP name; {replace}"));
-    session.assert_rows("SELECT * FROM weir.verify('h')", &[]);
 }

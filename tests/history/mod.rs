@@ -2,14 +2,17 @@
 
 mod adoption;
 mod arguments;
+mod columns;
 mod erasure;
 mod events;
 mod full_refresh;
 mod lookups;
 mod mirrors;
 mod model;
+mod outlived;
 mod random;
 mod replace;
+mod rewrites;
 mod sessions;
 mod snapshots;
 mod targets;

@@ -139,6 +139,25 @@ fn a_flow_that_has_not_run_takes_any_source() {
 }
 
 #[test]
+fn a_column_goes_on_filling_its_own_after_a_rename() {
+    for (rename, key) in [
+        ("products RENAME name TO title", "id"),
+        ("products RENAME id TO number", "number"),
+        ("h RENAME name TO title", "id"),
+        ("h RENAME id TO number", "id"),
+    ] {
+        let mut session = with_products();
+        session.run(&flow("products", "scd_type => 2"));
+        session.run(&format!("ALTER TABLE {rename}"));
+        let rows = session.rows("TABLE h ORDER BY 1");
+        session.run(&format!(
+            "SELECT weir.create_auto_cdc_flow('h', 'products', '{{{key}}}', NULL, 2, 'false', replace => true)"
+        ));
+        assert_eq!(session.rows("TABLE h ORDER BY 1"), rows, "{rename}");
+    }
+}
+
+#[test]
 fn a_mirror_gains_a_column_from_now_on() {
     let mut session = with_products();
     session.run("ALTER TABLE products ADD price int DEFAULT 5");

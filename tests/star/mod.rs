@@ -3,6 +3,7 @@
 mod calendar;
 mod definition;
 mod expectations;
+mod life;
 mod lookups;
 mod members;
 mod privileges;

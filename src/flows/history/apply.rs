@@ -10,11 +10,12 @@ use weir_core::history::{Event, Fold, Mode, Model};
 
 use super::events::{Events, Incoming, Kind};
 use super::inspect::Rehearsal;
+use super::outlived::Keeper;
 use super::plan::Layout;
 use super::store::Store;
 use crate::catalog::Dataset;
 use crate::error::{Error, Result, SqlState};
-use crate::pg::{Row, Scalar, Value};
+use crate::pg::{Comparator, Row, Scalar, ToValue, Value};
 use crate::writer::{Writer, Written};
 
 /// How many rows of one key a group may leave uncancelled. Each is held in memory and compared with the others.
@@ -32,6 +33,7 @@ pub struct Job<'a> {
     pub spares_before: Option<Scalar>,
     /// See [`super::shape::State::samples`].
     pub samples: &'a mut Vec<String>,
+    pub keeper: Keeper,
     /// If there is one, it is told of the writes, and none is made.
     pub rehearsal: Option<Rc<RefCell<Rehearsal>>>,
 }
@@ -109,7 +111,11 @@ impl Job<'_> {
             self.samples.push(text.to_owned());
         }
         let sample = &self.samples[part];
-        let (detail, cast) = match spelling::check(text, sample) {
+        let sorts_before = |left: &str, right: &str| {
+            let order = Comparator::new(&self.layout.texts[part]).expect("text has an order");
+            order.compare(left.to_row().value(0), right.to_row().value(0)).is_lt()
+        };
+        let (detail, cast) = match spelling::check(text, sample, sorts_before) {
             Ok(()) => return Ok(()),
             Err(Fault::DateOrder) => (
                 format!("\"{text}\" does not run from the year down."),
@@ -185,6 +191,7 @@ impl<'a, F: Fold<Store<'a>>> Folding<'a, F> {
         if self.fold.is_none() || !self.store.is_at(event.values) {
             self.finish_key()?;
             self.store.begin_key(values.clone());
+            self.job.keeper.begin_key();
             self.fold = Some(F::begin(&mut self.store, self.job.mode));
         }
         if event.kind == Kind::Visit {
@@ -252,7 +259,7 @@ impl<'a, F: Fold<Store<'a>>> Folding<'a, F> {
         }
         let has_departures = arrivals < self.images.len();
         let is_new = arrivals == 1 && !has_departures && self.job.mode == Mode::Merge;
-        if self.job.is_snapshot && (arrivals > 1 || (is_new && self.store.has_current_row())) {
+        if self.job.is_snapshot && (arrivals > 1 || (is_new && self.store.current_values(None).is_some())) {
             return Err(self.repeated_key());
         }
         self.applied.ties += (arrivals as u64).saturating_sub(1);
@@ -279,13 +286,16 @@ impl<'a, F: Fold<Store<'a>>> Folding<'a, F> {
     }
 
     #[inline]
-    fn push(&mut self, at: Scalar, values: Option<Row>) -> Result {
+    fn push(&mut self, at: Scalar, mut values: Option<Row>) -> Result {
         if self
             .store
             .truncated_at
             .as_ref()
             .is_some_and(|truncated_at| self.store.order(&at, truncated_at).is_lt())
         {
+            return Ok(());
+        }
+        if self.job.keeper.is_needed() && !self.job.keeper.complete(&mut self.store, &at, &mut values) {
             return Ok(());
         }
         self.fold.as_mut().expect("a key has begun").push(&mut self.store, Event { at, values })

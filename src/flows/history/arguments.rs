@@ -71,6 +71,12 @@ impl Arguments {
             .then(|| [name(&self.start_column, "__start_at"), name(&self.end_column, "__end_at")])
     }
 
+    /// Whether `except_columns` names it.
+    pub fn leaves_out(&self, column: &Column) -> bool {
+        let is_it = |name: &String| find_column("except_columns", name, std::slice::from_ref(column)).is_ok();
+        self.except_columns.iter().flatten().any(is_it)
+    }
+
     /// The columns of the target, in the order that a new one has them.
     pub fn carried(&self, available: &[Column], is_mirror: bool) -> Result<Vec<Carried>> {
         let keys = key_columns(&self.keys, available)?;

@@ -32,7 +32,9 @@ fn canonical(key: &Column, value: String) -> String {
     };
     match key.type_name().trim_start_matches("pg_catalog.") {
         "timestamp with time zone" => format!("pg_catalog.to_jsonb({value} AT TIME ZONE 'UTC')"),
-        "timestamp without time zone" | "date" => format!("pg_catalog.to_jsonb({value})"),
+        "timestamp without time zone" => format!("pg_catalog.to_jsonb({value})"),
+        // As the timestamp that it may be widened to. It may also lie beyond the last of those.
+        "date" => format!("pg_catalog.to_jsonb((pg_catalog.to_jsonb({value}) #>> '{{}}') || 'T00:00:00')"),
         "interval" => format!("extract(epoch FROM {value})"),
         "numeric" => format!("pg_catalog.trim_scale({value})"),
         "bytea" => format!("pg_catalog.encode({value}, 'hex')"),

@@ -1,7 +1,10 @@
 //! Keeping a history table and its flows in step with DDL on its sources and on itself.
 
+use weir_core::sql::Literal;
+
+use super::outlived::{self, Dropped};
 use super::query::SEQUENCE;
-use super::shape::{Definition, NOTE_AT, Origin, Shape, State, erasures_of, notes_of};
+use super::shape::{Definition, Field, NOTE_AT, Origin, Shape, State, erasures_of, notes_of};
 use super::target;
 use crate::catalog::{Dataset, Flow, Input};
 use crate::ddl::broken;
@@ -9,6 +12,7 @@ use crate::ddl::columns::ColumnChanges;
 use crate::error::{Error, Result, SqlState};
 use crate::flows::source::source_of;
 use crate::flows::table::{self, retype};
+use crate::flows::{is_finished, spell};
 use crate::pg::{Column, Sql, Table, session};
 
 /// Whether the flow reads the columns that are added to `source`.
@@ -29,48 +33,29 @@ pub fn source_changed(
     let mut state: State = flow.state();
     if reads_directly {
         let dropped = definition.carried.extract_if(.., |(name, _)| changes.dropped.contains(name));
-        let dropped: Vec<_> = dropped.map(|(_, id)| id).collect();
-        if !dropped.is_empty() {
-            state.outlived.extend(dropped);
-            flow.set_state(&state);
-            flow.save_progress();
+        let shape: Shape = dataset.definition();
+        for field in dropped.filter_map(|(_, id)| shape.columns.iter().find(|field| field.id == id)) {
+            state.dropped.retain(|it| it.id != field.id);
+            if outlived::has_values(dataset, field) {
+                state.dropped.push(Dropped::new(field.id));
+            }
         }
         definition.carried.iter_mut().for_each(|(name, _)| changes.rename(name));
         definition.sequenced.iter_mut().for_each(|name| changes.rename(name));
     }
     if takes_new_columns(flow, source) {
-        let mut shape: Shape = dataset.definition();
         for (column, initial) in &changes.added {
-            if dataset.table.column(&column.name).is_err() {
-                table::add_column(dataset.table, column, initial.as_deref());
-            } else if definition.origin != Origin::Log
-                || shape.field(&column.name).is_none_or(|field| !state.outlived.contains(&field.id))
-            {
-                // The target's column may hold the values of an earlier one of that name. A log's events keep those.
-                compare_next_time(flow);
+            if !definition.arguments.leaves_out(column) {
+                let id = take_column(dataset, flow, &definition, &mut state, column, initial.as_deref())?;
+                definition.carried.push((column.name.clone(), id));
             }
-            let is_taken = |id| definition.carried.iter().any(|(_, other)| *other == id);
-            let is_own =
-                shape.validity.iter().flatten().chain(&shape.surrogate_key).any(|name| *name == column.name);
-            let id = match shape.field(&column.name).map(|field| field.id) {
-                Some(id) if !is_taken(id) => id,
-                None if !is_own => {
-                    let is_tracked = shape.tracks_new_columns;
-                    target::add_field(dataset, &mut shape, &column.name, is_tracked, initial.as_deref())?.id
-                }
-                _ => {
-                    return Err(broken(
-                        flow,
-                        dataset,
-                        format!("{} already uses a column \"{}\".", dataset.table, column.name),
-                    ));
-                }
-            };
-            definition.carried.push((column.name.clone(), id));
         }
-        dataset.set_definition(&shape);
     }
     flow.set_definition(&definition);
+    if !changes.dropped.is_empty() || !changes.added.is_empty() {
+        flow.set_state(&state);
+        flow.save_progress();
+    }
     if changes.retyped.is_empty() && changes.added.is_empty() {
         return Ok(());
     }
@@ -93,16 +78,89 @@ pub fn source_changed(
             accommodate(flow, dataset, dataset.table, &[start, end], &given.without_domain())
         }
         (Some(given), None) => {
-            accommodate(flow, dataset, notes_of(dataset), &[NOTE_AT], &given.without_domain())
+            accommodate(flow, dataset, notes_of(dataset), &[NOTE_AT], &given.without_domain())?;
+            retype_erasures(dataset)
         }
         (None, _) => Ok(()),
     }
+}
+
+/// Finds or makes the field for a column that the source has gained, and gives its id.
+fn take_column(
+    dataset: &mut Dataset,
+    flow: &Flow,
+    definition: &Definition,
+    state: &mut State,
+    column: &Column,
+    initial: Option<&str>,
+) -> Result<i32> {
+    let (mut shape, table, name): (Shape, _, _) = (dataset.definition(), dataset.table, &column.name);
+    let id = shape.field(name).map(|field| field.id);
+    let is_taken = definition.carried.iter().any(|(_, other)| Some(*other) == id);
+    if is_taken || shape.validity.iter().flatten().chain(&shape.surrogate_key).any(|own| own == name) {
+        return Err(broken(flow, dataset, format!("{table} already uses a column \"{name}\".")));
+    }
+    let is_outlived = |field: &&Field| {
+        state.dropped.iter().all(|it| it.id != field.id)
+            && outlived::unfilled(dataset, &shape).contains(&field.id)
+            && outlived::has_values(dataset, field)
+    };
+    // The flow forgets what was dropped when the table is rebuilt, and never knew if that came before it.
+    let forgotten = shape.field(name).filter(is_outlived).map(|field| Dropped::new(field.id));
+    state.dropped.extend(forgotten);
+    let dropped = state.dropped.iter_mut().find(|it| Some(it.id) == id);
+    if table.column(name).is_err() {
+        table::add_column(table, column, initial);
+        // The rows of other sources have been given this one's default too.
+        let others = Flow::of(dataset).into_iter().filter(|other| other.id != flow.id && !is_finished(other));
+        others.filter(|_| initial.is_some()).for_each(|other| compare_next_time(&other));
+    } else if id.is_none() && has_other_values(table, column, initial) {
+        return Err(broken(
+            flow,
+            dataset,
+            format!("It would overwrite the values in column \"{name}\" of {table}."),
+        )
+        .hint("Rename or drop that column first."));
+    } else if let Some(dropped) = dropped.filter(|_| definition.origin == Origin::Log) {
+        dropped.through = target::last_sequence(dataset).map(|last| spell(last.value(0)));
+        dropped.filler = initial.map(str::to_owned);
+    } else {
+        // The target's column may hold the values of an earlier one of that name, which only closed versions keep.
+        state.dropped.retain(|it| Some(it.id) != id || shape.validity.is_some());
+        compare_next_time(flow);
+    }
+    if let Some(id) = id {
+        return Ok(id);
+    }
+    let is_tracked = shape.tracks_new_columns;
+    let field = target::add_field(dataset, &mut shape, name, is_tracked, initial)?;
+    dataset.set_definition(&shape);
+    Ok(field.id)
+}
+
+/// Whether the table's column of that name holds more than NULL and the `initial` value of the source's.
+fn has_other_values(table: Table, column: &Column, initial: Option<&str>) -> bool {
+    let name = column.ident();
+    let initial = initial.map_or_else(|| column.null(), |text| column.assign(&Literal(text).to_string()));
+    let differs = format!(
+        "{name}::text COLLATE pg_catalog.\"C\" IS DISTINCT FROM ({initial})::text COLLATE pg_catalog.\"C\""
+    );
+    table::has_rows_where(table, &format!("pg_catalog.num_nonnulls({name}) = 1 AND {differs}"))
 }
 
 fn accommodate(flow: &Flow, dataset: &Dataset, table: Table, names: &[&str], given: &Column) -> Result {
     // The source's values may have been rounded, which its log, cast the same way, can't show.
     if !table::accommodate(flow, dataset, table, names, given)? {
         compare_next_time(flow);
+    }
+    Ok(())
+}
+
+/// Gives their sequences the type that the notes' have.
+fn retype_erasures(dataset: &Dataset) -> Result {
+    let through = notes_of(dataset).column(NOTE_AT)?.named("through");
+    if let Some(table) = erasures_of(dataset).filter(|table| !table.columns().contains(&through)) {
+        retype(table, [through].into_iter());
     }
     Ok(())
 }
@@ -115,9 +173,7 @@ fn compare_next_time(flow: &Flow) {
 pub fn target_changed(dataset: &mut Dataset, changes: &ColumnChanges) -> Result {
     let (mut shape, notes): (Shape, _) = (dataset.definition(), notes_of(dataset));
     let _owner = session::become_role(dataset.table.owner());
-    let is_vital = |field: &&super::shape::Field| {
-        shape.keys().contains(field) || Some(field.id) == shape.sequence_column
-    };
+    let is_vital = |field: &&Field| shape.keys().contains(field) || Some(field.id) == shape.sequence_column;
     let mut vital =
         shape.columns.iter().filter(is_vital).map(|field| &field.name).chain(shape.validity.iter().flatten());
     if let Some(name) = vital.find(|name| changes.dropped.contains(name)) {
@@ -160,9 +216,7 @@ pub fn target_changed(dataset: &mut Dataset, changes: &ColumnChanges) -> Result 
         }
         if sequence_name == Some(&column.name) {
             retype(notes, [column.named(NOTE_AT)].into_iter());
-            erasures_of(dataset)
-                .into_iter()
-                .for_each(|table| retype(table, [column.named("through")].into_iter()));
+            retype_erasures(dataset)?;
         }
     }
     Ok(())

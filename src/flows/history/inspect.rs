@@ -8,9 +8,10 @@ use weir_core::sql::{Ident, list};
 
 use super::apply::Job;
 use super::events::Events;
+use super::outlived::{self, Keeper};
 use super::plan::{Layout, Plan};
 use super::refresh::add_retained;
-use super::shape::{Field, Origin, State, notes_of, outlived, outlived_values};
+use super::shape::{Field, Origin, State, notes_of};
 use crate::catalog::{Dataset, Flow};
 use crate::error::{Result, remark};
 use crate::expectations::Batch;
@@ -83,7 +84,7 @@ pub fn verify(dataset: &Dataset, runs: &[Run], visit: Visit) -> Result {
             unsteady_columns(&run.flow, &[source], &carried.collect::<Vec<_>>())
         })
     });
-    let outlived = outlived(dataset, runs.iter().map(|run| &run.flow));
+    let outlived = outlived::at_risk(dataset);
     let ignored = ignored.chain(outlived.iter().map(|field| field.name.clone())).collect();
     if has_snapshot || (has_present && !shape.ignores_nulls && !runs.iter().all(is_retained)) {
         return compare_present(dataset, &plans, ignored, visit);
@@ -106,6 +107,7 @@ pub fn verify(dataset: &Dataset, runs: &[Run], visit: Visit) -> Result {
         is_snapshot: false,
         shared_after: None,
         spares_before: None,
+        keeper: Keeper::of_rebuild(dataset, shape),
         samples: &mut Vec::new(),
         rehearsal: Some(rehearsal.clone()),
     };
@@ -213,7 +215,7 @@ impl Rehearsal {
         );
         read(&stored, &self.removed, &mut findings.extra);
         let shown = findings.show(doubt.map_or(["missing", "extra"], |_| [UNVERIFIABLE; 2]), visit);
-        doubt.filter(|_| shown > 0).inspect(|field| tell_of_loss(dataset.table, &outlived_values(field)));
+        doubt.filter(|_| shown > 0).inspect(|field| tell_of_loss(dataset.table, &outlived::described(field)));
         if !self.lost.is_empty() {
             Sql::new("SELECT $1, to_jsonb(l.*) - '__weir_key' FROM lost l")
                 .bind(UNVERIFIABLE)

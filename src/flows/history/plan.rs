@@ -20,7 +20,7 @@ use crate::feed::view::METADATA;
 use crate::flows::source::{self, STAND_IN, source_of};
 use crate::flows::table::convert;
 use crate::pg::lock::Mode;
-use crate::pg::{CatalogCache, Column, Query, RelationKind, Table};
+use crate::pg::{CatalogCache, Column, Query, RelationKind, Table, Type};
 
 /// The columns, beside the source's and a change's own, of the rows `c` that [`Plan::events`] is given.
 pub const DATED: &str = "__weir_dated";
@@ -33,6 +33,8 @@ pub struct Layout {
     /// The target's column for each field.
     pub columns: Vec<Column>,
     pub sequence: Column,
+    /// The sequence's parts that are text.
+    pub texts: Vec<Column>,
     pub unchanged: Unchanged,
     /// Whether a user's unique index can make one key's row wait for a value that another's gives up.
     pub keys_compete: bool,
@@ -73,7 +75,11 @@ impl Layout {
         let keys_compete = target::keys_compete(dataset.table, &shape);
         let (sequence, has_placeholders) =
             (notes_of(dataset).column(NOTE_AT)?, super::inferred::has_flag(dataset.table, &shape));
-        Ok(Self { sequence, unchanged, columns, shape, keys_compete, has_placeholders })
+        let mut texts = [sequence.data_type.fields(), vec![sequence.clone()]].concat();
+        texts.retain(|part| part.data_type.is_text());
+        let texts =
+            texts.iter().map(|part| Column { data_type: Type::TEXT, ..part.without_modifier() }).collect();
+        Ok(Self { sequence, texts, unchanged, columns, shape, keys_compete, has_placeholders })
     }
 
     pub fn keys(&self) -> &[Column] {

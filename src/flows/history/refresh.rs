@@ -4,8 +4,9 @@ use weir_core::history::Mode;
 
 use super::apply::{Applied, Job};
 use super::events::{Events, Kind};
+use super::outlived::{self, Keeper};
 use super::plan::{Plan, SIGN};
-use super::shape::{Origin, State, outlived, outlived_values};
+use super::shape::{Origin, State};
 use super::unread::Unread;
 use crate::capture;
 use crate::catalog::{Cursor, Dataset, Feed, Flow};
@@ -216,6 +217,10 @@ impl Refresh<'_> {
             is_snapshot: definition.origin == Origin::Snapshot,
             shared_after: is_shared.then_some(self.state.baseline.version),
             spares_before,
+            keeper: match mode {
+                Mode::Merge => Keeper::of(self.dataset, self.plan, &self.state),
+                Mode::Rebuild => Keeper::of_rebuild(self.dataset, &self.plan.layout.shape),
+            },
             samples: &mut self.state.samples,
             rehearsal: None,
         };
@@ -263,8 +268,8 @@ fn rebuild(dataset: &Dataset, runs: &mut [Run], allow_data_loss: bool) -> Result
         return Ok(refresh.outcome);
     }
 
-    if !allow_data_loss && let Some(field) = outlived(dataset, runs.iter().map(|run| &run.flow)).first() {
-        return Err(loss(dataset, &outlived_values(field)));
+    if !allow_data_loss && let Some(field) = outlived::at_risk(dataset).first() {
+        return Err(loss(dataset, &outlived::described(field)));
     }
     let mut events = Events::new(dataset, &plans[0].layout);
     for (run, plan) in runs.iter_mut().zip(&plans) {
@@ -278,7 +283,7 @@ fn rebuild(dataset: &Dataset, runs: &mut [Run], allow_data_loss: bool) -> Result
             ));
         }
         let baseline = add_retained(&mut events, plan, source)?;
-        run.flow.set_state(&State { baseline, outlived: Vec::new(), ..run.flow.state() });
+        run.flow.set_state(&State { baseline, dropped: Vec::new(), ..run.flow.state() });
     }
     events.add_visits();
     let applied = refresh.apply(events, Mode::Rebuild, None)?;

@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 use weir_core::sql::Ident;
 
 use super::Arguments;
-use crate::catalog::{Dataset, Flow};
-use crate::flows::table;
+use super::outlived::Dropped;
+use crate::catalog::Dataset;
 use crate::pg::{Stamp, Table};
 
 /// The table's columns and rules, which all its flows share.
@@ -137,21 +137,5 @@ pub struct State {
     /// The last snapshot's version, as text.
     pub snapshot_version: Option<String>,
     /// The fields whose column the source has dropped since the table was last rebuilt.
-    pub outlived: Vec<i32>,
-}
-
-/// Those of `flows`' outlived fields in which the table has values. No source can give them again.
-pub fn outlived<'a>(dataset: &Dataset, flows: impl Iterator<Item = &'a Flow>) -> Vec<Field> {
-    let ids: Vec<_> = flows.flat_map(|flow| flow.state::<State>().outlived).collect();
-    let mut fields = dataset.definition::<Shape>().columns;
-    fields.retain(|field| {
-        let has_value = format!("pg_catalog.num_nonnulls({}) OPERATOR(pg_catalog.=) 1", Ident(&field.name));
-        ids.contains(&field.id) && table::has_rows_where(dataset.table, &has_value)
-    });
-    fields
-}
-
-/// Says what a rebuild would lose of such a field.
-pub fn outlived_values(field: &Field) -> String {
-    format!("Column \"{}\" has values of a column that its source has dropped.", field.name)
+    pub dropped: Vec<Dropped>,
 }

@@ -88,7 +88,7 @@ impl<'a> Store<'a> {
         let shape = &layout.shape;
         let comparator = |column: &Column| {
             Comparator::new(column)
-                .ok_or_else(|| Error::wrong_state(format!("type {} has no order", column.type_name())))
+                .ok_or_else(|| Error::wrong_state(format!("type {} has no order", column.type_label())))
         };
         let names = shape
             .columns
@@ -173,11 +173,33 @@ impl<'a> Store<'a> {
         self.key_order.iter().zip(self.key_values().iter().zip(values)).all(is_equal)
     }
 
-    /// Whether the key has a row, or for type 2 a version that is open.
-    pub fn has_current_row(&mut self) -> bool {
-        match self.layout.shape.validity {
-            Some(_) => versions::Store::find_version(self, Find::Last).is_some_and(|last| last.end.is_none()),
-            None => latest::Store::find_row(self).is_some(),
+    /// The key's row, or for type 2 its version that is open, and that has begun by `at` if that is given.
+    pub fn current_values(&mut self, at: Option<&Scalar>) -> Option<Row> {
+        if self.layout.shape.validity.is_none() {
+            return latest::Store::find_row(self).map(|(_, values)| values);
+        }
+        let last = versions::Store::find_version(self, Find::Last).filter(|last| last.end.is_none())?;
+        at.is_none_or(|at| self.order(&last.start, at).is_le()).then_some(last.values)
+    }
+
+    /// What is stored of the key's event with this sequence.
+    pub fn values_at(&mut self, at: &Scalar) -> Option<Row> {
+        if self.layout.shape.validity.is_none() {
+            let (row, notes) = (self.current_values(None)?, latest::Store::find_notes(self));
+            let is_it = |sequence: &Scalar| self.order(sequence, at).is_eq();
+            let Some((_, note)) = notes.into_iter().rfind(|(_, note)| is_it(&note.at)) else {
+                return latest::Store::sequence_of(self, &row).is_some_and(|it| is_it(&it)).then_some(row);
+            };
+            let supplies = note.supplies?;
+            let is_anothers = |at: &usize| !supplies.is_empty() && !supplies.contains(at);
+            let others: Vec<_> = (0..row.values().len()).filter(is_anothers).collect();
+            return Some(self.overlay(&row, None, &others));
+        }
+        match versions::Store::find_note(self, Find::FirstFrom(at)) {
+            Some(note) if self.order(&note.at, at).is_eq() => note.given,
+            _ => versions::Store::find_version(self, Find::FirstFrom(at))
+                .filter(|row| self.order(&row.start, at).is_eq())
+                .map(|row| row.values),
         }
     }
 

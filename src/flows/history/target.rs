@@ -247,6 +247,14 @@ pub fn add_field(
     if shape.validity.is_some() {
         let column = dataset.table.column(name)?.without_domain().named(field.note_column());
         add_column(notes_of(dataset), &column, initial);
+    } else if initial.is_some() {
+        // Each event that gives a row some of its values gives it this one too.
+        let notes = notes_of(dataset).qualified();
+        Sql::new(&format!(
+            "UPDATE {notes} SET {NOTE_COLUMNS} = {NOTE_COLUMNS} || $1 WHERE {NOTE_COLUMNS} <> '{{}}'"
+        ))
+        .bind(field.id)
+        .run();
     }
     Ok(field)
 }

@@ -12,8 +12,8 @@ pub enum Fault {
     Padding,
 }
 
-/// Checks `text` by itself and against `sample`, an earlier value of the same sequence.
-pub fn check(text: &str, sample: &str) -> Result<(), Fault> {
+/// Checks `text` by itself and against `sample`, an earlier value of the same sequence. `sorts_before` is its collation.
+pub fn check(text: &str, sample: &str, sorts_before: impl Fn(&str, &str) -> bool) -> Result<(), Fault> {
     if is_disordered_date(text) {
         return Err(Fault::DateOrder);
     }
@@ -21,11 +21,19 @@ pub fn check(text: &str, sample: &str) -> Result<(), Fault> {
     if !has_digits(text) || !has_digits(sample) {
         return Ok(());
     }
-    let ((shape, zone), (sample_shape, sample_zone)) = (shape(text), shape(sample));
+    let ((shape, fraction, zone), (sample_shape, sample_fraction, sample_zone)) =
+        (shape(text), shape(sample));
+    // Where fractions differ in width, one's zone is compared with the other's digits: `00Z` sorts after `00.5Z`.
+    let fractions_sort = || {
+        let with_zone = |seconds| format!("{seconds}{zone}");
+        [("00", "00.000000001"), ("00.1", "00.100000001")]
+            .iter()
+            .all(|(earlier, later)| sorts_before(&with_zone(earlier), &with_zone(later)))
+    };
     let is_date = |shape: &str| shape.starts_with("9999-99-99");
     let agree = if is_date(&shape) && is_date(&sample_shape) {
         // A bare date sorts before its own times.
-        (shape == sample_shape && zone == sample_zone)
+        (shape == sample_shape && zone == sample_zone && (fraction == sample_fraction || fractions_sort()))
             || shape.len().min(sample_shape.len()) == "9999-99-99".len()
     } else if [text, sample].iter().any(|text| text.chars().any(char::is_alphabetic)) {
         // Hexadecimal and the like, where a letter is a digit.
@@ -52,28 +60,33 @@ fn is_disordered_date(text: &str) -> bool {
     ends_in_year || (!is_token && text.split(|letter: char| !letter.is_ascii_alphabetic()).any(is_date_word))
 }
 
-/// The text with each digit as 9, and apart from that its time zone. Fractions of a second may differ in width only at
-/// the text's end: a zone would be compared with the other's digits, and `00Z` sorts after `00.5Z`.
-fn shape(text: &str) -> (String, &str) {
+/// The text up to its seconds with each digit as 9, the width of their fraction, and its time zone.
+fn shape(text: &str) -> (String, usize, &str) {
     let time_ends = text.find(':').map_or(text.len(), |colon| {
         colon + text[colon..].bytes().take_while(|byte| byte.is_ascii_digit() || *byte == b':').count()
     });
-    let rest = &text[time_ends..];
+    let (whole, rest) = text.split_at(time_ends);
     let zone = rest
         .strip_prefix('.')
         .map_or(rest, |rest| rest.trim_start_matches(|letter: char| letter.is_ascii_digit()));
-    let shaped = &text[..if zone.is_empty() { time_ends } else { text.len() - zone.len() }];
-    (shaped.chars().map(|letter| if letter.is_ascii_digit() { '9' } else { letter }).collect(), zone)
+    let shape = whole.chars().map(|letter| if letter.is_ascii_digit() { '9' } else { letter }).collect();
+    (shape, rest.len() - zone.len(), zone)
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use super::Fault;
+
+    fn check(text: &str, sample: &str) -> Result<(), Fault> {
+        super::check(text, sample, |left, right| left < right)
+    }
 
     #[test]
     fn text_that_sorts_rightly_passes() {
         for (text, sample) in [
             ("0010", "0009"),
+            ("2026-12-31 10:00:00.5+00", "2026-12-31 10:00:00+00"),
+            ("2026-12-31 10:00:00.55-05", "2026-12-31 10:00:00.5-05"),
             ("2026-12-31 23:59:01.5", "2027-01-01 00:00:00"),
             ("2026-12-31T23:59:01.500Z", "2027-01-01T00:00:00.000Z"),
             ("2026-12-31", "2026-12-31T10:00:00Z"),
@@ -103,7 +116,6 @@ mod tests {
             ("v10", "v9"),
             ("2026-12-31T10:00:00.5Z", "2026-12-31T10:00:00Z"),
             ("2026-12-31T10:00:00.55Z", "2026-12-31T10:00:00.5Z"),
-            ("2026-12-31 10:00:00.5+00", "2026-12-31 10:00:00+00"),
             ("2026-1-15", "2026-11-5"),
             ("2026-12-31 9:00:00", "2026-12-31 10:00:00"),
             ("2026-12-31 10:00:00+02", "2026-12-31 09:00:00+00"),

@@ -34,12 +34,15 @@ pub fn create(
     let name = define::flow_name(name, &target.name, source, &flows)?;
     let (former, others): (Vec<_>, Vec<_>) = flows.into_iter().partition(|flow| flow.name == name);
     let rows = Rows::new(source, &arguments)?;
-    let draft = Draft::new(source, &arguments, &rows)?;
+    let mut draft = Draft::new(source, &arguments, &rows)?;
     check_company(rows.origin, &arguments, &others)?;
 
     let dataset = match (existing, former.into_iter().next()) {
         (Some(dataset), Some(_)) if !options.replace => return Err(define::duplicate_flow(&dataset, &name)),
-        (Some(dataset), Some(former)) => draft.replace(dataset, former, others.is_empty())?,
+        (Some(dataset), Some(former)) => {
+            draft.keep_renames(&dataset, &former);
+            draft.replace(dataset, former, others.is_empty())?
+        }
         (Some(mut dataset), None) => {
             draft.join(&mut dataset, others.is_empty(), false)?;
             draft.add_flow(&dataset, &name, others.is_empty())?;
@@ -81,6 +84,8 @@ struct Draft<'a> {
     keys: Vec<Column>,
     carried: Vec<Carried>,
     sequence: Vec<Column>,
+    /// The columns that the table calls otherwise than the flow does, each with the table's name.
+    renames: Vec<(String, String)>,
 }
 
 impl<'a> Draft<'a> {
@@ -92,7 +97,13 @@ impl<'a> Draft<'a> {
             key_columns(&arguments.keys, &rows.columns)?,
             arguments.carried(&rows.columns, rows.origin.is_mirror())?,
         );
-        Ok(Self { source, arguments, rows, keys, carried, sequence: rows.sequence()? })
+        Ok(Self { source, arguments, rows, keys, carried, sequence: rows.sequence()?, renames: Vec::new() })
+    }
+
+    /// The column under its name in the table.
+    fn stored(&self, column: &Column) -> Column {
+        let renamed = self.renames.iter().find(|(own, _)| *own == column.name);
+        renamed.map_or_else(|| column.clone(), |(_, name)| column.named(name))
     }
 
     fn shape(&self) -> Shape {
@@ -109,10 +120,10 @@ impl<'a> Draft<'a> {
             tracks_new_columns: track_history.is_none(),
             last_id: 0,
         };
-        self.keys.iter().for_each(|key| _ = shape.add(&key.name, false));
+        self.keys.iter().for_each(|key| _ = shape.add(&self.stored(key).name, false));
         for Carried { column, is_tracked } in self.carried.iter().filter(|it| !self.keys.contains(&it.column))
         {
-            shape.add(&column.name, *is_tracked);
+            shape.add(&self.stored(column).name, *is_tracked);
         }
         if let (Origin::Log, None, [only]) = (self.rows.origin, &shape.validity, &self.sequence[..]) {
             let is_bare = |text: &str| text.to_lowercase() == only.name || text == only.ident().to_string();
@@ -151,7 +162,7 @@ impl<'a> Draft<'a> {
     fn check_assignable(&self, table: Table) -> Result {
         for Carried { column, .. } in &self.carried {
             let stored = table
-                .column(&column.name)
+                .column(&self.stored(column).name)
                 .map_err(|it| it.hint("Add it, or leave it out with except_columns."))?;
             check_assignable(&format!("column \"{}\"", column.name), column, &stored)?;
         }
@@ -185,6 +196,7 @@ impl<'a> Draft<'a> {
             .hint("Give the same value as its flows have, or write into a new table."));
         }
         for Carried { column, is_tracked } in &self.carried {
+            let column = &self.stored(column);
             if may_add_columns && dataset.table.column(&column.name).is_err() {
                 table::add_column(dataset.table, column, None);
             }
@@ -233,7 +245,7 @@ impl<'a> Draft<'a> {
         };
         let query = self.rows.query(self.source, &needed, is_composite.then_some(&stored))?;
         let carry = |it: &Carried| {
-            (it.column.name.clone(), shape.field(&it.column.name).expect("each has a field").id)
+            (it.column.name.clone(), shape.field(&self.stored(&it.column).name).expect("each has a field").id)
         };
         let carried = self.carried.iter().map(carry).collect();
         let (arguments, sequenced) = (self.arguments.clone(), self.rows.sequenced()?);

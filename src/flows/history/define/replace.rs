@@ -3,11 +3,10 @@
 use weir_core::sql::{Ident, list};
 
 use super::super::Arguments;
-use super::super::query;
 use super::super::shape::{
-    Definition, Field, NOTE_AT, NOTE_COLUMNS, Origin, Shape, State, erasures_of, notes_of, outlived,
-    outlived_values,
+    Definition, Field, NOTE_AT, NOTE_COLUMNS, Origin, Shape, State, erasures_of, notes_of,
 };
+use super::super::{outlived, query};
 use super::Draft;
 use crate::capture::log;
 use crate::catalog::{Dataset, Flow, Input};
@@ -19,6 +18,25 @@ use crate::pg::{Column, Snapshot, Sql, session, transaction};
 use crate::refresh::{self, Options, Run};
 
 impl Draft<'_> {
+    /// A column goes on filling the field that it filled, though one of the two has been renamed, unless a new
+    /// column has the field's name.
+    pub(super) fn keep_renames(&mut self, dataset: &Dataset, former: &Flow) {
+        let (shape, former): (Shape, Definition) = (dataset.definition(), former.definition());
+        let filled = |name: &String| {
+            let (_, id) = former.carried.iter().find(|(own, _)| own == name)?;
+            shape.columns.iter().find(|field| field.id == *id).map(|field| field.name.clone())
+        };
+        let names = || self.carried.iter().map(|it| &it.column.name);
+        let mut renames: Vec<_> = names().filter_map(|name| Some((name.clone(), filled(name)?))).collect();
+        let is_claimed = |renames: &[(String, String)], stored: &String| {
+            names().any(|name| name == stored) && renames.iter().all(|(own, _)| own != stored)
+        };
+        while let Some(at) = renames.iter().position(|(_, stored)| is_claimed(&renames, stored)) {
+            renames.remove(at);
+        }
+        self.renames = renames;
+    }
+
     /// Rebuilds the table under the new definition if the sources still hold all that it was built from. If they
     /// don't, the new definition applies from now on, which takes the same source and sequence.
     pub(super) fn replace(&self, mut dataset: Dataset, flow: Flow, is_alone: bool) -> Result<Dataset> {
@@ -26,14 +44,6 @@ impl Draft<'_> {
         let has_same_source = source_of(&flow) == self.source;
         if has_same_source && former.arguments == *self.arguments {
             return Ok(dataset);
-        }
-        // A log's events are read again, which would empty such a column.
-        if former.origin == Origin::Log
-            && let Some(field) = outlived(&dataset, [&flow].into_iter()).first()
-        {
-            return Err(would_lose(&dataset, &flow)
-                .detail(outlived_values(field))
-                .hint(format!("Save them if you need them, and drop the column from {}.", dataset.table)));
         }
         // Unread changes belong to the former definition. If it is stuck on one, they are left to the new.
         let is_stuck =
@@ -83,6 +93,9 @@ impl Draft<'_> {
         if !has_same_sequence {
             flow.set_state(&State { samples: Vec::new(), ..flow.state() });
             flow.save_progress();
+        }
+        if !has_same_sequence && !is_cast && flow.is_loaded {
+            require_all_filled(&dataset, &flow)?;
         }
         if can_rebuild || !can_continue {
             // A stuck flow can't show that its source is whole, so every stored event must come again.
@@ -166,10 +179,22 @@ impl Draft<'_> {
             Ok(())
         })
         .map_err(|error| {
-            let message = format!("the sequence of {} cannot become {}", dataset.table, wanted.type_name());
+            let message = format!("the sequence of {} cannot become {}", dataset.table, wanted.type_label());
             Error { message, detail: Some(error.message.clone()), ..error }.hint("Write into a new table.")
         })
     }
+}
+
+/// A rebuild finds the values of a column that no flow fills by their events' sequences.
+fn require_all_filled(dataset: &Dataset, flow: &Flow) -> Result {
+    let shape: Shape = dataset.definition();
+    let unfilled = outlived::unfilled(dataset, &shape);
+    let is_lost = |field: &&Field| unfilled.contains(&field.id) && outlived::has_values(dataset, field);
+    shape.columns.iter().find(is_lost).map_or(Ok(()), |field| {
+        Err(would_lose(dataset, flow)
+            .detail(outlived::described(field))
+            .hint(format!("Keep the sequence, or drop the column from {}.", dataset.table)))
+    })
 }
 
 fn would_lose(dataset: &Dataset, flow: &Flow) -> Error {

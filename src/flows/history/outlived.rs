@@ -1,0 +1,168 @@
+//! Values that have outlived their source's column, and exist nowhere but in the table.
+//!
+//! A log's event that is read again keeps them, and so does a mirror's or a snapshot's row until a new version starts.
+
+use serde::{Deserialize, Serialize};
+use weir_core::history::Model;
+use weir_core::history::versions::Store as _;
+use weir_core::sql::Ident;
+
+use super::plan::Plan;
+use super::shape::{Definition, Field, Origin, Shape, State};
+use super::store::Store;
+use crate::catalog::{Dataset, Flow};
+use crate::flows::table;
+use crate::pg::{Column, Row, Scalar, Sql, transaction};
+
+/// A field whose column the source dropped while the table had values of it.
+#[derive(Serialize, Deserialize)]
+pub struct Dropped {
+    pub id: i32,
+    /// If a column of that name has been added since, the table's last sequence then, as text.
+    pub through: Option<String>,
+    /// What that column holds in the events that were there before it.
+    pub filler: Option<String>,
+}
+
+impl Dropped {
+    pub fn new(id: i32) -> Self {
+        Self { id, through: None, filler: None }
+    }
+}
+
+/// The fields that none of the table's flows fills.
+pub fn unfilled(dataset: &Dataset, shape: &Shape) -> Vec<i32> {
+    let carried = Flow::of(dataset).into_iter().flat_map(|flow| flow.definition::<Definition>().carried);
+    let filled: Vec<_> = carried.map(|(_, id)| id).collect();
+    shape.columns.iter().map(|field| field.id).filter(|id| !filled.contains(id)).collect()
+}
+
+/// The fields in which the table has values that a rebuild would lose. That of logs alone keeps the unfilled ones.
+pub fn at_risk(dataset: &Dataset) -> Vec<Field> {
+    let (shape, flows): (Shape, _) = (dataset.definition(), Flow::of(dataset));
+    let unfilled = unfilled(dataset, &shape);
+    let mut ids: Vec<_> =
+        flows.iter().flat_map(|flow| flow.state::<State>().dropped).map(|it| it.id).collect();
+    match are_logs(&flows) {
+        true => ids.retain(|id| !unfilled.contains(id)),
+        false => ids.extend(unfilled),
+    }
+    shape.columns.into_iter().filter(|field| ids.contains(&field.id) && has_values(dataset, field)).collect()
+}
+
+fn are_logs(flows: &[Flow]) -> bool {
+    flows.iter().all(|flow| flow.definition::<Definition>().origin == Origin::Log)
+}
+
+pub fn has_values(dataset: &Dataset, field: &Field) -> bool {
+    let has_value = format!("pg_catalog.num_nonnulls({}) OPERATOR(pg_catalog.=) 1", Ident(&field.name));
+    // `DROP TYPE ... CASCADE` may have taken the table's column too.
+    dataset.table.column(&field.name).is_ok() && table::has_rows_where(dataset.table, &has_value)
+}
+
+/// Says what a rebuild would lose of such a field.
+pub fn described(field: &Field) -> String {
+    format!("Column \"{}\" has values that its source no longer gives.", field.name)
+}
+
+/// A column in which a flow's events may lack what the table has.
+struct Lacking {
+    position: usize,
+    /// As in [`Dropped`].
+    through: Option<Scalar>,
+    filler: Option<Row>,
+}
+
+/// Gives events the stored values that they lack.
+pub struct Keeper {
+    lacking: Vec<Lacking>,
+    is_log: bool,
+    past: Past,
+}
+
+/// What the present key's events have done to its stored row.
+#[derive(Clone, Copy, PartialEq)]
+enum Past {
+    Untouched,
+    Updated,
+    Ended,
+}
+
+impl Keeper {
+    pub fn of(dataset: &Dataset, plan: &Plan, state: &State) -> Self {
+        let (layout, is_log) = (&plan.layout, plan.definition.origin == Origin::Log);
+        let is_filled = |id| plan.definition.carried.iter().any(|(_, filled)| *filled == id);
+        let fills_all = layout.shape.columns.iter().all(|field| is_filled(field.id));
+        let unfilled = if fills_all { Vec::new() } else { unfilled(dataset, &layout.shape) };
+        let lacking = |(position, field): (usize, &Field)| {
+            let dropped = state.dropped.iter().find(|it| it.id == field.id);
+            if !is_filled(field.id) {
+                let is_kept = dropped.is_some() || unfilled.contains(&field.id);
+                return is_kept.then_some(Lacking { position, through: None, filler: None });
+            }
+            let Dropped { through, filler, .. } = dropped.filter(|_| is_log)?;
+            let through = parse(through, &layout.sequence).map(|it| Scalar::new(it.value(0)));
+            Some(Lacking { position, through, filler: parse(filler, &layout.columns[position]) })
+        };
+        let lacking = layout.shape.columns.iter().enumerate().filter_map(lacking).collect();
+        Self { lacking, is_log, past: Past::Untouched }
+    }
+
+    /// For the events of all the table's flows together.
+    pub fn of_rebuild(dataset: &Dataset, shape: &Shape) -> Self {
+        let unfilled = if are_logs(&Flow::of(dataset)) { unfilled(dataset, shape) } else { Vec::new() };
+        let positions = (0..shape.columns.len()).filter(|&at| unfilled.contains(&shape.columns[at].id));
+        let lacking = positions.map(|position| Lacking { position, through: None, filler: None }).collect();
+        Self { lacking, is_log: true, past: Past::Untouched }
+    }
+
+    #[inline]
+    pub fn is_needed(&self) -> bool {
+        !self.lacking.is_empty()
+    }
+
+    #[inline]
+    pub fn begin_key(&mut self) {
+        self.past = Past::Untouched;
+    }
+
+    /// Completes an event's `values`, which a delete has none of. Says false if that leaves it nothing to tell.
+    pub fn complete(&mut self, store: &mut Store, at: &Scalar, values: &mut Option<Row>) -> bool {
+        let Some(given) = values else {
+            self.past = Past::Ended;
+            return true;
+        };
+        let stored = match self.is_log {
+            true => store.values_at(at),
+            false => store.current_values(Some(at)).filter(|_| self.past != Past::Ended),
+        };
+        let Some(stored) = stored else { return true };
+        let is_lacking = |it: &&Lacking| {
+            let value = given.value(it.position);
+            (value.is_null() || it.filler.as_ref().is_some_and(|filler| filler.value(0).is_identical(value)))
+                && it.through.as_ref().is_none_or(|through| store.order(at, through).is_le())
+                && !value.is_identical(stored.value(it.position))
+        };
+        let positions: Vec<_> = self.lacking.iter().filter(is_lacking).map(|it| it.position).collect();
+        let completed = store.overlay(given, Some(&stored), &positions);
+        if !self.is_log {
+            if !store.are_one_version(&stored, &completed) {
+                self.past = Past::Ended;
+                return true;
+            }
+            // Every comparison finds such a row different, and must not leave a note each time.
+            if self.past == Past::Untouched && !positions.is_empty() && completed.is_identical(&stored) {
+                return false;
+            }
+            self.past = Past::Updated;
+        }
+        *given = completed;
+        true
+    }
+}
+
+/// `None` too if the column's type has changed, and no longer reads the text.
+fn parse(text: &Option<String>, column: &Column) -> Option<Row> {
+    let (text, cast) = (text.as_ref()?, format!("SELECT $1::{}", column.without_domain().type_name()));
+    transaction::attempt(|| Ok(Sql::new(&cast).bind(text).value::<Row>())).ok()
+}
