@@ -135,7 +135,10 @@ pub fn after(before: Before, cascade: bool) -> Result {
         if !changes.retyped.is_empty() {
             require_seen(&feed)?;
         }
-        append::follow::passing_over(&feed, || log::follow(&feed, changes, rewrite, cascade))?;
+        let filled =
+            changes.added.iter().filter(|(_, initial)| initial.is_none()).map(|(it, _)| it.name.clone());
+        let rewritten: Vec<_> = filled.chain(before.alteration.recomputed.clone()).collect();
+        append::follow::passing_over(&feed, &rewritten, || log::follow(&feed, changes, rewrite, cascade))?;
         members::follow(&Feed::with_id(id).expect("still there"), &members, &before.alteration)?;
     }
     for (id, text) in &before.remade {

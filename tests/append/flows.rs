@@ -154,6 +154,22 @@ fn after_a_gap_the_rows_that_went_unrecorded_are_found() {
 }
 
 #[test]
+fn a_gap_appends_no_row_again_for_what_ddl_did_to_it() {
+    for change in [
+        "ADD p serial; ALTER TABLE t RENAME p TO q",
+        "ALTER name TYPE text USING upper(name)",
+        "DROP name",
+        "DROP name, ADD name text",
+    ] {
+        let mut s = with_flow();
+        s.run(&format!("ALTER TABLE raw {change}; SELECT weir.refresh('t')"));
+        s.run("UPDATE pg_trigger SET tgenabled = 'D' WHERE tgrelid = 'raw'::regclass; GRANT SELECT ON raw TO PUBLIC");
+        s.run("INSERT INTO raw VALUES (3); SELECT weir.refresh('t')");
+        s.assert_rows("SELECT id, name FROM t ORDER BY id", &["1|a", "2|b", "3|NULL"]);
+    }
+}
+
+#[test]
 fn a_large_batch_arrives_in_every_index() {
     let mut s = with_flow();
     s.run(

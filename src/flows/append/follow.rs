@@ -47,6 +47,11 @@ pub fn source_changed(dataset: &Dataset, flow: &mut Flow, source: Table, changes
         }
         if dataset.table.column(&column.name).is_err() {
             table::add_column(dataset.table, column, initial.as_deref());
+        } else {
+            let mut state: State = flow.state();
+            state.drifted.push(column.name.clone());
+            flow.set_state(&state);
+            flow.save_progress();
         }
         definition.carried.push((column.name.clone(), column.name.clone()));
     }
@@ -87,6 +92,12 @@ pub fn target_changed(dataset: &Dataset, changes: &ColumnChanges) -> Result {
                 definition.carried.retain(|(_, name)| !changes.dropped.contains(name));
                 definition.carried.iter_mut().for_each(|(_, name)| changes.rename(name));
                 flow.set_definition(&definition);
+                let mut state: State = flow.state();
+                if !state.drifted.is_empty() {
+                    state.drifted.iter_mut().for_each(|name| changes.rename(name));
+                    flow.set_state(&state);
+                    flow.save_progress();
+                }
             }
             FlowKind::File => crate::flows::files::target_changed(dataset, &mut flow, changes),
             other => unreachable!("a flow of kind {other:?} appends nothing"),
@@ -96,7 +107,8 @@ pub fn target_changed(dataset: &Dataset, changes: &ColumnChanges) -> Result {
 }
 
 /// Makes append flows pass over the changes that `record` logs for an `ALTER TABLE`, which are no new rows.
-pub fn passing_over(feed: &Feed, record: impl FnOnce() -> Result) -> Result {
+/// They are in the `rewritten` columns.
+pub fn passing_over(feed: &Feed, rewritten: &[String], record: impl FnOnce() -> Result) -> Result {
     let mut flows = Flow::reading(&[feed.source]);
     flows.retain(|flow| flow.kind == FlowKind::Append && source::source_of(flow) == Some(feed.source));
     if flows.is_empty() {
@@ -114,6 +126,9 @@ pub fn passing_over(feed: &Feed, record: impl FnOnce() -> Result) -> Result {
     for flow in flows.iter_mut().filter(|_| after > before) {
         let mut state: State = flow.state();
         state.rewrites.push([before + 1, after]);
+        let carried = super::placed(flow);
+        let stored = |name| carried.iter().find(|(from, _)| from == name).map_or(name, |(_, to)| to);
+        state.drifted.extend(rewritten.iter().map(stored).cloned());
         flow.set_state(&state);
         flow.save_progress();
     }

@@ -73,6 +73,8 @@ struct State {
     source_rows: i64,
     /// Unread versions in which `ALTER TABLE` rewrote the source's rows, each as an inclusive range.
     rewrites: Vec<[i64; 2]>,
+    /// The table's columns in which `ALTER TABLE` has given the source's rows other values than were appended.
+    drifted: Vec<String>,
 }
 
 /// Runs one flow, or for a full refresh all of the dataset's together. `cascaded` are the datasets whose unread

@@ -257,7 +257,7 @@ impl Reading<'_> {
         let (plan, table) = (self.plan, self.dataset.table);
         let is_steady = |stored: &Column| {
             let mut names = plan.definition.carried.iter().filter(|(_, to)| *to == stored.name);
-            names.all(|(from, _)| self.is_steady(from))
+            names.all(|(from, _)| self.is_steady(from)) && !self.state.drifted.contains(&stored.name)
         };
         let places: Vec<_> =
             (0..plan.route.columns.len()).filter(|&at| is_steady(&plan.route.columns[at])).collect();
