@@ -1,6 +1,6 @@
 //! A dimension and its facts through all that happens to them in time, against a recomputation from every event.
 
-use weir_testkit::{Rng, Session, session};
+use weir_testkit::{Cluster, Rng, Session, session};
 
 use super::{FOREIGN_KEY, TIMED, define};
 
@@ -176,6 +176,12 @@ impl Life {
                 "DELETE FROM events WHERE id = {id}; SELECT weir.erase_key('dim', '{{\"id\": {id}}}'); \
                  WITH gone AS (DELETE FROM truth WHERE id = {id} RETURNING id, seq) INSERT INTO erased TABLE gone"
             )),
+            15 if self.rng.percent(15) => {
+                let copy = Cluster::shared().create_empty_database();
+                copy.psql(&self.session.database().program("pg_dump").run()).run();
+                self.session = copy.connect();
+                self.story.push("-- restored from a dump".to_owned());
+            }
             _ => self.run("SELECT weir.refresh('dim')"),
         }
     }

@@ -197,3 +197,18 @@ fn a_large_batch_spills() {
     assert_eq!(written, "incremental|0|3000|0");
     s.assert_rows("SELECT count(*) FROM facts JOIN dim USING (dim_key) WHERE id = who AND int4range(__start_at, __end_at) @> at", &["6000"]);
 }
+
+#[test]
+fn facts_move_when_the_dimensions_times_get_a_zone() {
+    let mut s = session();
+    s.run(
+        "SET TimeZone = UTC; CREATE TABLE events (id int, name text, seq timestamp);
+         INSERT INTO events VALUES (1, 'a', '2026-01-01'), (1, 'b', '2026-01-02 12:00');
+         CREATE TABLE sales (sale int, who int, at timestamptz); INSERT INTO sales VALUES (1, 1, '2026-01-02 11:30');
+         SELECT weir.create_auto_cdc_flow('dim', 'events', '{id}', 'seq', 2, columns => '{name}', surrogate_key => 'dim_key')",
+    );
+    s.run(&define(TIMED, ""));
+    assert_eq!(members(&mut s), "a1");
+    change(&mut s, "SET TimeZone = 'Europe/Oslo'; ALTER TABLE events ALTER seq TYPE timestamptz");
+    assert_eq!(members(&mut s), "b2");
+}

@@ -6,7 +6,7 @@ use super::arguments::Definition;
 use super::dimension::Dimension;
 use super::flow_of;
 use super::star::Star;
-use crate::catalog::{Dataset, Flow, lookups};
+use crate::catalog::{Dataset, Flow, Input, lookups};
 use crate::ddl::broken;
 use crate::ddl::columns::ColumnChanges;
 use crate::define;
@@ -55,7 +55,18 @@ pub fn target_changed(facts: &mut Dataset, changes: &ColumnChanges) -> Result {
 
 /// Comes after a statement has altered a table that may be a dimension, and its own definition has followed.
 pub fn dimension_changed(table: Table, changes: &ColumnChanges) -> Result {
-    if changes.is_empty() { Ok(()) } else { lookups::facts_of(table).iter().try_for_each(check) }
+    for facts in if changes.is_empty() { Vec::new() } else { lookups::facts_of(table) } {
+        check(&facts)?;
+        // Its feed shows no change, but a fact's time or key may now compare otherwise.
+        let is_retyped = |it: &Column| {
+            let is_same = |old: &Column| old.data_type.is_integer() && it.data_type.is_integer();
+            changes.retyped.iter().any(|(old, _)| old.name == it.name && !is_same(old))
+        };
+        if Dimension::of(table)?.watched().iter().any(is_retyped) {
+            Input::of_source(&flow_of(&facts), table).miss_changes();
+        }
+    }
+    Ok(())
 }
 
 fn check(facts: &Dataset) -> Result {
