@@ -6,6 +6,7 @@ mod columns;
 mod erasure;
 mod events;
 mod full_refresh;
+mod life;
 mod lookups;
 mod mirrors;
 mod model;
@@ -22,6 +23,9 @@ use weir_testkit::{Session, SqlError};
 
 /// How most tests read the table `events`.
 const LOG: &str = "sequence_by => 'seq', apply_as_delete => $$op = 'D'$$, except_columns => '{op,seq}'";
+
+/// Makes `events` miss the changes that follow, until the next refresh.
+const GAP: &str = "UPDATE pg_trigger SET tgenabled = 'D' WHERE tgrelid = 'events'::regclass; GRANT SELECT ON events TO PUBLIC";
 
 /// A session with an empty log of events.
 fn with_log() -> Session {

@@ -2,7 +2,6 @@
 
 use super::*;
 
-const GAP: &str = "UPDATE pg_trigger SET tgenabled = 'D' WHERE tgrelid = 'events'::regclass; GRANT SELECT ON events TO PUBLIC";
 const FULL: &str = "SELECT weir.refresh('h', full_refresh => true)";
 const NAMES: &str =
     "SELECT string_agg(coalesce(name, '-'), ' ' ORDER BY id, to_jsonb(h) -> '__start_at') FROM h";
@@ -121,4 +120,13 @@ fn a_snapshot_that_no_longer_has_a_column_leaves_its_values() {
         assert_eq!(session.value(NAMES), "lamp desk -");
         session.assert_rows("SELECT * FROM weir.verify('h')", &[]);
     }
+}
+
+#[test]
+fn new_rows_have_null_there_whatever_its_domain() {
+    let mut session = with_products();
+    session.run("CREATE DOMAIN label AS text NOT NULL; ALTER TABLE products ALTER name TYPE label");
+    session.run(&flow("products", "scd_type => 2"));
+    change(&mut session, &["ALTER TABLE products DROP name; INSERT INTO products VALUES (3)"]);
+    assert_eq!(session.value(NAMES), "lamp desk -");
 }

@@ -41,3 +41,14 @@ fn timestamps_get_a_zone_as_the_hint_says() {
     refresh(&mut session);
     session.assert_same("SELECT name, __start_at FROM h", "SELECT name, seq FROM events");
 }
+
+#[test]
+fn two_keys_cannot_become_one() {
+    for (scd_type, state) in [(1, "23505"), (2, "23P01")] {
+        let mut session = weir_testkit::session();
+        session.run("CREATE EXTENSION citext; CREATE TABLE events (id text, seq int)");
+        session.run("INSERT INTO events VALUES ('a', 1), ('A', 2)");
+        session.run(&flow("events", &format!("'seq', {scd_type}")));
+        session.error("ALTER TABLE h ALTER id TYPE citext").assert(state, "id");
+    }
+}

@@ -36,7 +36,7 @@ struct Life {
 
 impl Life {
     fn begin(seed: u64) -> Self {
-        let (is_type_2, ignores_nulls) = (seed % 2 == 0, seed % 4 >= 2);
+        let (is_type_2, ignores_nulls) = (seed.is_multiple_of(2), seed % 4 >= 2);
         let columns = ["a", "b"].map(|name| (name.to_owned(), name.to_owned())).to_vec();
         let (session, rng, story) = (session(), Rng::seeded(seed), vec![format!("-- seed {seed}")]);
         let mut life = Self { session, rng, is_type_2, ignores_nulls, columns, count: 0, story };

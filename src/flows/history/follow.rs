@@ -2,6 +2,7 @@
 
 use weir_core::sql::Literal;
 
+use super::inferred::has_flag;
 use super::outlived::{self, Dropped};
 use super::query::SEQUENCE;
 use super::shape::{Definition, Field, NOTE_AT, Origin, Shape, State, erasures_of, notes_of};
@@ -12,6 +13,7 @@ use crate::ddl::columns::ColumnChanges;
 use crate::error::{Error, Result, SqlState};
 use crate::flows::source::source_of;
 use crate::flows::table::{self, retype};
+use crate::flows::view::storable;
 use crate::flows::{is_finished, spell};
 use crate::pg::{Column, Sql, Table, session};
 
@@ -35,6 +37,10 @@ pub fn source_changed(
         let dropped = definition.carried.extract_if(.., |(name, _)| changes.dropped.contains(name));
         let shape: Shape = dataset.definition();
         for field in dropped.filter_map(|(_, id)| shape.columns.iter().find(|field| field.id == id)) {
+            // New rows have NULL there, which a domain may reject.
+            if let Some(column) = dataset.table.column(&field.name).ok().filter(|it| storable(it) != *it) {
+                retype(dataset.table, [storable(&column)].into_iter());
+            }
             state.dropped.retain(|it| it.id != field.id);
             if outlived::has_values(dataset, field) {
                 state.dropped.push(Dropped::new(field.id));
@@ -208,6 +214,15 @@ pub fn target_changed(dataset: &mut Dataset, changes: &ColumnChanges) -> Result 
         return Err(
             Error::new(SqlState::ERRCODE_DATATYPE_MISMATCH, message).hint("Alter both in one statement.")
         );
+    }
+    // Under another type or collation, two keys may be one.
+    let is_reordered = |(old, new): &(Column, Column)| {
+        (shape.keys().iter().any(|key| key.name == new.name) || sequence_name == Some(&new.name))
+            && !(old.data_type.is_integer() && new.data_type.is_integer())
+    };
+    if changes.retyped.iter().any(is_reordered) {
+        target::check_order(dataset.table, &shape, has_flag(dataset.table, &shape))
+            .map_err(|error| error.hint("The new type or collation would make it so."))?;
     }
     for (_, column) in &changes.retyped {
         let column = column.without_domain();

@@ -143,10 +143,8 @@ fn check_intervals(table: Table, shape: &Shape, start: &Column, end: &Column) ->
         let message = format!("the validity columns of {table} must have one type that can be sorted");
         return Err(Error::new(SqlState::ERRCODE_DATATYPE_MISMATCH, message));
     }
-    let (name, keys) = (table.qualified(), list(shape.keys().iter().map(|key| Ident(&key.name))));
-    let is_date = start.data_type.is_time();
-    let (start, end) = (start.ident(), end.ident());
-    if is_date
+    let (name, end) = (table.qualified(), end.ident());
+    if start.data_type.is_time()
         && Sql::new(&format!("SELECT EXISTS (SELECT FROM {name} WHERE {end} >= '2999-01-01')"))
             .unforced(table)
             .value()
@@ -156,10 +154,20 @@ fn check_intervals(table: Table, shape: &Shape, start: &Column, end: &Column) ->
         ))
         .hint(format!("Mark them with NULL: UPDATE {table} SET {end} = NULL WHERE {end} >= '2999-01-01'.")));
     }
+    check_order(table, shape, false)
+}
+
+/// Refuses versions that are empty or overlap. Only a placeholder may lack a start.
+pub fn check_order(table: Table, shape: &Shape, has_placeholders: bool) -> Result {
+    let Some([start, end]) = &shape.validity else { return Ok(()) };
+    let (name, keys) = (table.qualified(), list(shape.keys().iter().map(|key| Ident(&key.name))));
+    let (start, end, is_inferred) =
+        (Ident(start), Ident(end), if has_placeholders { INFERRED } else { "false" });
     let first_fault = format!(
         "SELECT ROW({keys}, {start}, {end})::text
-         FROM (SELECT *, lead({start}) OVER (PARTITION BY {keys} ORDER BY {start}) AS __weir_next FROM {name}) t
-         WHERE {start} IS NULL OR {end} <= {start} OR __weir_next < {end} OR ({end} IS NULL AND __weir_next IS NOT NULL)
+         FROM (SELECT *, lead({start}) OVER (PARTITION BY {keys} ORDER BY {start} NULLS FIRST) AS __weir_next FROM {name}) t
+         WHERE ({start} IS NULL AND NOT {is_inferred}) OR {end} <= {start} OR __weir_next < {end}
+            OR ({end} IS NULL AND __weir_next IS NOT NULL)
          LIMIT 1"
     );
     Sql::new(&first_fault).unforced(table).column::<String>().pop().map_or(Ok(()), |row| {
