@@ -163,6 +163,10 @@ fn a_file_whose_first_row_may_be_more_of_the_header_fails_until_it_is_told() {
     }
     load_still(&mut s, "a.csv", file, &options(r#""skip_rows": 0"#));
     s.assert_rows("SELECT details FROM t ORDER BY 1", &["Ann", "Bob", "name"]);
+    for (word, option) in [("n/a", String::new()), ("unknown", options(r#""null": "unknown""#))] {
+        load_still(&mut s, "a.csv", format!("name,age\nAnn,{word}\nBob,2\n"), &option);
+        s.assert_rows("SELECT name, age + 1 FROM t ORDER BY 1", &["Ann|NULL", "Bob|3"]);
+    }
     load_still(&mut s, "a.csv", file, &options(r#""skip_rows": 1"#));
     assert_eq!(columns_of(&mut s, "t"), "name text, amount numeric, _rescued_data jsonb");
 

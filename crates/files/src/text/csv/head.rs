@@ -95,7 +95,12 @@ impl Head {
         let has_numbered_rows = first_row.is_some_and(|row| is_figure(row.values[0]));
         let has_short_rows = records.iter().any(|row| row.values.len() < records[0].filled);
         let may_be_header = |row: &&Sampled| {
-            options.has_header && options.skip_rows.is_none() && heads_figures(row, &records[2..])
+            let mut nulls = options.nulls.iter().flatten().filter(|it| !it.is_empty());
+            let has_null = nulls.any(|it| row.values.contains(&it.as_bytes()));
+            options.has_header
+                && options.skip_rows.is_none()
+                && !has_null
+                && heads_figures(row, &records[2..])
         };
         Some(Self {
             second_header: first_row.filter(may_be_header).map(|row| row.before),

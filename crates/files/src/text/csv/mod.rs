@@ -259,7 +259,8 @@ fn second_header(preamble: Taken, before: Taken) -> Error {
     let message = "this row has words above numbers or dates, so it may be a second row of the header";
     let hint = format!(
         "If it names the columns, give the option \"skip_rows\": {}. If it is data, give \"skip_rows\": {}, \
-         and if it holds units, also the columns' types in \"schema_hints\".",
+         or list its word for a missing value in \"null\". If it holds units, give that \"skip_rows\" and \
+         the columns' types in \"schema_hints\".",
         before.line_ends, preamble.line_ends
     );
     Error::new(ErrorKind::Content, message).at_line(before.line_ends + 1).hint(hint)
