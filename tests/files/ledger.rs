@@ -158,7 +158,8 @@ fn a_line_that_a_buffer_has_cut_off_waits_and_holds_back_no_other_file() {
 fn a_last_line_waits_for_its_end_in_a_file_whose_writer_has_ended_them_so_far() {
     let (mut s, folder) = with_files(&[("a.csv", "id,name\n1,Ann\n")]);
     s.run(&flow(&folder, ""));
-    let pause = || folder.set_modified("a.csv", SystemTime::now() - Duration::from_secs(60));
+    // A time ahead of the clock counts by its distance, and so stays within a minute for longest.
+    let pause = || folder.set_modified("a.csv", SystemTime::now() + Duration::from_secs(59));
     folder.append("a.csv", "2,Bob\n3,C");
     pause();
     s.assert_rows(REFRESH, &["incremental|1|1|0"]);
@@ -167,9 +168,18 @@ fn a_last_line_waits_for_its_end_in_a_file_whose_writer_has_ended_them_so_far() 
     folder.append("a.csv", "y\n4,Di");
     pause();
     s.assert_rows(REFRESH, &["incremental|1|1|0"]);
-    folder.set_modified("a.csv", std::time::UNIX_EPOCH);
+    assert!(s.notices().iter().any(|it| it.contains("waits for a line end")));
+    let rest = || folder.set_modified("a.csv", SystemTime::now() - Duration::from_secs(61));
+    rest();
     s.run(REFRESH);
     s.assert_rows("SELECT name FROM t ORDER BY id", &["Ann", "Bob", "Cy", "Di"]);
+
+    folder.append("a.csv", "\n");
+    s.run(REFRESH);
+    folder.append("a.csv", format!("5,{}", "e".repeat(4094)));
+    rest();
+    s.run(REFRESH);
+    s.assert_rows(FILES, &["a.csv|partial|4"]);
 }
 
 #[test]

@@ -82,7 +82,13 @@ impl Record {
         let next_line = ending.progress.position.line + 1;
         let (state, error) = match ending.tail {
             Tail::None => (State::Loaded, ending.doubt.as_deref().map(describe)),
-            Tail::Fresh => (State::Partial, None),
+            Tail::Fresh => (
+                State::Partial,
+                Some(
+                    "its last line may be cut off, and waits for a line end or for the file to stay still"
+                        .to_owned(),
+                ),
+            ),
             Tail::Unfinished => (
                 State::Partial,
                 Some(format!("the file stops in the middle of a row, at or after line {next_line}")),

@@ -134,7 +134,8 @@ impl<'a> Load<'a> {
             self.loaded.rows += read.as_ref().map_or(0, |read| read.rows);
             if let Some(record) = self.record(sink, task, read) {
                 self.former.extend(task.record.as_ref().map(|it| it.stamp));
-                if record.state != State::Partial && record.error.is_some() && troubled.len() < MAX_WARNINGS {
+                let is_of_note = record.state != State::Partial || record.is_due;
+                if is_of_note && record.error.is_some() && troubled.len() < MAX_WARNINGS {
                     troubled.push(record.clone());
                 }
                 self.records.push(record);
@@ -327,8 +328,9 @@ fn warn_of(Record { path, state, error, .. }: &Record) {
     let cause = error.as_deref().unwrap_or_default();
     match state {
         State::Failed => remark(format!("could not load file \"{path}\": {cause}"))
-            .hint("It is tried again when it changes. weir.files shows each file's state.")
+            .hint("It is tried again when it changes, or when the flow is replaced. weir.files shows each file's state.")
             .warn(),
+        State::Partial => remark(format!("file \"{path}\" is not loaded to its end: {cause}")).notice(),
         _ => remark(format!("file \"{path}\" may have been misread: {cause}")).warn(),
     }
 }

@@ -16,10 +16,11 @@ use crate::{Error, ErrorKind, Format, Options, Position, Result, lock};
 /// How long a file must have been left alone before a last line with no line end is taken.
 const STILLNESS: Duration = Duration::from_secs(1);
 
-/// The same where there is reason to think that the line is cut off.
-const LONG_STILLNESS: Duration = Duration::from_secs(3600);
+/// The same if it has ended in a line end before. Its writer may have paused, or someone may have typed a line more.
+const STILLNESS_AFTER_LINES: Duration = Duration::from_secs(60);
 
-/// A buffered writer or a stalled copy stops at the end of a block, as few whole files do.
+/// A buffered writer or a stalled copy stops at the end of a block, as few whole files do. Such a file has longest.
+const STILLNESS_AT_BLOCK: Duration = Duration::from_secs(3600);
 const BLOCK: u64 = 4096;
 
 /// Rows are held back until they take this many bytes, so that a small file is known to be sound before it is written.
@@ -35,8 +36,8 @@ pub struct Progress {
     pub position: Position,
     /// Whether rows after that, such as a line with no line end, have been loaded too.
     pub has_open_rows: bool,
-    /// Whether its writer has been seen to stop at a line end, and so will end the last line too.
-    pub ends_its_lines: bool,
+    /// Its size when its writer was last seen to have stopped at a line end.
+    pub whole_size: Option<u64>,
 }
 
 pub struct Job {
@@ -119,15 +120,15 @@ impl Reader {
         _ = outbox.send(Delivery { ending: Some(ending), ..rest }, load.bytes + size_of::<Delivery>(), true);
     }
 
-    /// Whether the file is as it was listed, and has been for a moment.
-    fn is_still(&self, entry: &Entry, looks_cut_off: bool) -> Result<bool> {
+    /// Whether the file is as it was listed, and has been for `stillness`. Only the shortest is waited for.
+    fn is_still(&self, entry: &Entry, stillness: Duration) -> Result<bool> {
         if !self.storage.location().is_local() {
             return Ok(true);
         }
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as i64;
         // A file server's clock may be ahead of ours.
         let age = Duration::from_micros(now.abs_diff(entry.modified));
-        if looks_cut_off && age < LONG_STILLNESS {
+        if stillness > STILLNESS && age < stillness {
             return Ok(false);
         }
         let wait = STILLNESS.saturating_sub(age);
@@ -168,7 +169,7 @@ impl Load<'_> {
                 (ending.is_rewritten, source) = (true, Source::open(storage, entry)?);
             }
         }
-        let Progress { size, position, has_open_rows, ends_its_lines, .. } = &mut ending.progress;
+        let Progress { size, position, has_open_rows, whole_size, .. } = &mut ending.progress;
         if *has_open_rows {
             let reading = Reading { from: *position, is_still: true };
             for batch in format.decode(source.through(*size), &options.text, reading)? {
@@ -179,12 +180,22 @@ impl Load<'_> {
 
         let whole = self.decode(format, &source, Reading { from: *position, is_still: false })?;
         (*position, *has_open_rows) = (whole.end, false);
-        let (is_at_block, is_at_line_end) = (entry.size.is_multiple_of(BLOCK), source.ends_with(b"\n"));
-        let looks_cut_off = is_at_block || *ends_its_lines && !is_at_line_end;
-        *ends_its_lines |= !is_at_block && (is_at_line_end || !whole.has_tail);
+        let is_at_line_end = source.ends_with(b"\n");
+        // A writer that appends counts its blocks from where it began.
+        let is_at_block = [0, whole_size.unwrap_or(0)]
+            .iter()
+            .any(|&start| start < entry.size && (entry.size - start).is_multiple_of(BLOCK));
+        let stillness = match whole_size {
+            _ if is_at_block => STILLNESS_AT_BLOCK,
+            Some(_) if !is_at_line_end => STILLNESS_AFTER_LINES,
+            _ => STILLNESS,
+        };
+        if entry.size > 0 && !is_at_block && (is_at_line_end || !whole.has_tail) {
+            *whole_size = Some(entry.size);
+        }
         // A short CSV file may leave its layout in doubt, which more lines could settle but no wait would.
         let is_only_short = !format.names_fields_in_rows() && whole.end.offset == 0 && is_at_line_end;
-        if whole.has_tail && (*samples || is_only_short || self.reader.is_still(entry, looks_cut_off)?) {
+        if whole.has_tail && (*samples || is_only_short || self.reader.is_still(entry, stillness)?) {
             let rest = self.decode(format, &source, Reading { from: whole.end, is_still: true })?;
             *has_open_rows = rest.has_rows;
             ending.tail = if rest.has_tail { Tail::Unfinished } else { Tail::None };
