@@ -7,6 +7,7 @@ use crate::catalog::{Dataset, DatasetKind, Flow, FlowKind, Input, Schedule, sche
 use crate::error::{Error, Result, SqlState};
 use crate::feed::commits;
 use crate::flows::source::source_of;
+use crate::pg::timer::LosingDeadlocks;
 use crate::pg::{Call, Query, Snapshot, Sql, Table, Topic, transaction};
 use crate::{refresh, writer};
 
@@ -55,6 +56,16 @@ pub fn analyze(text: &str, argument: &str) -> Result<Query> {
     Query::analyze(text, argument)
 }
 
+/// Locks the datasets that [`start`] will refresh. Whoever has one of them may want a feed, so they come first.
+pub fn lock_for_start(target: &QualifiedName, sources: impl IntoIterator<Item = Table>, options: &Options) {
+    if options.populate {
+        let tables = Table::find(target).into_iter().chain(sources);
+        refresh::lock_with_upstream(
+            tables.filter(|table| table.is_owned()).filter_map(Dataset::of).collect(),
+        );
+    }
+}
+
 /// The target as a dataset of this kind, locked. `None` if it has yet to become one, with [`Dataset::insert`]: it is
 /// missing, or a user's table, or a streaming table that waits for a flow.
 pub fn existing(target: &QualifiedName, kind: DatasetKind) -> Result<Option<Dataset>> {
@@ -64,7 +75,7 @@ pub fn existing(target: &QualifiedName, kind: DatasetKind) -> Result<Option<Data
         return Err(Error::wrong_kind(format!("target {table} is not a table")));
     }
     require_lasting(table)?;
-    Dataset::of(table).inspect(refresh::lock_with_upstream);
+    refresh::lock_with_upstream(Dataset::of(table).into_iter().collect());
     // Each of our statements sees what has committed while we waited for a lock.
     let _fresh = Snapshot::fresh();
     let Some(dataset) = Dataset::of(table) else { return Ok(None) };
@@ -139,6 +150,7 @@ pub enum Reading {
 
 /// Replaces the flow's inputs. Each captured one is placed at what a fresh snapshot sees.
 pub fn set_inputs(dataset: &Dataset, flow: &Flow, readings: Vec<(Table, Reading)>) -> Result {
+    let _losing = LosingDeadlocks::begin();
     Topic::Catalog.announce();
     Topic::Dataset(dataset.id).announce();
     let former = Input::of(flow);

@@ -1,6 +1,6 @@
-//! Cancelling the running statement at a deadline.
+//! The server's timers: cancelling the running statement at a deadline, and looking for a deadlock again.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::Cell;
 use std::ffi::c_int;
 
 use pgrx::pg_sys::{self, ffi::pg_guard_ffi_boundary};
@@ -12,15 +12,23 @@ const ANY_FREE_ID: c_int = 20;
 
 const SIGINT: c_int = 2;
 
+/// Well below the usual `deadlock_timeout`, after which the other party looks.
+const RECHECK_MILLISECONDS: c_int = 200;
+
 unsafe extern "C-unwind" {
     fn RegisterTimeout(id: c_int, handler: unsafe extern "C-unwind" fn()) -> c_int;
     fn enable_timeout_at(id: c_int, time: pg_sys::TimestampTz);
+    fn enable_timeout_every(id: c_int, first: pg_sys::TimestampTz, milliseconds: c_int);
+    fn get_timeout_active(id: c_int) -> bool;
+    fn CheckDeadLockAlert();
     fn disable_timeout(id: c_int, keep_indicator: bool);
     pub(super) fn kill(process: c_int, signal: c_int) -> c_int;
 }
 
 thread_local! {
-    static ID: OnceCell<c_int> = const { OnceCell::new() };
+    // SAFETY: both handlers are fit for a signal.
+    static CANCEL: c_int = unsafe { register(cancel) };
+    static RECHECK: c_int = unsafe { register(CheckDeadLockAlert) };
     static DEADLINE: Cell<Option<Timestamp>> = const { Cell::new(None) };
 }
 
@@ -44,11 +52,48 @@ impl Drop for Deadline {
     }
 }
 
+/// Makes this backend the one that a deadlock fails, until it is dropped.
+///
+/// The server fails whoever finds the deadlock, and each waiter looks only once. That tends to be the last to come,
+/// such as a writer that queues behind us. So we look again and again.
+#[must_use]
+pub struct LosingDeadlocks {
+    is_outermost: bool,
+}
+
+impl LosingDeadlocks {
+    pub fn begin() -> Self {
+        let (id, first) =
+            (RECHECK.with(|id| *id), Timestamp::now().0 + i64::from(RECHECK_MILLISECONDS) * 1000);
+        // SAFETY: the id is registered.
+        unsafe {
+            let is_outermost = !get_timeout_active(id);
+            enable_timeout_every(id, first, RECHECK_MILLISECONDS);
+            Self { is_outermost }
+        }
+    }
+}
+
+impl Drop for LosingDeadlocks {
+    fn drop(&mut self) {
+        if self.is_outermost {
+            // SAFETY: the id is registered.
+            unsafe { disable_timeout(RECHECK.with(|id| *id), false) };
+        }
+    }
+}
+
+/// # Safety
+/// The server calls `handler` from a signal handler.
+unsafe fn register(handler: unsafe extern "C-unwind" fn()) -> c_int {
+    // SAFETY: it raises an error if no id is free.
+    unsafe { pg_guard_ffi_boundary(|| RegisterTimeout(ANY_FREE_ID, handler)) }
+}
+
 fn set(deadline: Option<Timestamp>) {
-    // SAFETY: the handler is static, and the id is registered before it is used, so only registering can fail.
+    let id = CANCEL.with(|id| *id);
+    // SAFETY: the id is registered.
     unsafe {
-        let id =
-            ID.with(|id| *id.get_or_init(|| pg_guard_ffi_boundary(|| RegisterTimeout(ANY_FREE_ID, cancel))));
         match deadline {
             Some(time) => enable_timeout_at(id, time.0),
             None => disable_timeout(id, false),

@@ -79,8 +79,8 @@ pub fn take_for_definition(datasets: &[Dataset]) {
     take(datasets).0.into_iter().for_each(|source| Lock::LogOf(source).release());
 }
 
-/// Locks the tables that the `tied` datasets read and write, and their logs, and gives the sources of `datasets`. Or else it locks
-/// none, and gives the one that is busy.
+/// Locks the tables that the `tied` datasets read and write, and their logs, and gives the sources of `datasets`.
+/// Or else it locks none, and gives the one that is busy.
 pub fn try_tables(datasets: &[Dataset], tied: &[Dataset]) -> Result<Vec<Table>, Lock> {
     // Whoever had the datasets before may have redefined them.
     Watch::catch_up();

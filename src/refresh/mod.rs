@@ -22,6 +22,7 @@ use crate::error::{Error, Result, SqlState};
 use crate::expectations::Counts;
 use crate::feed::cleanup::{self, Effort};
 use crate::flows;
+use crate::pg::timer::LosingDeadlocks;
 use crate::pg::{Snapshot, Table, Timestamp, Topic, transaction};
 use crate::writer::Written;
 
@@ -96,7 +97,10 @@ pub fn run(mut requested: Vec<Dataset>, options: Options) -> Result<Vec<Report>>
     requested.extend(passed);
     let plan = graph::plan(requested, options.upstream);
     let _running = graph::Running::begin(&plan)?;
-    let feeds = prepare(&plan)?;
+    let (sources, locked) = locks::take(&plan);
+    // Repairing capture, or following a change of a source, takes more locks, which writers may wait for.
+    let _losing = LosingDeadlocks::begin();
+    let feeds = prepare(&plan, &sources, &locked)?;
 
     let (mut reports, mut cascaded) = (Vec::new(), Vec::new());
     let mut snapshot = Snapshot::fresh();
@@ -133,13 +137,12 @@ pub fn lock(dataset: &Dataset) {
 }
 
 /// Like [`lock`], for a definition that ends with a refresh of what lies upstream too.
-pub fn lock_with_upstream(dataset: &Dataset) {
-    lock_all(&graph::plan(vec![dataset.clone()], true));
+pub fn lock_with_upstream(datasets: Vec<Dataset>) {
+    lock_all(&graph::plan(datasets, true));
 }
 
-/// Takes every lock that must come before the snapshot, and gives the feeds that will be read.
-fn prepare(plan: &[Dataset]) -> Result<Vec<Feed>> {
-    let (sources, locked) = locks::take(plan);
+/// Does what must come between the locks and the snapshot, and gives the feeds that will be read.
+fn prepare(plan: &[Dataset], sources: &[Table], locked: &[Dataset]) -> Result<Vec<Feed>> {
     let _fresh = Snapshot::fresh();
     if transaction::has_fixed_snapshot() {
         // The rest of a star may have added members, or facts that refer to ours.
@@ -149,7 +152,7 @@ fn prepare(plan: &[Dataset]) -> Result<Vec<Feed>> {
             Flow::of(&Dataset::with_id(other.id).ok_or_else(is_new)?).iter().for_each(Flow::require_current);
         }
     }
-    let feeds = Feed::of_any(&sources);
+    let feeds = Feed::of_any(sources);
     for feed in &feeds {
         if !feed.source.exists() {
             return Err(Error::conflict("a source of the refresh has been dropped"));

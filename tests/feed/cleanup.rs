@@ -241,6 +241,56 @@ fn a_refresh_that_waits_for_the_log_holds_nothing_that_a_new_flow_goes_on_to_nee
 }
 
 #[test]
+fn a_new_flow_and_a_redefinition_with_one_upstream_dataset_take_turns() {
+    let (_turn, mut s) = with_turned_ring();
+    let [mut creator, mut replacer] = [s.another(), s.another()];
+    let define = |column| {
+        let query = format!("SELECT {column} FROM ids JOIN products USING (id)");
+        format!("SELECT weir.create_materialized_view('other', '{query}', replace => true)")
+    };
+    s.run(&define("id"));
+    s.run("BEGIN; INSERT INTO products VALUES (4)");
+    let waiting = [creator.start_blocked(WANT_PRICES), replacer.start_blocked(&define("category"))];
+    s.run("COMMIT");
+    waiting.into_iter().for_each(|definition| _ = definition.finish());
+    s.assert_rows("SELECT count(*) FROM prices, other", &["16"]);
+}
+
+/// With it, a deadlock lasts unless pg_weir itself looks for it.
+const NEVER_LOOK: &str = "SET deadlock_timeout = '1d'";
+
+#[test]
+fn a_flow_that_widens_the_log_loses_a_deadlock_with_a_writer() {
+    let (_turn, mut s) = with_turned_ring();
+    let mut definer = s.another();
+    s.run(NEVER_LOOK);
+    definer.run(NEVER_LOOK);
+    s.run("BEGIN; SELECT weir.refresh('ids')");
+    let defining =
+        definer.start_blocked("SELECT weir.create_materialized_view('prices', 'SELECT price FROM products')");
+    s.run("INSERT INTO products VALUES (4); COMMIT");
+    defining.error().assert("40P01", "deadlock");
+}
+
+#[test]
+fn a_refresh_that_captures_another_table_loses_a_deadlock_with_its_writer() {
+    let (_turn, mut s) = quiet_pipeline();
+    let mut refresher = s.another();
+    s.run(NEVER_LOOK);
+    refresher.run(NEVER_LOOK);
+    s.run(
+        "CREATE TABLE extras (id int); CREATE VIEW plain AS SELECT id FROM products;
+         SELECT weir.create_materialized_view('ids', 'TABLE plain');
+         CREATE OR REPLACE VIEW plain AS TABLE extras",
+    );
+    s.run("BEGIN; INSERT INTO extras VALUES (1)");
+    let refresh = refresher.start_blocked("SELECT weir.refresh('ids')");
+    s.run("SELECT weir.refresh('ids'); COMMIT");
+    refresh.error().assert("40P01", "deadlock");
+    s.assert_rows("TABLE ids", &["1"]);
+}
+
+#[test]
 fn two_flows_that_widen_one_log_take_turns() {
     let (_turn, mut s) = with_turned_ring();
     let [mut first, mut second] = [s.another(), s.another()];

@@ -47,6 +47,7 @@ pub fn create(
     if !arguments.once {
         source::check(source, "Pass once => true to append the rows that it has now.")?;
     }
+    define::lock_for_start(name_of_target, [source], options);
     let dataset = target(name_of_target)?;
     let _fresh = Snapshot::fresh();
     let flows = Flow::of(&dataset);

@@ -36,6 +36,7 @@ pub fn create(name: &str, source: Table, arguments: Arguments, options: &Options
     let definition = analyze(source, arguments)?;
     readiness::prepare_for_definition()?;
     let name = manifest_name(name)?;
+    define::lock_for_start(&name, [source], options);
     let exists =
         |what| Error::new(SqlState::ERRCODE_DUPLICATE_TABLE, format!("{what} {name} already exists"));
     let dataset = match Table::find(&name) {

@@ -26,6 +26,8 @@ pub fn create(
     readiness::prepare_for_definition()?;
     let query = view::with_storable_arrays(define::analyze(&arguments.query, "query")?)?;
     let (definition, dimensions) = arguments.bind(&query.columns())?;
+    let sources = query.base_relations().into_iter().chain(dimensions.iter().map(Dimension::table));
+    define::lock_for_start(target, sources, options);
     lock_star(target, &dimensions);
     let existing = define::existing(target, DatasetKind::Fact)?;
     let _fresh = Snapshot::fresh();

@@ -19,6 +19,7 @@ pub fn create(name: &str, query: &str, refresh_mode: RefreshMode, options: &Opti
     if query.columns().is_empty() {
         return Err(Error::invalid_argument("query must have at least one column"));
     }
+    define::lock_for_start(&name, query.base_relations(), options);
     let dataset = match Table::find(&name) {
         None => create_new(&name, &query, &definition)?,
         Some(table) => replace(existing_view(table, options)?, &query, &definition)?,
@@ -53,7 +54,7 @@ fn existing_view(table: Table, options: &Options) -> Result<Dataset> {
         None => Err(exists.detail("It is not a pg_weir materialized view.")),
         Some(_) if !options.replace => Err(exists.hint("Pass replace => true to change its definition.")),
         Some(_) => {
-            refresh::lock_with_upstream(&Dataset::owned(table)?);
+            refresh::lock_with_upstream(vec![Dataset::owned(table)?]);
             let _fresh = Snapshot::fresh();
             Dataset::owned(table)
         }

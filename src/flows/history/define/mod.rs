@@ -27,6 +27,7 @@ pub fn create(
 ) -> Result<Table> {
     arguments.check()?;
     readiness::prepare_for_definition()?;
+    define::lock_for_start(target, source, options);
     let existing = define::existing(target, DatasetKind::History)?;
     let is_new = define::is_vacant(target);
     let _fresh = Snapshot::fresh();
