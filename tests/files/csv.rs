@@ -154,7 +154,9 @@ fn what_belongs_in_no_column_is_rescued() {
 #[test]
 fn a_file_whose_first_row_may_be_more_of_the_header_fails_until_it_is_told() {
     let (mut s, file) = (session(), "Details,Values\nname,amount\nAnn,1.5\nBob,2\n");
-    for file in [file, "Details,Values\nname,amount\nAnn,1.5", "name,amount\n,$\nAnn,1.5\n"] {
+    for file in
+        [file, "Details,Values\nname,amount\nAnn,1.5", "name,amount\n,$\nAnn,1.5\n", "name,n\n,-\nAnn,1\n"]
+    {
         load_still(&mut s, "a.csv", file, "");
         s.assert_rows(
             r#"SELECT state, rows, error ~ '^line 2: .* second row of the header.*"skip_rows": 1.*: 0' FROM weir.files"#,

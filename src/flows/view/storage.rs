@@ -24,7 +24,7 @@ const FEW_ROWS: f64 = 5000.0;
 pub struct Storage(Vec<Option<Table>>);
 
 impl Storage {
-    /// `None` if someone has dropped a table or an index that the plan can't do without.
+    /// `None` if someone has dropped one of the tables, or an index that the plan can't do without.
     pub fn of(dataset: &Dataset, plan: &Plan) -> Option<Self> {
         let has_locator = |table: Table| table.open(Mode::AccessShare).locator().is_some();
         let is_whole = |(table, state): (&Option<Table>, &State)| match table {

@@ -199,7 +199,8 @@ fn has_gaps(title: &Sampled, header: &Sampled) -> bool {
 fn heads_figures(record: &Sampled, below: &[Sampled]) -> bool {
     let heads = |(at, word): (usize, &&[u8])| {
         let word = String::from_utf8_lossy(word);
-        (is_word(&word) || UNITS.contains(&&*word))
+        // Beside other values, a dash is a missing one.
+        (is_word(&word) || UNITS.contains(&&*word) || word == "-" && record.filled == 1)
             && below.iter().all(|row| row.values.get(at).is_some_and(|it| is_figure(it)))
     };
     let repeats =
