@@ -36,7 +36,7 @@ const FOREIGN_KEYS: &str = "
                       ADD FOREIGN KEY (promotion_key) REFERENCES promotion, ADD FOREIGN KEY (day_key) REFERENCES day";
 
 pub fn workloads() -> Vec<Workload> {
-    vec![Workload::new("facts", batches)]
+    vec![Workload::new("facts/batches", batches)]
 }
 
 fn batches(bench: &Bench) -> Vec<Figure> {
@@ -148,10 +148,11 @@ impl Side {
             columns.join(", n.")
         ));
         session.run(&format!(
-            "CREATE TABLE day (date_key int PRIMARY KEY, date date UNIQUE); INSERT INTO day {};
-             CREATE UNLOGGED TABLE batch AS {}; ANALYZE; CREATE TABLE facts AS {LOOKED_UP} ORDER BY b.id, line; {INDEXES}",
-            days("date '2026-01-01'", "date '2026-12-31'"),
-            sales(1..=stored, false)
+            "CREATE UNLOGGED TABLE batch AS {};
+             CREATE TABLE day (date_key int PRIMARY KEY, date date UNIQUE); INSERT INTO day {};
+             ANALYZE; CREATE TABLE facts AS {LOOKED_UP} ORDER BY b.id, line; {INDEXES}",
+            sales(1..=stored, false),
+            days("date '2026-01-01'", "(SELECT greatest(max(at), '2026-12-31') FROM batch)")
         ));
         let steps = (0..statements.len()).map(|at| format!("step_{at}")).collect::<Vec<_>>();
         steps.iter().zip(statements).for_each(|(step, sql)| session.run(&format!("PREPARE {step} AS {sql}")));
