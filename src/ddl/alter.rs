@@ -2,7 +2,7 @@
 
 use super::columns::ColumnChanges;
 use super::rewrite::Rewrite;
-use super::{log, members};
+use super::{log, members, unread};
 use crate::capture::triggers::{self, Health};
 use crate::capture::{self, gaps};
 use crate::catalog::{Binding, Dataset, DatasetKind, Feed, Flow, Input, objects};
@@ -34,6 +34,7 @@ struct FeedBefore {
 }
 
 pub fn before(alteration: Alteration) -> Result<Option<Before>> {
+    let altered: Vec<_> = alteration.tables.iter().flat_map(|&table| with_typed_tables(table)).collect();
     let tables: Vec<Table> = Sql::catalog_by_index(
         "WITH RECURSIVE
              down(oid) AS (SELECT unnest($1) UNION SELECT inhrelid FROM pg_inherits, down WHERE inhparent = down.oid),
@@ -44,12 +45,14 @@ pub fn before(alteration: Alteration) -> Result<Option<Before>> {
             OR EXISTS (SELECT FROM weir_internal.bindings WHERE lookups && ARRAY[family.oid::regclass] OFFSET 0)
             OR EXISTS (SELECT FROM weir_internal.datasets WHERE target = family.oid OFFSET 0)",
     )
-    .bind(alteration.tables.iter().flat_map(|&table| with_typed_tables(table)).map(|table| table.0).collect::<Vec<_>>())
+    .bind(altered.iter().map(|table| table.0).collect::<Vec<_>>())
     .column();
     if tables.is_empty() {
         return Ok(None);
     }
     capture::close_batches();
+    unread::apply_first(&altered, &alteration)?;
+    let _latest = Snapshot::latest();
     let mut feeds = Vec::new();
     for feed in Feed::of_any(&tables) {
         gaps::record_crash(&feed)?;
@@ -109,7 +112,7 @@ fn with_dataset(flow: i32) -> Option<(Dataset, Flow)> {
 }
 
 /// A rewrite shows every committed row even to an older snapshot, whose view of the log wouldn't explain them.
-fn require_seen(feed: &Feed) -> Result {
+pub(super) fn require_seen(feed: &Feed) -> Result {
     let position = |_under: Snapshot| commits::position(feed);
     if transaction::has_fixed_snapshot() && position(Snapshot::fresh())? != position(Snapshot::latest())? {
         return Err(Error::conflict(format!(

@@ -7,6 +7,7 @@ mod drops;
 mod log;
 mod members;
 mod rewrite;
+mod unread;
 
 use std::cell::RefCell;
 use std::mem::ManuallyDrop;

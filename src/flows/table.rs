@@ -70,22 +70,13 @@ pub fn accommodate(
     if stored.has_type_of(given) {
         return Ok(true);
     }
-    let is_changed = |name: &&str| {
-        let name = Ident(name).to_string();
-        format!(
-            "({})::text IS DISTINCT FROM {name}::text",
-            cast(&cast(&name, &stored, given), given, &stored)
-        )
-    };
-    let is_changed = join(names.iter().map(is_changed), " OR ");
-    let any_changes = format!("SELECT EXISTS (SELECT FROM {} WHERE {is_changed})", table.qualified());
     let is_narrower = given.data_type != stored.data_type
         && given.data_type.widens_to(stored.data_type)
         && !stored.data_type.widens_to(given.data_type);
     if is_narrower {
         return Ok(false);
     }
-    if transaction::attempt(|| Ok(Sql::new(&any_changes).value::<bool>())).is_ok_and(|any| !any) {
+    if values_fit(table, names, &stored, given) {
         retype(table, names.iter().map(|name| given.named(*name)));
         return Ok(true);
     }
@@ -97,6 +88,17 @@ pub fn accommodate(
         dataset,
         format!("Column \"{}\" of {table} has values that type {} can't hold.", names[0], given.type_label()),
     ))
+}
+
+/// Whether every value in these columns, whose type is that of `stored`, survives a round trip through `given`.
+pub fn values_fit(table: Table, names: &[&str], stored: &Column, given: &Column) -> bool {
+    let is_changed = |name: &&str| {
+        let name = Ident(name).to_string();
+        format!("({})::text IS DISTINCT FROM {name}::text", cast(&cast(&name, stored, given), given, stored))
+    };
+    let is_changed = join(names.iter().map(is_changed), " OR ");
+    let any_changes = format!("SELECT EXISTS (SELECT FROM {} WHERE {is_changed})", table.qualified());
+    transaction::attempt(|| Ok(Sql::new(&any_changes).unforced(table).value::<bool>())).is_ok_and(|any| !any)
 }
 
 pub fn retype(table: Table, columns: impl Iterator<Item = Column>) {

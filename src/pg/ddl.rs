@@ -20,6 +20,7 @@ pub enum Statement {
 pub struct Alteration {
     /// The altered table, and any that it joins or leaves as a parent or a child.
     pub tables: Vec<Table>,
+    pub dropped: Vec<String>,
     pub retyped: Vec<String>,
     /// Columns whose values may change: by `USING`, by `SET EXPRESSION`, or by a cast that can round them.
     pub recomputed: Vec<String>,
@@ -154,6 +155,7 @@ unsafe fn alter_table(statement: *mut pg_sys::AlterTableStmt) -> Statement {
         for command in nodes::pointers::<pg_sys::AlterTableCmd>((*statement).cmds).map(|command| &*command) {
             let column = optional_from_server(command.name);
             match command.subtype {
+                Subcommand::AT_DropColumn => alteration.dropped.extend(column),
                 Subcommand::AT_AlterColumnType => {
                     let old = column.as_ref().and_then(|name| table.column(name).ok());
                     if old.is_some_and(|old| may_change_values(&old, &*command.def.cast())) {

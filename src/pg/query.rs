@@ -131,6 +131,18 @@ impl Query {
         self.text()
     }
 
+    /// The query for that one of its columns, without its `WHERE`. It is good only for its text.
+    pub fn formula_of(self, name: &str) -> Self {
+        // SAFETY: the query is ours to change, and the other entries stay for the clauses that refer to them.
+        unsafe {
+            (*(*self.raw).jointree).quals = null_mut();
+            for entry in nodes::pointers::<pg_sys::TargetEntry>((*self.raw).targetList) {
+                (*entry).resjunk = (*entry).resjunk || from_server((*entry).resname) != name;
+            }
+        }
+        self
+    }
+
     /// The columns of the subquery that its `FROM` starts with.
     pub fn subquery_columns(&self) -> Vec<Column> {
         let raw = self.first_from_item().1.subquery;

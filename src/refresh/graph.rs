@@ -67,6 +67,11 @@ pub fn with_upstream(requested: Vec<Dataset>, is_wanted: impl Fn(&Dataset) -> bo
 
 thread_local!(static RUNNING: RefCell<Vec<i32>> = const { RefCell::new(Vec::new()) });
 
+/// Whether the caller is inside a refresh.
+pub fn is_running() -> bool {
+    RUNNING.with_borrow(|running| !running.is_empty())
+}
+
 /// Keeps a user's trigger or function from refreshing a dataset inside that dataset's own refresh.
 pub(super) struct Running {
     outer: usize,

@@ -10,7 +10,7 @@ mod source;
 mod supervise;
 
 pub use by_hand::{run_by_hand, run_recorder};
-pub use graph::{depends_on, tables_read_by, with_upstream};
+pub use graph::{depends_on, is_running, tables_read_by, with_upstream};
 pub use locks::{take_for_definition as lock_all, try_tables};
 pub use log::Report;
 pub use source::Source;

@@ -170,6 +170,40 @@ fn a_gap_appends_no_row_again_for_what_ddl_did_to_it() {
 }
 
 #[test]
+fn nor_for_what_a_replaced_query_makes_of_it() {
+    let gap = "UPDATE pg_trigger SET tgenabled = 'D' WHERE tgrelid = 'raw'::regclass; GRANT SELECT ON raw TO PUBLIC";
+    for (before, after) in [
+        ("NULL", "'SELECT id, upper(name) AS name FROM raw'"),
+        ("'TABLE raw'", "'SELECT id, name, 1 AS n FROM raw'"),
+        (
+            "'SELECT id + 0 AS id, name FROM raw'",
+            "'SELECT id+0 id, upper(name) AS name FROM raw WHERE id > 0'",
+        ),
+    ] {
+        let mut s = with_raw();
+        s.run(&format!("{}; {}", flow(before), flow(&format!("{after}, replace => true"))));
+        s.run(gap);
+        s.run("INSERT INTO raw VALUES (3, 'C'); SELECT weir.refresh('t')");
+        s.assert_rows("SELECT id, name FROM t ORDER BY id", &["1|a", "2|b", "3|C"]);
+        if after.contains("upper") {
+            s.run(gap);
+            s.error("INSERT INTO raw VALUES (1, 'z'); SELECT weir.refresh('t')")
+                .assert("55000", "can't tell");
+        }
+    }
+}
+
+#[test]
+fn unread_rows_keep_the_values_that_ddl_drops_or_rounds() {
+    for change in ["DROP name", "ALTER name TYPE varchar(1) USING left(name, 1)"] {
+        let mut s = with_flow();
+        s.run("INSERT INTO raw VALUES (3, 'cat')");
+        s.run(&format!("ALTER TABLE raw {change}; SELECT weir.refresh('t')"));
+        s.assert_rows("TABLE t ORDER BY id", &["1|a", "2|b", "3|cat"]);
+    }
+}
+
+#[test]
 fn a_large_batch_arrives_in_every_index() {
     let mut s = with_flow();
     s.run(

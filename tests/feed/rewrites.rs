@@ -62,9 +62,6 @@ fn old_values_that_the_new_type_cannot_hold_restart_the_feed() {
     s.run("ALTER TABLE products ADD code text DEFAULT 'none'");
     s.run("ALTER TABLE products ALTER code DROP DEFAULT; UPDATE products SET code = id");
     let retype = "ALTER TABLE products ALTER code TYPE int USING code::int";
-    s.error(retype).assert("2BP01", "Refresh it first");
-    assert_in_step(&mut s);
-
     let before = version(&mut s);
     s.run(retype);
     assert!(s.notices().concat().contains("the change feed of products starts anew"));

@@ -100,3 +100,16 @@ fn a_dropped_flows_table_is_taken_up_again() {
     session.run(&flow("products", "scd_type => 2"));
     assert_eq!(story(&mut session), "1:lamp* 2:desk");
 }
+
+#[test]
+fn versions_that_differ_only_in_a_column_of_ones_own_stay_apart() {
+    let mut session = with_log();
+    session.run("CREATE TABLE h (id int, name text, rep text, __start_at int, __end_at int)");
+    session.run("INSERT INTO h VALUES (1, 'a', 'x', 10, 20), (1, 'a', 'y', 20, 30), (1, 'a', 'z', 30, NULL)");
+    session.run(&log_flow("scd_type => 2"));
+    play(&mut session, "a@20; a@15; a@10 a@30 a@40");
+    assert_eq!(rebuild(&mut session), "0|0|0");
+    session.assert_rows("SELECT rep, __start_at FROM h ORDER BY 2", &["x|10", "y|20", "z|30"]);
+    play(&mut session, "b@50; a@50");
+    assert_eq!(versions(&mut session), "a[10,20) a[20,30) a[30,)");
+}

@@ -36,6 +36,17 @@ fn its_default_is_not_that_of_another_sources_rows() {
 }
 
 #[test]
+fn nor_of_its_closed_versions_or_a_backfills() {
+    let mut session = with_log();
+    session.run("CREATE TABLE archive (LIKE events); INSERT INTO archive VALUES (1, 'a', 1), (1, 'b', 2)");
+    session.run(&log_flow("scd_type => 2"));
+    session.run(&flow("archive", &format!("{LOG}, scd_type => 2, once => true")));
+    play(&mut session, "c@10");
+    session.run("ALTER TABLE events ADD origin text DEFAULT 'home'; SELECT weir.refresh('h')");
+    session.assert_rows("SELECT name, origin FROM h ORDER BY 1", &["a|NULL", "b|NULL", "c|home"]);
+}
+
+#[test]
 fn a_late_event_is_older_than_its_default_too() {
     let mut session = with_log();
     session.run(&log_flow("ignore_null_updates => true"));

@@ -105,3 +105,37 @@ fn it_stays_erased_when_the_key_and_the_sequence_are_widened() {
         session.assert_rows("SELECT id FROM h", &["2026-01-02 00:00:00"]);
     }
 }
+
+#[test]
+fn it_stays_erased_under_another_sequence() {
+    for (scd_type, sequence) in [(1, "seq * 100"), (2, "seq * 100"), (2, "seq - 100")] {
+        let mut session = with_log();
+        let define =
+            |it| flow("events", &format!("'{it}', {scd_type}, columns => '{{name}}', replace => true"));
+        session.run("INSERT INTO events VALUES (1, 'secret', 10), (2, 'kept', 20), (3, 'secret', 10)");
+        session.run(&define("seq"));
+        session.run(r#"SELECT weir.erase_key('h', '{"id": 1}'), weir.erase_key('h', '{"id": 3}')"#);
+        change(&mut session, &["INSERT INTO events VALUES (3, 'anew', 11)"]);
+        for id in [1, 3] {
+            session.error(&define(sequence)).assert("55000", "Delete the erased events");
+            session.run(&format!("DELETE FROM events WHERE id = {id} AND name = 'secret'"));
+        }
+        session.run(&define(sequence));
+        change(&mut session, &["INSERT INTO events VALUES (1, 'secret', 10)"]);
+        session.assert_rows("SELECT name FROM h ORDER BY id", &["kept", "anew"]);
+        change(&mut session, &["INSERT INTO events VALUES (1, 'later', 21)"]);
+        session.assert_rows("SELECT name FROM h WHERE id = 1", &["later"]);
+    }
+}
+
+#[test]
+fn nor_does_a_query_that_moves_the_sequence_bring_it_back() {
+    let mut session = with_log();
+    session.run(&log_flow("scd_type => 2"));
+    play(&mut session, "secret@10");
+    session.run(r#"SELECT weir.erase_key('h', '{"id": 1}')"#);
+    let query = "query => 'SELECT id, name, seq * 100 AS seq, op FROM events'";
+    session
+        .error(&log_flow(&format!("scd_type => 2, {query}, replace => true")))
+        .assert("55000", "erased key");
+}

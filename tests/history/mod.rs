@@ -17,6 +17,7 @@ mod rewrites;
 mod sessions;
 mod snapshots;
 mod targets;
+mod unread;
 mod values;
 
 use weir_testkit::{Session, SqlError};

@@ -130,3 +130,27 @@ fn new_rows_have_null_there_whatever_its_domain() {
     change(&mut session, &["ALTER TABLE products DROP name; INSERT INTO products VALUES (3)"]);
     assert_eq!(session.value(NAMES), "lamp desk -");
 }
+
+#[test]
+fn a_flow_that_takes_up_a_new_column_of_that_name_keeps_them() {
+    let mut session = with_log();
+    let define = |columns| flow("events", &format!("'seq', 2, columns => '{{{columns}}}', replace => true"));
+    session.run(&define("name"));
+    play(&mut session, "a@10 b@20");
+    session.run(&format!("{}; ALTER TABLE events DROP name, ADD name text", define("op")));
+    session.run(&define("op,name"));
+    change(&mut session, &["INSERT INTO events VALUES (1, 30, 'U', 'c')"]);
+    assert_eq!(versions(&mut session), "a[10,20) b[20,30) c[30,)");
+}
+
+#[test]
+fn a_full_refresh_does_not_round_a_mirrors_closed_versions() {
+    let mut session = weir_testkit::session();
+    session.run("CREATE TABLE prices (id int, name numeric); SELECT weir.enable_change_feed('prices')");
+    session.run(&flow("prices", "scd_type => 2"));
+    session.run("INSERT INTO prices VALUES (1, 1.25)");
+    session.run("UPDATE prices SET name = 2.25");
+    session.run("ALTER TABLE prices ALTER name TYPE numeric(5, 1); SELECT weir.refresh('h')");
+    assert_eq!(story(&mut session), "1:1.25 1:2.25 1:2.3*");
+    session.error(FULL).assert("55000", "Column \"name\"");
+}

@@ -2,7 +2,7 @@
 
 use weir_core::sql::QualifiedName;
 
-use super::{Arguments, Definition};
+use super::{Arguments, Definition, State};
 use crate::capture::triggers;
 use crate::catalog::{Dataset, DatasetKind, Flow, FlowKind, Input, readiness};
 use crate::define::{self, Options};
@@ -69,7 +69,7 @@ fn add(dataset: &Dataset, name: &str, source: Table, arguments: Arguments) -> Re
 }
 
 /// The new definition applies to the rows that are yet to be read. Those that were appended stay as they are.
-fn replace(dataset: &Dataset, mut flow: Flow, source: Table, arguments: Arguments) -> Result {
+fn replace(dataset: &Dataset, flow: Flow, source: Table, arguments: Arguments) -> Result {
     let is_same_reading = flow.kind == FlowKind::Append
         && source::source_of(&flow) == Some(source)
         && flow.definition::<Definition>().arguments.once == arguments.once;
@@ -97,14 +97,39 @@ fn replace(dataset: &Dataset, mut flow: Flow, source: Table, arguments: Argument
     };
     source::read_also(dataset, &flow, source, &needed)?;
     let _fresh = Snapshot::fresh();
+    // It may just have been refreshed.
+    let mut flow = Flow::with_id(flow.id).expect("the dataset is locked");
     let place = Input::of_source(&flow, source);
     let is_replaced = former.is_replaced || former.arguments.query != arguments.query;
     let definition = Definition { is_replaced, ..fit(dataset, &incoming, &former.carried, arguments)? };
+    if flow.rows_held > 0 && former.arguments.query != definition.arguments.query {
+        let mut state: State = flow.state();
+        state.drifted.extend(redefined(&flow, source, &former, &definition)?);
+        flow.set_state(&state);
+        flow.save_progress();
+    }
     flow.set_query(dataset, &query)?;
     flow.adopt_current_settings();
     connect(dataset, &mut flow, source, definition, &incoming)?;
     Input { cursor: place.cursor, gaps: place.gaps, ..Input::of_source(&flow, source) }.save();
     Ok(())
+}
+
+/// The table's columns that the `new` definition fills in another way than the flow has.
+fn redefined(flow: &Flow, source: Table, former: &Definition, new: &Definition) -> Result<Vec<String>> {
+    let all = format!("TABLE {}", source.qualified());
+    let mut columns = Vec::new();
+    for place @ (from, to) in &new.carried {
+        let before = match former.arguments.query {
+            Some(_) => Query::of_view(flow.query),
+            None => Query::analyze(&all, "source")?,
+        };
+        let after = Query::analyze(new.arguments.query.as_ref().unwrap_or(&all), "query")?;
+        if !former.carried.contains(place) || !before.formula_of(from).is_same_as(&after.formula_of(from)) {
+            columns.push(to.clone());
+        }
+    }
+    Ok(columns)
 }
 
 /// The hidden view's query, and the columns that come in. Without a query the view holds on to none of them, so

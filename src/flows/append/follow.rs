@@ -123,9 +123,11 @@ pub fn passing_over(feed: &Feed, rewritten: &[String], record: impl FnOnce() -> 
     let before = version()?;
     record()?;
     let after = version()?;
-    for flow in flows.iter_mut().filter(|_| after > before) {
+    // Where the old values can't be cast, the rewrite leaves a gap instead of changes.
+    let has_gap = Feed::with_id(feed.id).is_some_and(|it| it.gaps != feed.gaps);
+    for flow in flows.iter_mut().filter(|_| after > before || has_gap) {
         let mut state: State = flow.state();
-        state.rewrites.push([before + 1, after]);
+        state.rewrites.extend((after > before).then_some([before + 1, after]));
         let carried = super::placed(flow);
         let stored = |name| carried.iter().find(|(from, _)| from == name).map_or(name, |(_, to)| to);
         state.drifted.extend(rewritten.iter().map(stored).cloned());

@@ -73,7 +73,7 @@ struct State {
     source_rows: i64,
     /// Unread versions in which `ALTER TABLE` rewrote the source's rows, each as an inclusive range.
     rewrites: Vec<[i64; 2]>,
-    /// The table's columns in which `ALTER TABLE` has given the source's rows other values than were appended.
+    /// The table's columns in which `ALTER TABLE` or a new query has given rows other values than were appended.
     drifted: Vec<String>,
 }
 

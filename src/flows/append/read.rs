@@ -5,7 +5,7 @@ use std::rc::Rc;
 use weir_core::sql::list;
 
 use super::rebuild::count;
-use super::retract::{Making, split_retractions};
+use super::retract::{Making, image, split_retractions};
 use super::unread::{self, Tally};
 use super::{Definition, OnUpdate, Route, Sink, State};
 use crate::capture::log::STEP;
@@ -263,10 +263,13 @@ impl Reading<'_> {
             (0..plan.route.columns.len()).filter(|&at| is_steady(&plan.route.columns[at])).collect();
         let steady: Vec<_> = places.iter().map(|&at| plan.route.columns[at].clone()).collect();
         let gap = format!("some changes of {} were not recorded", plan.source);
-        if steady.is_empty() {
-            return Err(Error::wrong_state(gap)
+        let in_doubt = || {
+            Error::wrong_state(gap.clone())
                 .detail(format!("Flow \"{}\" can't tell which rows {table} lacks.", self.flow.name))
-                .hint("Refresh it with full_refresh => true."));
+                .hint("Refresh it with full_refresh => true.")
+        };
+        if steady.is_empty() {
+            return Err(in_doubt());
         }
         let mut netting = Netting::new(steady.clone(), plan.route.columns.clone());
         self.rows_read +=
@@ -278,11 +281,24 @@ impl Reading<'_> {
         Sql::new(&format!("SELECT {} FROM {}", list(steady.iter().map(Column::ident)), table.qualified()))
             .unforced(table)
             .visit(|values| netting.add(values, &nulls, -1));
-        let (mut writer, mut found) = (sink.writer(&plan.route.columns)?, 0);
+        let mut lacking = RowSet::new(plan.route.columns.clone());
         netting.for_each(|_, values, count| {
-            found += count.max(0);
-            (0..count).try_for_each(|_| writer.insert(values))
+            (0..count).for_each(|_| lacking.push(values));
+            Ok(())
         })?;
+        // Rows that are alike in what was compared may differ in the rest, and any of them may be the new one.
+        let any_is_alike = format!(
+            "SELECT EXISTS (SELECT {0} FROM lacking t INTERSECT SELECT {0} FROM {1} t)",
+            image(&steady),
+            table.qualified()
+        );
+        if plan.route.columns.iter().any(|it| self.state.drifted.contains(&it.name))
+            && Sql::new(&any_is_alike).unforced(table).with("lacking", &lacking).value()
+        {
+            return Err(in_doubt());
+        }
+        let (mut writer, found) = (sink.writer(&plan.route.columns)?, lacking.len());
+        lacking.for_each(|values| writer.insert(values))?;
         let detail = format!("{table} was compared with it, and was given the rows that it lacked: {found}.");
         Error::new(SqlState::ERRCODE_WARNING, gap).detail(detail).warn();
         self.state.has_lost_rows = true;

@@ -151,7 +151,7 @@ impl Making<'_> {
 }
 
 /// Unlike a value, its text can be compared whatever its type.
-fn image(columns: &[Column]) -> String {
+pub(super) fn image(columns: &[Column]) -> String {
     format!("ROW({})::pg_catalog.text", list(columns.iter().map(|it| format!("t.{}", it.ident()))))
 }
 

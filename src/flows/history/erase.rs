@@ -5,7 +5,6 @@
 
 use weir_core::sql::{Ident, Literal, join, list};
 
-use super::arguments::INFERRED;
 use super::inferred::Removals;
 use super::plan::Layout;
 use super::shape::{NOTE_AT, erasures_of, notes_of};
@@ -89,13 +88,13 @@ pub fn erase(dataset: Dataset, key: &Row) -> Result<i64> {
     let note_keys: Vec<_> = layout.shape.keys().iter().map(|key| key.note_column()).collect();
     let (target, in_target) = (dataset.table.qualified(), is_key(names.clone()));
     let statement = format!(
-        "WITH rows AS (SELECT {row_digest}, {last_sequence} FROM {target} WHERE {in_target} {is_real}),
+        "WITH rows AS (SELECT {row_digest}, {last_sequence} FROM {target} WHERE {in_target} AND {is_real}),
               notes AS (DELETE FROM {notes} WHERE {in_notes} AND pg_catalog.num_nonnulls({noted}) > 0 RETURNING {note_digest}, {NOTE_AT})
          INSERT INTO {erasures}
          SELECT DISTINCT ON (digest) * FROM (TABLE rows UNION ALL TABLE notes) gone (digest, through)
          WHERE through IS NOT NULL ORDER BY digest, through DESC
          ON CONFLICT (digest) DO UPDATE SET through = excluded.through",
-        is_real = if layout.has_placeholders { format!("AND {INFERRED} IS NOT TRUE") } else { String::new() },
+        is_real = layout.is_real(),
         notes = notes_of(&dataset).qualified(),
         erasures = erasures.qualified(),
         row_digest = digest(&layout, |at| Ident(&names[at]).to_string()),

@@ -12,14 +12,21 @@ use crate::ddl::broken;
 use crate::ddl::columns::ColumnChanges;
 use crate::error::{Error, Result, SqlState};
 use crate::flows::source::source_of;
+use crate::flows::spell;
 use crate::flows::table::{self, retype};
 use crate::flows::view::storable;
-use crate::flows::{is_finished, spell};
 use crate::pg::{Column, Sql, Table, session};
 
 /// Whether the flow reads the columns that are added to `source`.
 pub fn takes_new_columns(flow: &Flow, source: Table) -> bool {
     flow.definition::<Definition>().takes_all_columns() && source_of(flow) == Some(source)
+}
+
+/// The flow's columns that the table still has a place for.
+pub fn stored_columns(dataset: &Dataset, flow: &Flow) -> Vec<String> {
+    let (shape, definition): (Shape, Definition) = (dataset.definition(), flow.definition());
+    let is_stored = |(_, id): &(String, i32)| shape.columns.iter().any(|field| field.id == *id);
+    definition.carried.into_iter().filter(is_stored).map(|(name, _)| name).collect()
 }
 
 /// The target keeps its names, gains new columns, keeps dropped ones, and is widened where no value changes by it.
@@ -76,6 +83,15 @@ pub fn source_changed(
     for (name, id) in definition.carried.iter().filter(|(name, _)| is_affected(name)) {
         let field = shape.columns.iter().find(|field| field.id == *id);
         if let Some((given, field)) = available.iter().find(|column| column.name == *name).zip(field) {
+            let stored = dataset.table.column(&field.name)?;
+            // The feed's earlier values have been rounded too, so a rebuild would round the closed versions.
+            if definition.origin.is_mirror()
+                && shape.validity.is_some()
+                && !stored.has_type_of(given)
+                && !table::values_fit(dataset.table, &[&field.name], &stored, given)
+            {
+                outlived::remember(flow, Dropped::new(field.id));
+            }
             accommodate(flow, dataset, dataset.table, &[&field.name], given)?;
         }
     }
@@ -103,7 +119,7 @@ fn take_column(
     let (mut shape, table, name): (Shape, _, _) = (dataset.definition(), dataset.table, &column.name);
     let id = shape.field(name).map(|field| field.id);
     let is_taken = definition.carried.iter().any(|(_, other)| Some(*other) == id);
-    if is_taken || shape.validity.iter().flatten().chain(&shape.surrogate_key).any(|own| own == name) {
+    if is_taken || shape.adds(name) {
         return Err(broken(flow, dataset, format!("{table} already uses a column \"{name}\".")));
     }
     let is_outlived = |field: &&Field| {
@@ -115,11 +131,13 @@ fn take_column(
     let forgotten = shape.field(name).filter(is_outlived).map(|field| Dropped::new(field.id));
     state.dropped.extend(forgotten);
     let dropped = state.dropped.iter_mut().find(|it| Some(it.id) == id);
+    // Rows don't tell which flow they came from, so in a shared table this one's get the default by being read again.
+    let shown = initial.filter(|_| Flow::of(dataset).len() == 1);
     if table.column(name).is_err() {
-        table::add_column(table, column, initial);
-        // The rows of other sources have been given this one's default too.
-        let others = Flow::of(dataset).into_iter().filter(|other| other.id != flow.id && !is_finished(other));
-        others.filter(|_| initial.is_some()).for_each(|other| compare_next_time(&other));
+        table::add_column(table, column, shown);
+        if shown != initial {
+            compare_next_time(flow);
+        }
     } else if id.is_none() && has_other_values(table, column, initial) {
         return Err(broken(
             flow,
@@ -139,7 +157,7 @@ fn take_column(
         return Ok(id);
     }
     let is_tracked = shape.tracks_new_columns;
-    let field = target::add_field(dataset, &mut shape, name, is_tracked, initial)?;
+    let field = target::add_field(dataset, &mut shape, name, is_tracked, shown)?;
     dataset.set_definition(&shape);
     Ok(field.id)
 }

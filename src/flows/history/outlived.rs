@@ -14,7 +14,7 @@ use crate::catalog::{Dataset, Flow};
 use crate::flows::table;
 use crate::pg::{Column, Row, Scalar, Sql, transaction};
 
-/// A field whose column the source dropped while the table had values of it.
+/// A field whose column the source dropped, or rounded, while the table had values of it.
 #[derive(Serialize, Deserialize)]
 pub struct Dropped {
     pub id: i32,
@@ -28,6 +28,26 @@ impl Dropped {
     pub fn new(id: i32) -> Self {
         Self { id, through: None, filler: None }
     }
+}
+
+/// Records that the table has values which the flow's source doesn't.
+pub fn remember(flow: &mut Flow, dropped: Dropped) {
+    let mut state: State = flow.state();
+    state.dropped.retain(|it| it.id != dropped.id);
+    state.dropped.push(dropped);
+    flow.set_state(&state);
+    flow.save_progress();
+}
+
+/// The fields that have values, and that none of the table's flows fills.
+pub fn stranded(dataset: &Dataset) -> Vec<Field> {
+    let shape: Shape = dataset.definition();
+    let unfilled = unfilled(dataset, &shape);
+    shape
+        .columns
+        .into_iter()
+        .filter(|field| unfilled.contains(&field.id) && has_values(dataset, field))
+        .collect()
 }
 
 /// The fields that none of the table's flows fills.

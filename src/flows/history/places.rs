@@ -79,7 +79,7 @@ impl Places {
 }
 
 /// A `SELECT` of the places of the events that the log holds.
-fn select(plan: &Plan) -> String {
+pub(super) fn select(plan: &Plan) -> String {
     let rows = plan.table_rows(plan.source.expect("a log has a source"), "0::int8", "pg_catalog.now()");
     let keys = list((0..plan.layout.shape.key_count).map(|at| format!("key_{at}")));
     format!(

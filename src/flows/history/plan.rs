@@ -40,6 +40,8 @@ pub struct Layout {
     pub keys_compete: bool,
     /// Whether rows can be inferred members.
     pub has_placeholders: bool,
+    /// Whether the user has columns in the table that no flow knows of.
+    pub has_own_columns: bool,
 }
 
 pub struct Plan {
@@ -79,11 +81,27 @@ impl Layout {
         texts.retain(|part| part.data_type.is_text());
         let texts =
             texts.iter().map(|part| Column { data_type: Type::TEXT, ..part.without_modifier() }).collect();
-        Ok(Self { sequence, texts, unchanged, columns, shape, keys_compete, has_placeholders })
+        let is_ours = |name: &String| shape.field(name).is_some() || shape.adds(name) || name == INFERRED;
+        let has_own_columns = !dataset.table.columns().iter().all(|column| is_ours(&column.name));
+        Ok(Self {
+            sequence,
+            texts,
+            unchanged,
+            columns,
+            shape,
+            keys_compete,
+            has_placeholders,
+            has_own_columns,
+        })
     }
 
     pub fn keys(&self) -> &[Column] {
         &self.columns[..self.shape.key_count]
+    }
+
+    /// SQL for whether a row is no placeholder.
+    pub fn is_real(&self) -> String {
+        if self.has_placeholders { format!("{INFERRED} IS NOT TRUE") } else { "true".to_owned() }
     }
 
     /// The columns that mark a row as no current one of a source's: an end, or being inferred.

@@ -67,6 +67,11 @@ impl Shape {
         self.columns.iter().find(|field| field.name == name)
     }
 
+    /// Whether this is a validity column or the surrogate key.
+    pub fn adds(&self, name: &str) -> bool {
+        self.validity.iter().flatten().chain(&self.surrogate_key).any(|own| own == name)
+    }
+
     /// SQL for the last sequence that a row shows, if rows show one.
     pub fn row_sequence(&self) -> Option<String> {
         let column = self.columns.iter().find(|field| Some(field.id) == self.sequence_column);

@@ -323,6 +323,10 @@ impl versions::Store for Store<'_> {
         })
     }
 
+    fn has_own_columns(&self) -> bool {
+        self.layout.has_own_columns
+    }
+
     fn find_version(&mut self, find: Find<Scalar>) -> Option<Version<Self>> {
         let (width, key) = (self.layout.columns.len(), &self.key.values()[..self.key_order.len()]);
         let order = |left: &Version<Self>, right: &Version<Self>| {

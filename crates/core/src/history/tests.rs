@@ -127,6 +127,10 @@ impl versions::Store for Memory {
         left[1] == right[1]
     }
 
+    fn has_own_columns(&self) -> bool {
+        true
+    }
+
     fn find_version(&mut self, which: Find<u64>) -> Option<Version<Self>> {
         find(&self.before.rows, |row| row.0, which).map(|(id, (start, end, values))| Version {
             id,

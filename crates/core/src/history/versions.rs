@@ -40,6 +40,9 @@ pub trait Store: Model + Sized {
     /// Whether the tracked columns are equal.
     fn are_one_version(&self, left: &Self::Values, right: &Self::Values) -> bool;
 
+    /// Whether rows hold values that no event gives, which joining two of them would lose.
+    fn has_own_columns(&self) -> bool;
+
     fn find_version(&mut self, find: Find<Self::Sequence>) -> Option<Version<Self>>;
 
     fn find_note(&mut self, find: Find<Self::Sequence>) -> Option<Note<Self>>;
@@ -226,7 +229,8 @@ impl<M: Store> Versions<M> {
         let Point { at, given, note, version } = point;
         let shown =
             given.as_ref().map(|given| inherit(store, given, self.run.as_ref().map(|run| &run.shown)));
-        let is_absorbed = matches!((&self.run, &shown), (Some(run), Some(shown)) if store.are_one_version(&run.shown, shown));
+        let is_absorbed = matches!((&self.run, &shown), (Some(run), Some(shown)) if store.are_one_version(&run.shown, shown))
+            && !version.as_ref().is_some_and(|next| self.is_kept_apart(store, next));
         let is_implied = match &given {
             Some(_) => !is_absorbed && are_same(store, &given, &shown),
             None => self.run.is_some(),
@@ -256,6 +260,14 @@ impl<M: Store> Versions<M> {
             self.run = run;
         }
         Ok(!is_absorbed)
+    }
+
+    /// Whether no event made the boundary before `next`, as in an adopted table, and other columns may have.
+    fn is_kept_apart(&self, store: &M, next: &Version<M>) -> bool {
+        let Some(row) = self.run.as_ref().and_then(|run| run.row.as_ref()) else { return false };
+        store.has_own_columns()
+            && row.end.as_ref().is_some_and(|end| store.order(end, &next.start) == Equal)
+            && store.are_one_version(&row.values, &next.values)
     }
 
     fn close(&mut self, store: &mut M, end: Option<&M::Sequence>) -> Result<(), M::Error> {

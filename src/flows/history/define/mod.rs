@@ -1,5 +1,6 @@
 //! Creating a history flow.
 
+mod erased;
 mod replace;
 
 use weir_core::sql::QualifiedName;

@@ -3,17 +3,19 @@
 use weir_core::sql::{Ident, list};
 
 use super::super::Arguments;
+use super::super::outlived::{self, Dropped};
 use super::super::shape::{
     Definition, Field, NOTE_AT, NOTE_COLUMNS, Origin, Shape, State, erasures_of, notes_of,
 };
-use super::super::{outlived, query};
+use super::super::{query, target};
 use super::Draft;
+use super::erased::Erased;
 use crate::capture::log;
 use crate::catalog::{Dataset, Flow, Input};
 use crate::define;
 use crate::error::{Error, Result};
 use crate::flows::source::source_of;
-use crate::flows::table;
+use crate::flows::{spell, table};
 use crate::pg::{Column, Snapshot, Sql, session, transaction};
 use crate::refresh::{self, Options, Run};
 
@@ -49,7 +51,14 @@ impl Draft<'_> {
         let is_stuck =
             flow.is_loaded && former.origin != Origin::Snapshot && !succeeds(|| run(&dataset, false, false));
         let is_log = self.rows.origin == Origin::Log;
-        let can_rebuild = is_log && flow.is_loaded && !is_stuck && succeeds(|| run(&dataset, true, false));
+        // A column that is filled again may not be the one that gave these values, which a rebuild would then lose.
+        let mut refilled = if is_log { outlived::stranded(&dataset) } else { Vec::new() };
+        refilled.retain(|field| self.carried.iter().any(|it| self.stored(&it.column).name == field.name));
+        let can_rebuild = is_log
+            && flow.is_loaded
+            && !is_stuck
+            && refilled.is_empty()
+            && succeeds(|| run(&dataset, true, false));
         let sequence = |it: &Arguments| (it.sequence_by.clone(), it.version.clone(), it.once);
         let has_same_sequence = sequence(&former.arguments) == sequence(self.arguments);
         let is_same_log = has_same_source && is_log && former.origin == Origin::Log;
@@ -75,6 +84,13 @@ impl Draft<'_> {
         let _fresh = Snapshot::fresh();
         let mut flow = Flow::with_id(flow.id).expect("the dataset is locked");
         let before: Shape = dataset.definition();
+        let is_rebuilt = flow.is_loaded && (can_rebuild || !can_continue);
+        let has_new_sequence = former.arguments.sequence_by != self.arguments.sequence_by && !is_cast;
+        // Under the same sequence, another source may well hold later events of an erased key.
+        let erased = match is_rebuilt && (has_new_sequence || has_same_source) {
+            true => Erased::before(&dataset, &flow, has_new_sequence, is_alone)?,
+            false => None,
+        };
         self.join(&mut dataset, is_alone, true)?;
         if is_retyped {
             self.retype_sequence(&mut dataset, &stored)?;
@@ -90,6 +106,11 @@ impl Draft<'_> {
         trim_notes(&dataset, &before, forgets_truncate);
         self.redefine(&dataset, &mut flow)?;
         drop_former_type(&dataset, &stored)?;
+        for field in &refilled {
+            let _owner = flow.enter(&dataset);
+            let through = target::last_sequence(&dataset).map(|last| spell(last.value(0)));
+            outlived::remember(&mut flow, Dropped { through, ..Dropped::new(field.id) });
+        }
         if !has_same_sequence {
             flow.set_state(&State { samples: Vec::new(), ..flow.state() });
             flow.save_progress();
@@ -97,10 +118,11 @@ impl Draft<'_> {
         if !has_same_sequence && !is_cast && flow.is_loaded {
             require_all_filled(&dataset, &flow)?;
         }
-        if can_rebuild || !can_continue {
+        if is_rebuilt {
             // A stuck flow can't show that its source is whole, so every stored event must come again.
             run(&dataset, true, can_rebuild)?;
         }
+        erased.map_or(Ok(()), |erased| erased.require_kept(&dataset, &flow))?;
         Ok(dataset)
     }
 
@@ -187,10 +209,7 @@ impl Draft<'_> {
 
 /// A rebuild finds the values of a column that no flow fills by their events' sequences.
 fn require_all_filled(dataset: &Dataset, flow: &Flow) -> Result {
-    let shape: Shape = dataset.definition();
-    let unfilled = outlived::unfilled(dataset, &shape);
-    let is_lost = |field: &&Field| unfilled.contains(&field.id) && outlived::has_values(dataset, field);
-    shape.columns.iter().find(is_lost).map_or(Ok(()), |field| {
+    outlived::stranded(dataset).first().map_or(Ok(()), |field| {
         Err(would_lose(dataset, flow)
             .detail(outlived::described(field))
             .hint(format!("Keep the sequence, or drop the column from {}.", dataset.table)))

@@ -1,0 +1,91 @@
+//! Keeping erased keys erased while a table is rebuilt under another definition.
+
+use weir_core::sql::Ident;
+
+use super::super::plan::{Layout, Plan};
+use super::super::shape::{erasures_of, notes_of};
+use super::super::{erase, places, target};
+use crate::catalog::{Dataset, Flow};
+use crate::error::{Error, Result};
+use crate::pg::{RowSet, Snapshot, Sql, Table, transaction};
+
+pub struct Erased {
+    erasures: Table,
+    /// The digests of the keys that have had no event since.
+    dormant: RowSet,
+    /// Whether the erasures' sequences have lost their meaning.
+    is_resequenced: bool,
+}
+
+impl Erased {
+    /// Comes while the flow has its former definition. `None` if no key was ever erased.
+    pub fn before(
+        dataset: &Dataset,
+        flow: &Flow,
+        has_new_sequence: bool,
+        is_alone: bool,
+    ) -> Result<Option<Self>> {
+        let Some(erasures) = erasures_of(dataset) else { return Ok(None) };
+        let (_owner, name) = (flow.enter(dataset), erasures.qualified());
+        let holds_erased_events = || {
+            let plan = Plan::of(dataset, flow)?;
+            let any = format!(
+                "SELECT EXISTS (SELECT FROM ({}) p JOIN {name} x ON x.digest = {}
+                                WHERE pg_catalog.record_le(ROW(p.sequence), ROW(x.through)))",
+                places::select(&plan),
+                erase::digest(&plan.layout, |at| format!("key_{at}"))
+            );
+            Ok(Sql::new(&any).value())
+        };
+        // A stuck flow may be unable to read its source.
+        if has_new_sequence && transaction::attempt(holds_erased_events).unwrap_or(false) {
+            return Err(would_return(dataset, flow));
+        }
+        let dormant = format!("SELECT digest FROM {name} EXCEPT ({})", known_digests(dataset)?);
+        let dormant = Sql::new(&dormant).unforced(dataset.table).collect();
+        let is_resequenced = has_new_sequence && is_alone;
+        if is_resequenced {
+            Sql::new(&format!("DELETE FROM {name}")).run();
+        }
+        Ok(Some(Self { erasures, dormant, is_resequenced }))
+    }
+
+    /// Comes after the rebuild. Under a new sequence, the keys are erased up to the table's last event.
+    pub fn require_kept(&self, dataset: &Dataset, flow: &Flow) -> Result {
+        let (_fresh, _owner) = (Snapshot::fresh(), flow.enter(dataset));
+        let any_is_back = format!("SELECT EXISTS (TABLE dormant INTERSECT ({}))", known_digests(dataset)?);
+        if Sql::new(&any_is_back).unforced(dataset.table).with("dormant", &self.dormant).value() {
+            return Err(would_return(dataset, flow));
+        }
+        if let Some(last) = self.is_resequenced.then(|| target::last_sequence(dataset)).flatten() {
+            let insert = format!("INSERT INTO {} SELECT digest, $1 FROM dormant", self.erasures.qualified());
+            Sql::new(&insert).with("dormant", &self.dormant).bind_value(last.value(0)).run();
+        }
+        Ok(())
+    }
+}
+
+/// A `SELECT` of the digests of the keys that have events.
+fn known_digests(dataset: &Dataset) -> Result<String> {
+    let layout = Layout::of(dataset)?;
+    let keys = layout.shape.keys();
+    Ok(format!(
+        "SELECT {} FROM {} WHERE {} UNION ALL SELECT {} FROM {}",
+        erase::digest(&layout, |at| Ident(&keys[at].name).to_string()),
+        dataset.table.qualified(),
+        layout.is_real(),
+        erase::digest(&layout, |at| keys[at].note_column()),
+        notes_of(dataset).qualified()
+    ))
+}
+
+fn would_return(dataset: &Dataset, flow: &Flow) -> Error {
+    Error::wrong_state(format!(
+        "replacing flow \"{}\" would bring an erased key back into {}",
+        flow.name, dataset.table
+    ))
+    .detail(
+        "Its source still holds events of the key, and the new definition can't tell them from later ones.",
+    )
+    .hint("Delete the erased events from the source first.")
+}
