@@ -88,3 +88,15 @@ fn an_empty_table_still_shows_its_columns() {
     read(&mut s, &folder);
     s.assert_rows(CHANGES, &[]);
 }
+
+#[test]
+fn unread_values_that_a_new_type_cannot_hold_are_exported_first() {
+    let (mut s, folder) = exported();
+    let retype = "ALTER TABLE products ALTER name TYPE int USING name::int";
+    s.run("UPDATE products SET name = id");
+    s.error(retype).assert("2BP01", "Refresh it first");
+    s.run(RUN);
+    s.run(retype);
+    s.assert_rows(RUN, &["full|2"]);
+    assert_adds_up(&mut s, &folder, "products", "id, name::int");
+}

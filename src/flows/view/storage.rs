@@ -46,10 +46,11 @@ impl Storage {
         }
         for (at, state) in plan.states.iter().enumerate() {
             let query = plan.state_query(at, &loaded.names());
-            let slot = Slot { at, state, query: &query, former: former.and_then(|it| it.0[at]) };
-            loaded.0.push(match &state.drawn_from {
+            let drawn_from = state.drawn_from.as_ref().map(|it| loaded.rows_of_largest(maintenance, it));
+            let slot = Slot { at, state, query: &query, former: former.and_then(|it| it.0[at]), drawn_from };
+            loaded.0.push(match drawn_from {
                 None => Some(slot.fill(dataset, &Sql::new(&query).collect())?),
-                Some(origins) => slot.fill_if_small(dataset, loaded.most_rows(maintenance, origins)),
+                Some(rows) => slot.fill_if_small(dataset, most_rows(maintenance, rows)),
             });
         }
         Ok(loaded)
@@ -67,16 +68,19 @@ impl Storage {
         self.0[state].expect("a state that is stored")
     }
 
-    /// How many rows an optional table may have, if it can pay at all.
-    fn most_rows(&self, maintenance: &Maintenance, origins: &[Origin]) -> Option<f64> {
+    fn rows_of_largest(&self, maintenance: &Maintenance, origins: &[Origin]) -> f64 {
         let table = |origin: &Origin| match *origin {
             Origin::Source(source) => maintenance.sources[source].0,
             Origin::State(state) => self.table(state),
         };
-        let origin = largest(origins.iter().map(table));
-        let source = largest(maintenance.sources.iter().map(|(table, _)| *table));
-        (origin >= FEW_ROWS).then(|| f64::min(origin * SHARE_OF_ORIGIN, source * SHARE_OF_LARGEST))
+        largest(origins.iter().map(table))
     }
+}
+
+/// How many rows an optional table may have, if it can pay at all.
+fn most_rows(maintenance: &Maintenance, drawn_from: f64) -> Option<f64> {
+    let source = largest(maintenance.sources.iter().map(|(table, _)| *table));
+    (drawn_from >= FEW_ROWS).then(|| f64::min(drawn_from * SHARE_OF_ORIGIN, source * SHARE_OF_LARGEST))
 }
 
 fn largest(tables: impl Iterator<Item = Table>) -> f64 {
@@ -97,6 +101,8 @@ struct Slot<'a> {
     state: &'a State,
     query: &'a str,
     former: Option<Table>,
+    /// For an optional one, how many rows it is picked from.
+    drawn_from: Option<f64>,
 }
 
 impl Slot<'_> {
@@ -115,6 +121,11 @@ impl Slot<'_> {
         state.indexes.iter().for_each(|columns| create_index(table, columns));
         if state.is_located {
             create_locator(table, &columns, &state.locator);
+        }
+        // The planner would otherwise expect every key that is looked up to be among these few.
+        if let (Some(rows), &[key]) = (self.drawn_from, &state.locator[..]) {
+            let (table, key) = (table.qualified(), columns[key].ident());
+            Sql::system(&format!("ALTER TABLE {table} ALTER {key} SET (n_distinct = {rows})")).run();
         }
         Sql::new(&format!("ANALYZE {}", table.qualified())).run();
         Ok(table)
