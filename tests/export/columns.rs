@@ -97,6 +97,6 @@ fn unread_values_that_a_new_type_cannot_hold_are_exported_first() {
     s.error(retype).assert("2BP01", "Refresh it first");
     s.run(RUN);
     s.run(retype);
-    s.assert_rows(RUN, &["full|2"]);
+    s.assert_rows(RUN, &["full|3"]);
     assert_adds_up(&mut s, &folder, "products", "id, name::int");
 }
