@@ -173,7 +173,10 @@ fn refresh_dataset(mut dataset: Dataset, options: Options, cascaded: &[Table]) -
     // So this transaction's own changes, those of upstream flows too, take the same road as any others.
     capture::close_batches();
     if !dataset.table.exists() {
-        return Err(Error::new(SqlState::ERRCODE_UNDEFINED_TABLE, "the dataset has been dropped"));
+        return Err(match transaction::has_fixed_snapshot() {
+            true => Error::conflict("a dataset was dropped after this transaction's snapshot"),
+            false => Error::new(SqlState::ERRCODE_UNDEFINED_TABLE, "the dataset has been dropped"),
+        });
     }
     if !options.is_scheduled {
         Topic::Dataset(dataset.id).announce();

@@ -16,6 +16,20 @@ fn break_pipeline(s: &mut Session) {
 }
 
 #[test]
+fn a_snapshot_that_still_sees_a_dropped_dataset_is_told_to_retry() {
+    let mut s = session();
+    copy(&mut s, "a", "");
+    view(&mut s, "twin", "SELECT n FROM a_source", "");
+    let mut refresher = s.another();
+    refresher.run("SET default_transaction_isolation = 'repeatable read'");
+    s.run("BEGIN; DROP TABLE twin");
+    let refresh = refresher.start_blocked("SELECT weir.refresh_all()");
+    s.run("COMMIT");
+    refresh.error().assert("40001", "dropped after");
+    s.assert_rows("SELECT dataset FROM weir.refresh_all()", &["a"]);
+}
+
+#[test]
 fn a_failure_outlasts_its_rollback_and_a_crash_and_reaches_a_standby() {
     let cluster = Cluster::start();
     let database = cluster.create_database();

@@ -27,6 +27,7 @@ const EXPECTED_TEXTS: &[&str] = &[
     "could not write init file", // the XX000 of PostgreSQL itself, on a full disk
     "has been written by another copy of this database", // an export, after a restore
     "a full refresh of readings would lose history", // a file moved while it was being read
+    "a full refresh of members would lose history", // its source has dropped a column
     "is not a PostgreSQL backend process", // a victim left first
     "\" is busy",                // a prepared transaction that isn't quite
     "could not open directory \"pg_tblspc", // recovery drops a database again
