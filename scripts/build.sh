@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Builds the extension and lays out its files.
 
-target_root=${CARGO_TARGET_DIR:-$PWD/target}
+target_root=$(realpath --canonicalize-missing "${CARGO_TARGET_DIR:-target}")
 
 control_value() { sed -n "s/^$1 = '\(.*\)'/\1/p" pg_weir.control; }
 
@@ -20,24 +20,24 @@ build_extension() {
     extension_cargo "$1" build --profile "$2"
 }
 
-# copy_extension PG_CONFIG dev|release ROOT [WRAPPER...]
-# Puts the built extension where the server would look for it if ROOT were /.
+built_library() { echo "$target_root/${1/dev/debug}/libpg_weir.so"; }
+
+# copy_extension LIBRARY PKGLIBDIR SHAREDIR [WRAPPER...]
+# Puts the library, and the scripts of the source tree that is the working folder, where a server looks for them.
 copy_extension() {
-    local library libraries extensions version
-    library=$target_root/${2/dev/debug}/libpg_weir.so
-    libraries=$3$("$1" --pkglibdir)
-    extensions=$3$("$1" --sharedir)/extension
-    version=$(extension_version)
+    local library=$1 libraries=$2 extensions=$3/extension
     shift 3
 
-    local script=$target_root/pg_weir--$version.sql.$$
-    # Unlike cat, awk ends a file's last line, which may be a comment.
-    (LC_ALL=C && awk 1 sql/[0-9]*.sql >"$script")
     "$@" mkdir -p "$libraries" "$extensions"
     "$@" install -m 755 "$library" "$libraries/pg_weir.so"
     "$@" install -m 644 pg_weir.control "$extensions/"
-    "$@" install -m 644 "$script" "$extensions/pg_weir--$version.sql"
-    rm "$script"
-    # Released versions' scripts, and those that update them.
+    # Those that update released versions.
     find sql -name 'pg_weir--*.sql' -exec "$@" install -m 644 {} "$extensions/" \;
+
+    local script
+    script=$(mktemp)
+    # Unlike cat, awk ends a file's last line, which may be a comment.
+    (LC_ALL=C && awk 1 sql/[0-9]*.sql >"$script")
+    "$@" install -m 644 "$script" "$extensions/pg_weir--$(extension_version).sql"
+    rm "$script"
 }

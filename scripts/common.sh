@@ -19,6 +19,14 @@ as_root() {
     if is_root; then "$@"; else have sudo && sudo "$@"; fi
 }
 
+# What outlives a clone. Root's is not under its home, as the unprivileged server reads libraries there.
+if is_root; then
+    cache_root=${WEIR_CACHE:-/var/cache/pg_weir}
+else
+    cache_root=${WEIR_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/pg_weir}
+fi
+
+source scripts/debian.sh
 source scripts/setup.sh
 source scripts/build.sh
 source scripts/stage.sh

@@ -7,13 +7,16 @@ set_up
 build_extension "$PG_CONFIG" release
 if [[ ${1:-} == --build-only ]]; then exit; fi
 
-libraries=$("$PG_CONFIG" --pkglibdir)
-extensions=$("$PG_CONFIG" --sharedir)/extension
+libraries=${DESTDIR:-}$(installed_path --pkglibdir)
+shared=${DESTDIR:-}$(installed_path --sharedir)
 wrapper=()
-if [[ -z ${DESTDIR:-} && ! (-w $libraries && -w $extensions) ]]; then
-    have sudo || die "cannot write to $libraries and $extensions: run this as their owner"
-    say "using sudo to write to $libraries and $extensions"
-    wrapper=(sudo)
+if [[ -z ${DESTDIR:-} ]]; then
+    [[ -x $(installed_path --bindir)/postgres ]] || die "there is no server in $(installed_path --bindir) to install into"
+    if ! [[ -w $libraries && -w $shared/extension ]]; then
+        have sudo || die "cannot write to $libraries and $shared/extension: run this as their owner"
+        say "using sudo to write to $libraries and $shared/extension"
+        wrapper=(sudo)
+    fi
 fi
-copy_extension "$PG_CONFIG" release "${DESTDIR:-}" "${wrapper[@]}"
-say "installed into ${DESTDIR:-}$libraries and ${DESTDIR:-}$extensions"
+copy_extension "$(built_library release)" "$libraries" "$shared" "${wrapper[@]}"
+say "installed into $libraries and $shared/extension"

@@ -5,7 +5,9 @@ source "$(dirname "$0")/common.sh"
 set_up
 if ! have shellcheck; then
     is_debian || die "missing: shellcheck"
-    install_packages shellcheck
+    folder=$(unpack shellcheck)
+    use_libraries_in "$folder"
+    PATH=$folder/usr/bin:$PATH
 fi
 
 shellcheck --external-sources --source-path=SCRIPTDIR --source-path=. scripts/*.sh .ci/run

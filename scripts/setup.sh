@@ -1,16 +1,12 @@
 # shellcheck shell=bash
-# Finds a server and the build tools. What is missing is installed on Debian and Ubuntu, and named elsewhere.
+# Finds a server and the build tools. What is missing is fetched on Debian and Ubuntu, and named elsewhere.
 
 supported_majors=(18 17 16 15)
 oldest_rust=1.95
 
-is_debian() { [[ -f /etc/debian_version ]] && have apt-get; }
-
-debian_pg_config() { echo "/usr/lib/postgresql/$1/bin/pg_config"; }
-
 major_of() { "$1" --version | sed -E 's/^PostgreSQL ([0-9]+).*/\1/'; }
 
-is_supported() { [[ " ${supported_majors[*]} " == *" $(major_of "$1") "* ]]; }
+is_supported() { [[ " ${supported_majors[*]} " == *" $1 "* ]]; }
 
 has_server() { have "$1" && [[ -x $("$1" --bindir)/postgres ]]; }
 
@@ -19,31 +15,6 @@ has_headers() { have "$1" && [[ -f $("$1" --includedir-server)/postgres.h ]]; }
 has_libclang() {
     [[ -n ${LIBCLANG_PATH:-} ]] || compgen -G '/usr/lib/llvm-*/lib/libclang.so' >/dev/null ||
         compgen -G '/usr/lib*/libclang.so*' >/dev/null
-}
-
-update_package_lists() {
-    say "updating apt's package lists, to install: $*"
-    as_root apt-get update -qq >&2 || die "as root, run: apt-get update && apt-get install $*"
-}
-
-# Installs Debian packages without creating a cluster or restarting one.
-install_packages() {
-    update_package_lists "$@"
-    local options=(--yes --no-install-recommends --no-upgrade --no-remove) plan status=0
-    plan=$(apt-get install --simulate "${options[@]}" "$@")
-    if grep -Eq '^Inst postgresql-([0-9]+|common) \[' <<<"$plan"; then
-        die "installing $* would upgrade PostgreSQL and restart its clusters." \
-            "When that suits you, run: apt-get install $*"
-    fi
-
-    say "installing with apt-get: $*"
-    local no_cluster=/etc/postgresql-common/createcluster.d/pg_weir-setup.conf
-    as_root mkdir -p "${no_cluster%/*}"
-    echo 'create_main_cluster = false' | as_root tee "$no_cluster" >/dev/null
-    as_root env DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 \
-        apt-get install -qq "${options[@]}" "$@" </dev/null >&2 || status=$?
-    as_root rm -f "$no_cluster"
-    return "$status"
 }
 
 explain_requirements() {
@@ -63,20 +34,18 @@ choose_server() {
         candidates+=("$(debian_pg_config "$major")")
     done
     for candidate in "${candidates[@]}"; do
-        if has_server "$candidate" 2>/dev/null && is_supported "$candidate"; then
-            echo "$("$candidate" --bindir)/pg_config"
+        if has_server "$candidate" 2>/dev/null && is_supported "$(major_of "$candidate")"; then
+            echo "$candidate"
             return
         fi
     done
-    if is_debian; then
-        update_package_lists build-essential libclang-dev postgresql postgresql-server-dev-all
-        for major in "${supported_majors[@]}"; do
-            if apt-cache show "postgresql-server-dev-$major" 2>/dev/null | grep '^Package:' >/dev/null; then
-                debian_pg_config "$major"
-                return
-            fi
-        done
-    fi
+    is_debian || explain_requirements "a PostgreSQL server"
+    for major in "${supported_majors[@]}"; do
+        if [[ -d $(unpacked_root)/postgresql-$major ]]; then debian_pg_config "$major" && return; fi
+    done
+    for major in "${supported_majors[@]}"; do
+        if apt_offers "postgresql-server-dev-$major"; then debian_pg_config "$major" && return; fi
+    done
     explain_requirements "a PostgreSQL server"
 }
 
@@ -91,46 +60,63 @@ check_rust() {
         die "Rust $version is too old: install $oldest_rust or later with rustup"
 }
 
+provide_compilers() {
+    if ! have cc; then
+        is_debian || explain_requirements "a C compiler"
+        install_packages build-essential
+    fi
+    if has_libclang; then return; fi
+    is_debian || explain_requirements libclang
+    local folder headers
+    folder=$(unpack libclang-dev)
+    use_libraries_in "$folder"
+    LIBCLANG_PATH=$(echo "$folder"/usr/lib/llvm-*/lib)
+    headers=("$LIBCLANG_PATH"/clang/*/include)
+    export LIBCLANG_PATH BINDGEN_EXTRA_CLANG_ARGS="-isystem '${headers[0]}'"
+}
+
+# provide_server VARIABLE
+# Makes the pg_config in VARIABLE that of a server with headers. Where one of Debian's servers lacks them, or isn't
+# installed, that is a private copy of the same major version.
+provide_server() {
+    local -n pg_config=$1
+    local major folder
+    if have "$pg_config"; then
+        is_supported "$(major_of "$pg_config")" || die "$("$pg_config" --version) is not supported: use 15 to 18"
+        # One spelling for each server, since a change of it rebuilds pgrx.
+        folder=$("$pg_config" --bindir)
+        if [[ -x $folder/pg_config ]]; then pg_config=$folder/pg_config; fi
+    fi
+    if has_server "$pg_config" && has_headers "$pg_config"; then return; fi
+
+    if ! [[ $pg_config =~ ^/usr/lib/postgresql/([0-9]+)/bin/pg_config$ ]] || ! is_debian; then
+        have "$pg_config" || die "$1 names $pg_config, which is not a program"
+        explain_requirements "the server's programs or headers, for $pg_config"
+    fi
+    major=${BASH_REMATCH[1]}
+    is_supported "$major" || die "PostgreSQL $major is not supported: use 15 to 18"
+    # Debian's servers read the system's time zones.
+    [[ -f /usr/share/zoneinfo/UTC ]] || install_packages tzdata
+    folder=$(unpack "postgresql-$major" "postgresql-client-$major" "postgresql-server-dev-$major" libpq5 libpq-dev)
+    use_libraries_in "$folder"
+    pg_config=$folder$pg_config
+}
+
+# installed_path --bindir|--pkglibdir|--sharedir
+# Where PG_CONFIG's server has this folder when it is installed, even if ours is a private copy.
+installed_path() {
+    local path
+    path=$("$PG_CONFIG" "$1")
+    if is_debian; then path=${path#"$(unpacked_root)/postgresql-$(major_of "$PG_CONFIG")"}; fi
+    echo "$path"
+}
+
+is_debians_server() { is_debian && [[ $(installed_path --bindir) == /usr/lib/postgresql/*/bin ]]; }
+
 # Sets PG_CONFIG to a server that the extension can be built for and run on.
 set_up() {
     check_rust
-    if [[ -n ${PG_CONFIG:-} ]]; then
-        have "$PG_CONFIG" || die "PG_CONFIG names $PG_CONFIG, which is not a program"
-        is_supported "$PG_CONFIG" || die "$("$PG_CONFIG" --version) is not supported: use 15 to 18"
-        # One spelling for each server, since a change of it rebuilds pgrx.
-        local canonical
-        canonical=$("$PG_CONFIG" --bindir)/pg_config
-        if [[ -x $canonical ]]; then PG_CONFIG=$canonical; fi
-    else
-        PG_CONFIG=$(choose_server)
-    fi
-
-    local packages=() missing=()
-    have cc || packages+=(build-essential) missing+=("a C compiler;")
-    has_libclang || packages+=(libclang-dev) missing+=("libclang;")
-    if [[ $PG_CONFIG =~ ^/usr/lib/postgresql/([0-9]+)/bin/pg_config$ ]] && is_debian; then
-        local major=${BASH_REMATCH[1]}
-        has_server "$PG_CONFIG" || packages+=("postgresql-$major")
-        has_headers "$PG_CONFIG" || packages+=("postgresql-server-dev-$major")
-    else
-        has_server "$PG_CONFIG" || explain_requirements "the server programs of $PG_CONFIG"
-        has_headers "$PG_CONFIG" || explain_requirements "the server headers of $PG_CONFIG"
-    fi
-    if ((${#packages[@]})); then
-        is_debian || explain_requirements "${missing[@]}"
-        install_packages "${packages[@]}"
-    fi
-}
-
-has_icu() { grep -q '^#define USE_ICU' "$("$PG_CONFIG" --includedir-server)/pg_config.h"; }
-
-has_pg_cron() { [[ -f $("$PG_CONFIG" --sharedir)/extension/pg_cron.control ]]; }
-
-# Only Debian's servers have a package of it. Elsewhere, the test that needs it shows as ignored.
-install_pg_cron() {
-    local major package
-    major=$(major_of "$PG_CONFIG")
-    package=postgresql-$major-cron
-    if has_pg_cron || ! is_debian || [[ $PG_CONFIG != "$(debian_pg_config "$major")" ]]; then return; fi
-    (install_packages "$package") || say "going on without $package"
+    provide_compilers
+    PG_CONFIG=${PG_CONFIG:-$(choose_server)}
+    provide_server PG_CONFIG
 }

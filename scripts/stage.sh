@@ -42,12 +42,10 @@ repoint_conda_programs() {
     grep -qF "$1$2" "$3" || die "cannot relocate $3: try a shorter TMPDIR"
 }
 
-# stage_server PG_CONFIG dev|release VARIABLE
-# Builds and stages, then exports the copy's bin folder as VARIABLE.
-stage_server() {
-    build_extension "$1" "$2"
-    local root bindir program folder
-    root=$run_dir/$3
+# copy_server PG_CONFIG VARIABLE
+# Copies the server into a root folder named VARIABLE, and exports the copy's bin folder under that name.
+copy_server() {
+    local root=$run_dir/$2 bindir program folder
     bindir=$("$1" --bindir)
     mkdir -p "$root$bindir"
     for program in "${server_programs[@]}"; do
@@ -66,16 +64,64 @@ stage_server() {
         rm "$root$folder"
         cp -RH "$folder" "$root$folder"
     fi
-    copy_extension "$1" "$2" "$root"
     chmod -R u+w,a+rX "$root"
-    export "$3=$root$bindir"
+    export "$2=$root$bindir"
 }
+
+# stage_library PG_CONFIG LIBRARY VARIABLE
+stage_library() {
+    copy_server "$1" "$3"
+    copy_extension "$2" "$run_dir/$3$("$1" --pkglibdir)" "$run_dir/$3$("$1" --sharedir)"
+}
+
+# stage_server PG_CONFIG dev|release VARIABLE
+# Builds the extension, and stages a server that has it.
+stage_server() {
+    build_extension "$1" "$2"
+    stage_library "$1" "$(built_library "$2")" "$3"
+}
+
+# stage_release COMMIT VARIABLE
+# Stages PG_CONFIG's server with the extension as it was at a commit, which is built only once.
+stage_release() {
+    local tree=$target_root/releases/$1 library
+    library=$tree/pg_weir-$(major_of "$PG_CONFIG").so
+    if [[ ! -f $library ]]; then
+        say "building the released version, to test the update from it"
+        mkdir -p "$tree"
+        git archive "$1" | tar --extract --directory "$tree"
+        (cd "$tree" && CARGO_TARGET_DIR=$target_root build_extension "$PG_CONFIG" dev)
+        # Every version's library has this name, and cargo must not take that one for ours.
+        rm "$target_root/debug/deps/libpg_weir.so"
+        mv "$(built_library dev)" "$library"
+    fi
+    pushd "$tree" >/dev/null || exit
+    stage_library "$PG_CONFIG" "$library" "$2"
+    popd >/dev/null || exit
+}
+
+is_staged() { [[ -f $run_dir/WEIR_BINDIR$("$PG_CONFIG" --sharedir)/extension/$1.control ]]; }
+
+# Only Debian's servers have a package of it. Elsewhere, the test that needs it shows as ignored.
+stage_pg_cron() {
+    if is_staged pg_cron || ! is_debians_server; then return; fi
+    local package folder option
+    package=postgresql-$(major_of "$PG_CONFIG")-cron
+    if ! folder=$(unpack "$package"); then say "going on without $package" && return; fi
+    for option in --pkglibdir --sharedir; do
+        cp -R --preserve=mode "$folder$(installed_path $option)/." "$run_dir/WEIR_BINDIR$("$PG_CONFIG" $option)/"
+    done
+}
+
+has_icu() { grep -q '^#define USE_ICU' "$("$PG_CONFIG" --includedir-server)/pg_config.h"; }
 
 # cargo test, with the features that say what the staged servers can do. Tests that need more show as ignored.
 cargo_test() {
     local features=() cores
     if has_icu; then features+=(--features weir-tests/icu); fi
-    if has_pg_cron; then features+=(--features weir-tests/pg-cron); fi
+    if is_staged pg_cron; then features+=(--features weir-tests/pg-cron); fi
+    if is_staged citus; then features+=(--features weir-tests/citus); fi
+    if [[ -n ${WEIR_RELEASED_BINDIR:-} ]]; then features+=(--features weir-tests/released); fi
     if [[ -n ${WEIR_OLD_BINDIR:-} ]]; then features+=(--features weir-tests/old-server); fi
     # More tests at once would use up the shared cluster's connections.
     cores=$(nproc)
