@@ -3,7 +3,7 @@
 # relative to its own binary, so the copy never reads or writes the installation that it came from.
 
 server_programs=(
-    postgres initdb pg_ctl pg_controldata pg_resetwal pg_upgrade pg_basebackup pg_waldump pg_isready
+    postgres initdb pg_ctl pg_controldata pg_resetwal pg_upgrade pg_basebackup pg_waldump pg_isready pg_config
     psql pg_dump pg_dumpall pg_restore pg_recvlogical pg_amcheck pgbench createdb dropdb vacuumdb
 )
 
@@ -55,7 +55,7 @@ copy_server() {
         mkdir -p "$root$folder"
         cp -RP "$folder/." "$root$folder/"
         if [[ -d $bindir/../conda-meta ]]; then
-            repoint_conda_programs "$root" "$folder" "$root$bindir"/{postgres,initdb}
+            repoint_conda_programs "$root" "$folder" "$root$bindir"/{postgres,initdb,pg_config}
         fi
     done
     folder=$("$1" --sharedir)/extension

@@ -9,6 +9,7 @@ set_up
 make_run_dir
 if git cat-file -e "$released_commit" 2>/dev/null; then
     stage_release "$released_commit" WEIR_RELEASED_BINDIR
+    stage_release "$released_commit" WEIR_REPLACED_BINDIR
 else
     say "this is no full clone, so the tests of updating from the released version show as ignored"
 fi

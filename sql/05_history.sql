@@ -6,6 +6,10 @@ SELECT NULL::text AS _change_type, NULL::bigint AS _commit_version, NULL::timest
 CREATE FUNCTION weir_internal.row_place(tid)
     RETURNS bigint IMMUTABLE STRICT PARALLEL SAFE LANGUAGE c AS 'MODULE_PATHNAME', 'weir_row_place';
 
+-- One spelling for the keys that a collation takes for equal. Erased keys are known by it, so it must never change.
+CREATE FUNCTION weir_internal.fold_key(key text)
+    RETURNS text IMMUTABLE STRICT PARALLEL SAFE LANGUAGE c AS 'MODULE_PATHNAME', 'weir_fold_key';
+
 CREATE FUNCTION weir.create_auto_cdc_flow(
     target text, source regclass, keys text[],
     sequence_by text DEFAULT NULL, scd_type integer DEFAULT 1,

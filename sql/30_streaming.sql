@@ -43,7 +43,7 @@ CREATE TABLE weir_internal.quarantine (
     flow            text NOT NULL,
     expectations    text[] NOT NULL,
     data            jsonb NOT NULL,
-    key             bytea,                          -- a digest, by which weir.erase_key finds the row
+    key             bytea,                          -- the digests by which weir.erase_key finds the row
     quarantined_at  timestamptz NOT NULL DEFAULT statement_timestamp(),
     PRIMARY KEY (dataset, id)
 );

@@ -14,7 +14,7 @@ CREATE FUNCTION weir_internal.pending_changes(dataset regclass, source regclass 
 CREATE VIEW weir.flows WITH (security_barrier) AS
 SELECT d.target AS dataset, f.name AS flow, f.kind,
        ARRAY(SELECT i.source FROM weir_internal.inputs i WHERE i.flow = f.id ORDER BY i.source::text) AS sources,
-       coalesce(f.definition -> 'arguments', f.definition)::jsonb AS definition, f.is_loaded
+       coalesce(f.definition -> 'arguments', f.definition)::jsonb - 'format_version' AS definition, f.is_loaded
 FROM weir_internal.own_datasets d JOIN weir_internal.flows f ON f.dataset = d.id;
 COMMENT ON VIEW weir.flows IS 'the flows that write into each dataset, and how they were defined';
 

@@ -3,6 +3,7 @@
 mod append;
 mod backend;
 mod docs;
+mod exhaustion;
 mod expectations;
 mod export;
 mod feed;
@@ -17,6 +18,5 @@ mod star;
 mod story;
 mod testkit;
 mod torture;
-mod upgrade;
-mod versions;
+mod update;
 mod views;

@@ -1,12 +1,21 @@
 //! `sql/05_history.sql`
 
+use weir_core::history::folding;
+
 use crate::catalog::Dataset;
 use crate::define::{self, Options};
 use crate::error::Result;
 use crate::flows::history::{self, Arguments};
-use crate::pg::{Call, RowId, Table, transaction};
+use crate::pg::{Call, RowId, Table, check_for_interrupts, transaction};
 
-crate::export!(create_auto_cdc_flow, create_snapshot_flow, erase_key, row_place);
+crate::export!(create_auto_cdc_flow, create_snapshot_flow, erase_key, row_place, fold_key);
+
+fn fold_key(call: &Call) -> Result<String> {
+    Ok(folding::fold(&call.required::<String>("key")?, |left, right| {
+        check_for_interrupts();
+        call.are_equal_in_collation(left, right)
+    }))
+}
 
 fn row_place(call: &Call) -> Result<i64> {
     Ok(call.arguments().map(RowId::place).sum())

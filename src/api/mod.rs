@@ -12,4 +12,5 @@ mod star;
 mod storage;
 mod streaming;
 mod triggers;
+mod update;
 mod view;

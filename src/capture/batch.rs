@@ -1,20 +1,16 @@
-//! This transaction's open batches, one for each feed that it has written to.
+//! The rows that one transaction has written to one feed and has yet to give a version.
 //!
-//! A savepoint keeps a copy of the batches as they were when it first touched them. Rolling back undoes the
-//! savepoint's inserts into the log and restores that copy, so it even reopens what a refresh inside it closed.
-
-use std::cell::RefCell;
+//! When a savepoint first touches a batch, the batch notes how far it had got. Rolling back undoes the savepoint's
+//! inserts into the log, and the batch goes back to that checkpoint.
 
 use super::log::{Commit, Extent};
-use super::moves::{MOVED, Moves};
+use super::moves::{Departure, MOVED, Moves};
 use super::{ChangeKind, Tap};
-use crate::catalog::{Feed, Segment};
+use crate::catalog::Segment;
 use crate::error::Result;
-use crate::feed::commits;
-use crate::pg::lock::{Mode, Object};
-use crate::pg::log_table::{Appender, Buffer, Layout};
-use crate::pg::transaction::{self, Event};
-use crate::pg::{Snapshot, Stamp, Table, Topic, Tuple, Value, Watch};
+use crate::pg::lock::Mode;
+use crate::pg::log_table::{Buffer, Layout, Position};
+use crate::pg::{Snapshot, Stamp, Tuple, Value, Watch};
 
 /// A batch's rows are inserted together once they take this many bytes.
 const FLUSH_BYTES: usize = 128 * 1024;
@@ -22,25 +18,36 @@ const FLUSH_BYTES: usize = 128 * 1024;
 /// Rows further apart than this many blocks go into separate extents.
 const EXTENT_GAP: u32 = 16;
 
-#[derive(Clone)]
 pub(super) struct Batch {
-    feed: i32,
-    segment: Segment,
-    floor: Stamp,
+    pub feed: i32,
+    pub segment: Segment,
+    pub floor: Stamp,
     /// Unique within the feed.
     number: i64,
     rows: i64,
     buffer: Buffer,
-    /// The part of the buffer that was there when the innermost savepoint began. It doesn't count towards a
-    /// flush, or a loop of failing savepoints would write it again and again.
-    inherited_bytes: usize,
+    /// The buffer's rows before this are in the log. They are kept while a rollback could take them out of it again.
+    flushed: Position,
     extents: Vec<Extent>,
     moves: Moves,
+    /// One for each open savepoint that has touched the batch, innermost last.
+    checkpoints: Vec<Checkpoint>,
+}
+
+/// The batch as a savepoint found it. Its size is fixed, as a transaction may have thousands open.
+struct Checkpoint {
+    level: i32,
+    rows: i64,
+    buffered: Position,
+    flushed: Position,
+    extents: usize,
+    last_extent: Option<Extent>,
+    departure: Option<Departure>,
 }
 
 impl Batch {
     /// Stays with one segment, whose lock keeps it from being freed.
-    fn open(tap: &Tap) -> Result<Self> {
+    pub fn open(tap: &Tap) -> Result<Self> {
         Watch::catch_up();
         if !tap.watch.is_stale() {
             tap.segment.rows.lock(Mode::RowExclusive);
@@ -56,9 +63,10 @@ impl Batch {
             number: tap.floor.time.next().0,
             rows: 0,
             buffer: Buffer::default(),
-            inherited_bytes: 0,
+            flushed: Position::default(),
             extents: Vec::new(),
             moves: Moves::default(),
+            checkpoints: Vec::new(),
         })
     }
 
@@ -67,7 +75,7 @@ impl Batch {
         let is_awaited = self.moves.awaits(self.rows);
         let mark = self.moves.mark(&tap.sight, tap.table, self.rows, kind, row);
         if is_awaited {
-            self.buffer.mark_last(mark & MOVED);
+            self.buffer.mark_last(MOVED, mark);
             self.flush_if_full();
         }
         self.push_marked(&tap.layout, kind, mark, row);
@@ -84,17 +92,24 @@ impl Batch {
         self.rows += 1;
     }
 
+    /// Rows from before the innermost savepoint don't count, or a loop of failing savepoints would write them
+    /// again and again.
     #[inline]
-    fn flush_if_full(&mut self) {
-        if self.buffer.bytes() >= self.inherited_bytes + FLUSH_BYTES {
+    pub fn flush_if_full(&mut self) {
+        if self.is_full_after(self.flushed.max(self.restorable())) {
             self.flush();
         }
     }
 
-    fn flush(&mut self) {
+    /// A last row that may be half of a move stays, to be marked.
+    #[inline]
+    fn is_full_after(&self, start: Position) -> bool {
+        self.buffer.bytes_after(start) >= FLUSH_BYTES && !self.moves.awaits(self.rows)
+    }
+
+    pub fn flush(&mut self) {
         let extents = &mut self.extents;
-        self.inherited_bytes = 0;
-        self.buffer.flush(self.segment.rows, |block| match extents.last_mut() {
+        self.buffer.insert_into(self.segment.rows, self.flushed, |block| match extents.last_mut() {
             Some(last)
                 if (last.first_block..=last.last_block.saturating_add(EXTENT_GAP)).contains(&block) =>
             {
@@ -103,161 +118,86 @@ impl Batch {
             }
             _ => extents.push(Extent { rows: 1, first_block: block, last_block: block }),
         });
+        self.flushed = self.buffer.end();
+        self.forget_flushed_rows();
     }
-}
 
-#[derive(Default)]
-struct Batches {
-    open: Vec<Batch>,
-    /// For each savepoint that has touched them, its nesting level and the batches as it found them.
-    saved: Vec<(i32, Vec<Batch>)>,
-    /// The tables that a `TRUNCATE` is at work on, each with a feed and the statement's nesting level.
-    muted: Vec<(Table, i32, i32)>,
-    /// Set once the commit has begun: what another extension writes after that has no later chance.
-    is_committing: bool,
-    has_closed_any: bool,
-}
+    /// The commit rows of a batch that has been flushed.
+    pub fn commits(&self, stamp: Stamp) -> impl Iterator<Item = Commit> {
+        self.extents.iter().map(move |&extent| Commit { stamp, batch: self.number, extent })
+    }
 
-thread_local!(static BATCHES: RefCell<Batches> = RefCell::default());
-
-impl Batches {
+    /// The end of the buffered rows that a rollback may need.
     #[inline]
-    fn save_for_savepoint(&mut self) {
-        let level = transaction::nesting_level();
-        if level > self.saved.last().map_or(1, |(level, _)| *level) {
-            self.saved.push((level, self.open.clone()));
-            self.open.iter_mut().for_each(|batch| batch.inherited_bytes = batch.buffer.bytes());
+    fn restorable(&self) -> Position {
+        self.checkpoints.last().map_or(Position::default(), |it| it.buffered)
+    }
+
+    fn forget_flushed_rows(&mut self) {
+        let restorable = self.restorable();
+        if restorable < self.flushed {
+            self.buffer.remove(restorable..self.flushed);
+            self.flushed = restorable;
         }
     }
 
-    fn is_saved_at(&self, level: i32) -> bool {
-        self.saved.last().is_some_and(|(saved, _)| *saved == level)
-    }
-}
-
-/// Lets `write` add rows to the open batch of the tap's feed.
-#[inline]
-pub(super) fn append(tap: &Tap, write: impl FnOnce(&mut Batch)) -> Result {
-    let (is_muted, position) = BATCHES.with_borrow(|batches| {
-        let is_muted = batches.muted.iter().any(|&(table, feed, _)| (table, feed) == (tap.table, tap.feed));
-        (is_muted, batches.open.iter().position(|batch| batch.feed == tap.feed))
-    });
-    if is_muted {
-        return Ok(());
-    }
-    let opened = match position {
-        Some(_) => None,
-        None => Some(
-            Batch::open(tap).inspect(|_| transaction::listen(transaction::Listener::Capture, on_event))?,
-        ),
-    };
-    let is_committing = BATCHES.with_borrow_mut(|batches| {
-        batches.save_for_savepoint();
-        let position = position.unwrap_or(batches.open.len());
-        batches.open.extend(opened);
-        let batch = &mut batches.open[position];
-        write(batch);
-        if !batch.moves.awaits(batch.rows) {
-            batch.flush_if_full();
+    /// Comes before any change at this nesting level.
+    #[inline]
+    pub fn touch(&mut self, level: i32) {
+        if level > self.innermost_level() {
+            self.checkpoints.push(Checkpoint {
+                level,
+                rows: self.rows,
+                buffered: self.buffer.end(),
+                flushed: self.flushed,
+                extents: self.extents.len(),
+                last_extent: self.extents.last().copied(),
+                departure: self.moves.departure.clone(),
+            });
         }
-        batches.is_committing
-    });
-    if is_committing {
-        close_batches();
     }
-    Ok(())
-}
 
-/// Leaves out what the tap is given until [`unmute`], or until the statement fails.
-pub(super) fn mute(tap: &Tap) {
-    transaction::listen(transaction::Listener::Capture, on_event);
-    BATCHES
-        .with_borrow_mut(|batches| batches.muted.push((tap.table, tap.feed, transaction::nesting_level())));
-}
+    /// That of the innermost savepoint that has touched it, or else of the transaction.
+    #[inline]
+    pub fn innermost_level(&self) -> i32 {
+        self.checkpoints.last().map_or(1, |it| it.level)
+    }
 
-pub(super) fn unmute(tap: &Tap) {
-    BATCHES.with_borrow_mut(|batches| {
-        batches.muted.retain(|&(table, feed, _)| (table, feed) != (tap.table, tap.feed))
-    });
-}
+    /// Whether a rollback could leave it with some of its rows.
+    pub fn predates_a_savepoint(&self) -> bool {
+        self.checkpoints.last().is_some_and(|it| it.rows > 0)
+    }
 
-pub(super) fn is_being_truncated(table: Table) -> bool {
-    BATCHES.with_borrow(|batches| batches.muted.iter().any(|muted| muted.0 == table))
-}
-
-/// Gives this transaction's changes so far one version, so that they can be read like anyone else's.
-pub fn close_batches() {
-    let mut batches = BATCHES.with_borrow_mut(|batches| {
-        if !batches.open.is_empty() {
-            batches.save_for_savepoint();
-            batches.has_closed_any = true;
+    /// Keeps a loop of savepoints that each add a little from filling the memory.
+    pub fn flush_before_release(&mut self) {
+        if self.is_full_after(self.flushed) {
+            // As at a commit, there is no snapshot for writing to a TOAST table.
+            let _snapshot = Snapshot::fresh();
+            self.flush();
         }
-        std::mem::take(&mut batches.open)
-    });
-    if batches.is_empty() {
-        return;
     }
-    // Writing to a TOAST table wants a snapshot, and a commit has none.
-    let _snapshot = Snapshot::fresh();
-    batches.retain(|batch| batch.segment.rows.exists());
-    batches.sort_by_key(|batch| batch.feed);
-    batches.iter_mut().for_each(Batch::flush);
-    let tables: Vec<_> = batches.iter().map(|batch| Appender::open(batch.segment.commits)).collect();
 
-    // While the locks are held no higher version can be drawn for these feeds. So whoever sees a version can find
-    // the commit rows of all lower ones, committed or not.
-    batches.iter().for_each(|batch| Object::FeedCommit(batch.feed).lock(Mode::Exclusive));
-    let stamp = batches.iter().map(|batch| batch.floor).fold(Stamp::default(), Stamp::max).next();
-    for (batch, table) in batches.iter().zip(&tables) {
-        batch
-            .extents
-            .iter()
-            .for_each(|&extent| table.append(Commit { stamp, batch: batch.number, extent }.values()));
-        Object::FeedCommit(batch.feed).unlock(Mode::Exclusive);
-        Topic::Feed(batch.feed).announce();
-    }
-}
-
-/// Whether this transaction has drawn a version.
-pub fn has_own_versions() -> bool {
-    BATCHES.with_borrow(|batches| batches.has_closed_any)
-}
-
-/// A stamp above every one that the feed has, for dating a state of its table.
-pub fn draw_stamp(feed: &Feed) -> Result<Stamp> {
-    Ok(commits::newest_stamp(feed)?.next())
-}
-
-fn on_event(event: Event) {
-    match event {
-        Event::BeforeCommitOrPrepare => {
-            close_batches();
-            BATCHES.with_borrow_mut(|batches| batches.is_committing = true);
+    /// Hands the innermost savepoint's changes to the one around it.
+    pub fn release_savepoint(&mut self) {
+        let checkpoint = self.checkpoints.pop().expect("a savepoint has touched it");
+        let level = checkpoint.level - 1;
+        if level > self.innermost_level() {
+            self.checkpoints.push(Checkpoint { level, ..checkpoint });
         }
-        Event::BeforePrepare => {}
-        Event::Ended(_) => _ = BATCHES.take(),
-        Event::BeforeSavepointRelease => BATCHES.with_borrow_mut(|batches| {
-            if batches.is_saved_at(transaction::nesting_level()) {
-                for batch in batches.open.iter_mut().filter(|batch| batch.buffer.bytes() >= FLUSH_BYTES) {
-                    // As at a commit, there is no snapshot for writing to a TOAST table.
-                    let _snapshot = Snapshot::fresh();
-                    batch.flush();
-                }
-            }
-        }),
-        Event::SavepointReleased { level } => BATCHES.with_borrow_mut(|batches| {
-            if batches.is_saved_at(level) {
-                let (_, before) = batches.saved.pop().expect("just seen");
-                if level > 2 && !batches.is_saved_at(level - 1) {
-                    batches.saved.push((level - 1, before));
-                }
-            }
-        }),
-        Event::SavepointRolledBack { level } => BATCHES.with_borrow_mut(|batches| {
-            batches.muted.retain(|&(.., muted_at)| muted_at < level);
-            if batches.is_saved_at(level) {
-                batches.open = batches.saved.pop().expect("just seen").1;
-            }
-        }),
+        self.forget_flushed_rows();
+    }
+
+    /// Undoes the innermost savepoint's changes, and says whether any rows are left.
+    pub fn roll_back_savepoint(&mut self) -> bool {
+        let checkpoint = self.checkpoints.pop().expect("a savepoint has touched it");
+        self.buffer.remove(checkpoint.buffered..self.buffer.end());
+        self.extents.truncate(checkpoint.extents.saturating_sub(1));
+        self.extents.extend(checkpoint.last_extent);
+        (self.rows, self.flushed) = (checkpoint.rows, checkpoint.flushed);
+        self.moves.departure = checkpoint.departure;
+        if self.moves.awaits(self.rows) {
+            self.buffer.mark_last(MOVED, 0);
+        }
+        self.rows > 0
     }
 }

@@ -10,12 +10,13 @@ mod moves;
 mod retracting;
 pub mod setup;
 mod tap;
+mod transaction;
 pub mod triggers;
 
-pub use batch::{close_batches, draw_stamp, has_own_versions};
 pub use moves::is_perhaps_moved;
 pub use retracting::{Retracting, is_retraction};
 pub use tap::{Tap, on_trigger};
+pub use transaction::{close_batches, draw_stamp, has_own_versions};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ChangeKind {

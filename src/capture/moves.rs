@@ -91,19 +91,27 @@ impl Likeness {
 
 /// A batch's deletes whose inserts may be yet to come. Between the halves, other triggers can run commands of
 /// their own, and one can suppress the insert.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub(super) struct Moves {
-    /// The commands that have moved a row out.
+    /// The commands that have moved a row out. One that was rolled back does no harm, as no other gets its id.
     commands: Vec<u32>,
-    /// The last replicated delete: the place that its insert would have in the batch, its partition and its likeness.
-    left: Option<(i64, Table, Vec<Option<i64>>)>,
+    pub departure: Option<Departure>,
+}
+
+/// The last replicated delete.
+#[derive(Clone)]
+pub(super) struct Departure {
+    /// The place that its insert would have in the batch.
+    place: i64,
+    partition: Table,
+    likeness: Vec<Option<i64>>,
 }
 
 impl Moves {
     /// Whether the change before this `place` may yet turn out to be half of a move.
     #[inline]
     pub fn awaits(&self, place: i64) -> bool {
-        self.left.as_ref().is_some_and(|left| left.0 == place)
+        self.departure.as_ref().is_some_and(|it| it.place == place)
     }
 
     /// The mark for the step of the change of `table` at this `place`.
@@ -116,12 +124,13 @@ impl Moves {
             (Sight::Partial, ChangeKind::Delete) => (self.departs(row), 0),
             (Sight::Partial, ChangeKind::Insert) => (self.arrives(row), PERHAPS_MOVED),
             (Sight::Replicated(likeness), ChangeKind::Delete) => {
-                self.left = Some((place + 1, table, likeness.columns.digest(row)));
+                let likeness = likeness.columns.digest(row);
+                self.departure = Some(Departure { place: place + 1, partition: table, likeness });
                 return 0;
             }
             (Sight::Replicated(likeness), ChangeKind::Insert) => {
-                let left = self.left.take().filter(|left| left.0 == place && left.1 != table);
-                return left.map_or(0, |left| likeness.mark(&left.2, row));
+                let left = self.departure.take().filter(|it| it.place == place && it.partition != table);
+                return left.map_or(0, |left| likeness.mark(&left.likeness, row));
             }
         };
         if is_marked { mark } else { 0 }

@@ -1,6 +1,6 @@
 //! Starting and stopping capture, and keeping the log to the columns that someone reads.
 
-use super::{batch, close_batches, gaps, log, triggers};
+use super::{close_batches, gaps, log, triggers};
 use crate::catalog::{Feed, Input, readiness};
 use crate::error::{Error, Result, SqlState, remark};
 use crate::feed::view;
@@ -103,10 +103,9 @@ pub fn block_writers(source: Table) -> Result<Vec<Table>> {
 
 /// Refuses to go on inside a statement that is changing `source`, whose changes aren't all logged yet.
 pub fn require_idle(source: Table) -> Result {
-    if triggers::members(source, Mode::AccessShare)
-        .iter()
-        .any(|&member| member.open(Mode::Held).is_being_written() || batch::is_being_truncated(member))
-    {
+    if triggers::members(source, Mode::AccessShare).iter().any(|&member| {
+        member.open(Mode::Held).is_being_written() || super::transaction::is_being_truncated(member)
+    }) {
         let message =
             format!("cannot read the changes of {source} from inside a statement that writes to it");
         return Err(Error::new(SqlState::ERRCODE_OBJECT_IN_USE, message)

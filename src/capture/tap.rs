@@ -7,7 +7,7 @@ use hashbrown::HashMap;
 
 use super::moves::Sight;
 use super::retracting::{RETRACTED, Retracting};
-use super::{ChangeKind, batch, triggers};
+use super::{ChangeKind, transaction, triggers};
 use crate::catalog::{Feed, Segment};
 use crate::error::Result;
 use crate::feed::commits;
@@ -109,7 +109,7 @@ impl Tap {
 
     #[inline]
     pub fn record(&self, change: &RowChange) -> Result {
-        batch::append(self, |batch| match *change {
+        transaction::append(self, |batch| match *change {
             RowChange::Insert(row) => batch.push(self, ChangeKind::Insert, row),
             RowChange::Delete(row) if Retracting::covers(self.table) => {
                 batch.push_marked(&self.layout, ChangeKind::Delete, RETRACTED, row)
@@ -124,7 +124,7 @@ impl Tap {
 
     /// Records a change that no trigger saw, given as a value for each column of the log.
     pub fn record_values(&self, kind: ChangeKind, values: &[Value]) -> Result {
-        batch::append(self, |batch| batch.push_values(&self.layout, kind, values))
+        transaction::append(self, |batch| batch.push_values(&self.layout, kind, values))
     }
 
     /// Records every row of the table, which the caller has locked against writers, as inserted or as deleted.
@@ -132,7 +132,7 @@ impl Tap {
         let (_latest, table) = (Snapshot::latest(), self.table.open(Mode::AccessShare));
         table
             .scan()
-            .for_each(|row| batch::append(self, |batch| batch.push_marked(&self.layout, kind, 0, row)))
+            .for_each(|row| transaction::append(self, |batch| batch.push_marked(&self.layout, kind, 0, row)))
     }
 }
 
@@ -154,9 +154,11 @@ pub fn on_trigger(trigger: &Trigger) -> Result {
         Some(change) => tap.record(&change),
         // Between the two, other tables' triggers may write to this one, and nothing tells whether it has been
         // emptied yet. So their writes are left out, and the rows that are there in the end are recorded.
-        None if trigger.is_before() => tap.record_every_row(ChangeKind::Delete).map(|()| batch::mute(&tap)),
+        None if trigger.is_before() => {
+            tap.record_every_row(ChangeKind::Delete).map(|()| transaction::mute(&tap))
+        }
         None => {
-            batch::unmute(&tap);
+            transaction::unmute(&tap);
             tap.record_every_row(ChangeKind::Insert)
         }
     }

@@ -4,11 +4,11 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use weir_core::sql::suffixed;
 
-use super::objects;
 use super::rows::{self, Rows};
+use super::{objects, stored, version};
 use crate::error::{Error, Result};
 use crate::pg::lock::{Mode, Object};
-use crate::pg::{Json, Row, Sql, Table, Topic};
+use crate::pg::{Row, Sql, Table, Topic};
 
 const ROWS: Rows = Rows("datasets", &["id", "target", "kind", "definition", "state_tables", "declaration"]);
 
@@ -81,6 +81,7 @@ impl Dataset {
 
     /// The dataset that a user has named, if it is theirs.
     pub fn owned(table: Table) -> Result<Self> {
+        version::require_current()?;
         table.require_ownership()?;
         Self::of(table).ok_or_else(|| {
             Error::wrong_kind(format!("{table} is not a pg_weir dataset"))
@@ -92,7 +93,7 @@ impl Dataset {
     pub fn insert(table: Table, kind: DatasetKind, definition: &impl Serialize) -> Self {
         let insert = "INSERT INTO weir_internal.datasets (target, kind, definition) VALUES ($1, $2, $3::json)
                       ON CONFLICT (target) DO UPDATE SET kind = excluded.kind, definition = excluded.definition";
-        Sql::catalog(insert).bind(table).bind(rows::spell(kind)).bind(Json(definition)).run();
+        Sql::catalog(insert).bind(table).bind(rows::spell(kind)).bind(stored::write(definition)).run();
         Self::of(table).expect("just inserted")
     }
 
@@ -102,18 +103,18 @@ impl Dataset {
     }
 
     pub fn definition<T: DeserializeOwned>(&self) -> T {
-        serde_json::from_str(&self.definition).expect("the catalog holds what we wrote")
+        stored::read(&self.definition)
     }
 
     pub fn set_definition(&mut self, definition: &impl Serialize) {
         let update = "UPDATE weir_internal.datasets SET definition = $2::json WHERE id = $1 RETURNING definition::text";
-        self.definition = Sql::catalog(update).bind(self.id).bind(Json(definition)).value();
+        self.definition = Sql::catalog(update).bind(self.id).bind(stored::write(definition)).value();
         self.table.invalidate();
     }
 
     pub fn set_declaration(&mut self, declaration: Declaration) {
         let update = "UPDATE weir_internal.datasets SET declaration = $2::json WHERE id = $1";
-        Sql::catalog(update).bind(self.id).bind(Json(&declaration)).run();
+        Sql::catalog(update).bind(self.id).bind(stored::write(&declaration)).run();
         self.declaration = Some(declaration);
     }
 
@@ -173,7 +174,7 @@ impl Dataset {
             kind: rows::variant(row.get(2)),
             definition: row.get(3),
             state_tables: row.get(4),
-            declaration: row.get::<Json<_>>(5).0,
+            declaration: stored::read_optional(&row.get::<String>(5)),
         }
     }
 }

@@ -4,10 +4,10 @@ use serde::{Deserialize, Serialize};
 use weir_core::sql::suffixed;
 
 use super::rows::{self, Rows};
-use super::{Dataset, Flow, objects};
+use super::{Dataset, Flow, objects, stored};
 use crate::error::{Error, Result};
 use crate::pg::session::Settings;
-use crate::pg::{Json, Query, Row, Sql, Table, Topic};
+use crate::pg::{Query, Row, Sql, Table, Topic};
 
 const EXPECTATIONS: Rows = Rows("expectations", &["id", "name", "condition", "on_violation", "settings"]);
 const BINDINGS: Rows = Rows("bindings", &["flow", "expectation", "query", "columns", "lookups"]);
@@ -64,7 +64,7 @@ impl Expectation {
         .bind(&self.name)
         .bind(&self.condition)
         .bind(rows::spell(self.on_violation))
-        .bind(Json(&self.settings))
+        .bind(stored::write(&self.settings))
         .run();
     }
 
@@ -79,7 +79,7 @@ impl Expectation {
             name: row.get(1),
             condition: row.get(2),
             on_violation: rows::variant(row.get(3)),
-            settings: row.get::<Json<_>>(4).0,
+            settings: stored::read(&row.get::<String>(4)),
         }
     }
 }

@@ -5,10 +5,10 @@ use serde::{Deserialize, Serialize};
 use weir_core::sql::{Ident, suffixed};
 
 use super::rows::{self, Rows};
-use super::{Binding, Dataset, objects};
+use super::{Binding, Dataset, objects, stored};
 use crate::error::Result;
 use crate::pg::session::{self, Settings};
-use crate::pg::{Json, Query, Row, Sql, Table, ToValue, Topic, Value};
+use crate::pg::{Query, Row, Sql, Table, ToValue, Topic, Value};
 
 const ROWS: Rows = Rows(
     "flows",
@@ -80,8 +80,8 @@ impl Flow {
         )
         .bind(dataset.id)
         .bind(name)
-        .bind(Json(definition))
-        .bind(Json(settings))
+        .bind(stored::write(definition))
+        .bind(stored::write(&settings))
         .bind(rows::spell(kind))
         .value();
         let mut flow = Self::with_id(id).expect("just inserted");
@@ -130,13 +130,13 @@ impl Flow {
     }
 
     pub fn definition<T: DeserializeOwned>(&self) -> T {
-        serde_json::from_str(&self.definition).expect("the catalog holds what we wrote")
+        stored::read(&self.definition)
     }
 
     pub fn set_definition(&mut self, definition: &impl Serialize) {
         let update =
             "UPDATE weir_internal.flows SET definition = $2::json WHERE id = $1 RETURNING definition::text";
-        self.definition = Sql::catalog(update).bind(self.id).bind(Json(definition)).value();
+        self.definition = Sql::catalog(update).bind(self.id).bind(stored::write(definition)).value();
         if self.query.exists() {
             self.query.invalidate();
         }
@@ -146,19 +146,17 @@ impl Flow {
     pub fn adopt_current_settings(&mut self) {
         self.settings = Settings::current();
         let update = "UPDATE weir_internal.flows SET settings = $2::json WHERE id = $1";
-        Sql::catalog(update).bind(self.id).bind(Json(&self.settings)).run();
+        Sql::catalog(update).bind(self.id).bind(stored::write(&self.settings)).run();
     }
 
     /// What its refreshes remember, besides their cursors.
     pub fn state<T: DeserializeOwned + Default>(&self) -> T {
-        serde_json::from_str::<Option<T>>(&self.state)
-            .expect("the catalog holds what we wrote")
-            .unwrap_or_default()
+        stored::read_optional(&self.state).unwrap_or_default()
     }
 
     /// Takes effect with [`Self::save_progress`].
     pub fn set_state(&mut self, state: &impl Serialize) {
-        self.state = serde_json::to_string(state).expect("our structs serialize");
+        self.state = stored::write(state);
     }
 
     pub fn save_progress(&self) {
@@ -192,7 +190,7 @@ impl Flow {
             name: row.get(2),
             query: row.get(3),
             definition: row.get(4),
-            settings: row.get::<Json<_>>(5).0,
+            settings: stored::read(&row.get::<String>(5)),
             is_loaded: row.get(6),
             state: row.get(7),
             kind: rows::variant(row.get(8)),

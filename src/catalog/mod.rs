@@ -11,6 +11,8 @@ pub mod objects;
 pub mod readiness;
 mod rows;
 pub mod schedule;
+pub mod stored;
+pub mod version;
 
 pub use dataset::{Dataset, DatasetKind, Declaration};
 pub use expectation::{Binding, Expectation, OnViolation};

@@ -25,6 +25,7 @@ pub fn require_ready() -> Result {
 
 /// Comes before a feed or a dataset is defined.
 pub fn prepare_for_definition() -> Result {
+    super::version::require_current()?;
     require_catalog()?;
     if is_ready() {
         Object::Catalog.lock(Mode::Share);

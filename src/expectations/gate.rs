@@ -93,7 +93,7 @@ impl Gate {
         format!("CASE WHEN {is_written} THEN {value} ELSE {} END", column.null())
     }
 
-    /// The columns that [`Inspection::admits`] takes. `key` is a digest to erase a quarantined row by.
+    /// The columns that [`Inspection::admits`] takes. `key` holds the digests to erase a quarantined row by.
     pub fn verdicts(&self, key: Option<&str>) -> String {
         let is_unseen = self.meets(|it| matches!(it, OnViolation::Quarantine | OnViolation::Fail));
         let row = format!("weir_internal.row_as_jsonb(pg_catalog.to_json({ROW}.*))");

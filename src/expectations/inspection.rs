@@ -25,7 +25,7 @@ pub enum Batch {
 }
 
 /// What `weir.expectation_results` shows of one flow's refresh.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Counts(Vec<Count>);
 
 #[derive(Clone, Debug, Serialize)]
@@ -37,8 +37,9 @@ struct Count {
 }
 
 impl Counts {
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+    /// `None` if nothing was checked. Only `weir.expectation_results` reads it, by the names of its fields.
+    pub fn to_json(&self) -> Option<String> {
+        (!self.0.is_empty()).then(|| serde_json::to_string(&self.0).expect("our structs serialize"))
     }
 
     fn add(&mut self, Expectation { name, on_violation, .. }: &Expectation, [failed, passed]: [u64; 2]) {
@@ -140,11 +141,12 @@ impl<'a> Inspection<'a> {
     }
 }
 
-/// Removes the quarantined rows whose key has this digest.
-pub fn erase(dataset: &Dataset, key: Value) {
+/// Removes the quarantined rows whose key has one of these digests.
+pub fn erase(dataset: &Dataset, digests: Value) {
     let delete = format!(
-        "WITH gone AS (DELETE FROM weir_internal.quarantine WHERE dataset = $1 AND key = $2 RETURNING data)
+        "WITH gone AS (DELETE FROM weir_internal.quarantine USING unnest($2) digest
+                       WHERE dataset = $1 AND position(digest IN key) > 0 RETURNING data)
          INSERT INTO weir_internal.erased_rows SELECT $1, {ROW_DIGEST} FROM gone ON CONFLICT DO NOTHING"
     );
-    Sql::catalog(&delete).bind(dataset.id).bind_value(key).run();
+    Sql::catalog(&delete).bind(dataset.id).bind_value(digests).run();
 }

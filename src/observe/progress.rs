@@ -23,7 +23,6 @@ const BEING_FILLED: i32 = -1;
 
 pub static NOTICE_INTERVAL: Setting = Setting::new(5000);
 
-#[derive(Default)]
 #[repr(align(64))]
 struct Slot {
     pid: AtomicI32,
@@ -181,7 +180,7 @@ fn own_pid() -> i32 {
 fn slots() -> &'static [Slot; SLOTS] {
     thread_local!(static SHARED: OnceCell<&'static [Slot; SLOTS]> = const { OnceCell::new() });
     let attach = || {
-        let slots = shared::attach(c"pg_weir progress", || std::array::from_fn(|_| Slot::default()));
+        let slots = shared::attach(c"pg_weir progress");
         shared::at_exit(free_own_slots);
         slots
     };

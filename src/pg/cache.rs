@@ -8,7 +8,7 @@ use std::rc::{Rc, Weak};
 use pgrx::pg_guard;
 use pgrx::pg_sys::{self, Datum, Oid, SysCacheIdentifier as SysCache};
 
-use super::Table;
+use super::{Table, out_of_memory};
 use crate::error::Result;
 
 thread_local! {
@@ -114,6 +114,9 @@ unsafe extern "C-unwind" fn on_catalog_change(_argument: Datum, cache: i32, _id:
 
 #[pg_guard]
 unsafe extern "C-unwind" fn on_table_change(_argument: Datum, table: Oid) {
+    if out_of_memory::is_exhausted() {
+        return;
+    }
     GENERATION.set(GENERATION.get() + 1);
     let stale: Vec<_> = WATCHES.with_borrow_mut(|watches| match table {
         Oid::INVALID => watches.drain().flat_map(|(_, watches)| watches).collect(),

@@ -109,7 +109,7 @@ impl Call {
     pub fn result_rows(&self) -> impl FnMut(&[Value]) + use<> {
         // SAFETY: the server makes the store and its descriptor, or raises an error if it expects no set.
         let (store, desc) = unsafe {
-            pg_sys::InitMaterializedSRF(self.0, 0);
+            super::compat::return_set(self.0);
             let result = &*(*self.0).resultinfo.cast::<pg_sys::ReturnSetInfo>();
             (result.setResult, result.setDesc)
         };

@@ -58,8 +58,9 @@ fn advance(counter: &AtomicI64, at_least: i64) -> i64 {
     counter.fetch_add(1, Ordering::SeqCst) + 1
 }
 
-/// The last version and the last time that were drawn.
+/// The last version and the last time that were drawn. Sessions that still run an older library draw from them too,
+/// so their name and layout must stay.
 fn counters() -> &'static [AtomicI64; 2] {
     thread_local!(static SHARED: OnceCell<&'static [AtomicI64; 2]> = const { OnceCell::new() });
-    SHARED.with(|shared| *shared.get_or_init(|| super::shared::attach(c"pg_weir clock", Default::default)))
+    SHARED.with(|shared| *shared.get_or_init(|| super::shared::attach(c"pg_weir clock")))
 }

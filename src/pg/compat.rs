@@ -39,6 +39,22 @@ pub unsafe fn is_new_in_transaction(relation: pg_sys::Relation) -> bool {
     unsafe { (*relation).rd_createSubid != 0 }
 }
 
+/// `CheckRelationOidLockedByMe` would do, but came in a minor release: a library that names it won't load before that.
+pub unsafe fn holds_lock(tag: &pg_sys::LOCKTAG, mode: i32) -> bool {
+    #[cfg(any(feature = "pg15", feature = "pg16"))]
+    return unsafe { pg_sys::LockHeldByMe(tag, mode) };
+    #[cfg(any(feature = "pg17", feature = "pg18"))]
+    return unsafe { pg_sys::LockHeldByMe(tag, mode, false) };
+}
+
+/// 15.0 has only the older name, which 15 has kept.
+pub unsafe fn return_set(call: pg_sys::FunctionCallInfo) {
+    #[cfg(feature = "pg15")]
+    return unsafe { pg_sys::SetSingleFuncCall(call, 0) };
+    #[cfg(not(feature = "pg15"))]
+    return unsafe { pg_sys::InitMaterializedSRF(call, 0) };
+}
+
 pub unsafe fn parse_qualified_name(text: *const std::ffi::c_char) -> *mut pg_sys::List {
     #[cfg(feature = "pg15")]
     return unsafe { pg_sys::stringToQualifiedNameList(text) };

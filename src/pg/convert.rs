@@ -4,7 +4,6 @@ use std::ffi::CString;
 
 use pgrx::pg_sys::{self, Datum, Oid};
 use serde::Serialize;
-use serde::de::DeserializeOwned;
 
 use super::memory::{Arena, from_server, to_server};
 use super::{Row, Timestamp, Type, Value};
@@ -231,24 +230,5 @@ impl ToValue for Interval {
             interval.write(pg_sys::Interval { time: self.microseconds, day: self.days, month: self.months });
             Some(interval.into())
         }
-    }
-}
-
-/// One of our own structs, kept in a `json` column. It is bound as text, so cast it.
-pub struct Json<T>(pub T);
-
-impl<T: DeserializeOwned> FromValue for Json<T> {
-    fn from_value(value: Value) -> Self {
-        Self(serde_json::from_str(&value.get::<String>()).expect("the catalog holds what we wrote"))
-    }
-}
-
-impl<T: Serialize> ToValue for Json<T> {
-    fn data_type() -> Type {
-        Type::TEXT
-    }
-
-    fn to_datum(&self) -> Option<Datum> {
-        serde_json::to_string(&self.0).expect("our structs serialize").to_datum()
     }
 }

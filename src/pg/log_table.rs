@@ -3,7 +3,7 @@
 //! A log is a heap without indexes. Its rows begin with two `bigint`s, the batch and the step, and go on with
 //! some of the source's columns.
 
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 use std::ptr::null_mut;
 
 use pgrx::pg_sys::{self, HeapTupleHeaderData};
@@ -12,7 +12,7 @@ use super::lock::Mode;
 use super::memory::{Arena, unless_aborting};
 use super::snapshot::Frozen;
 use super::tuple::Picker;
-use super::{Relation, Table, Tuple, Type, Value, check_for_interrupts};
+use super::{Relation, Table, Tuple, Type, Value, check_for_interrupts, out_of_memory};
 use crate::error::{Error, Result};
 
 const LEADING_COLUMNS: usize = 2;
@@ -99,16 +99,45 @@ impl Drop for Layout {
 }
 
 /// Log rows in their stored form, waiting to be inserted together.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Buffer {
     words: Vec<u64>,
-    /// Each row's first word, and its length in bytes.
-    rows: Vec<(usize, u32)>,
+    /// Each row's length in bytes. The next row starts at the next word.
+    lengths: Vec<u32>,
+}
+
+/// A place between two of a buffer's rows.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Position {
+    row: usize,
+    word: usize,
+}
+
+fn words_in(length: u32) -> usize {
+    (length as usize).div_ceil(8)
 }
 
 impl Buffer {
-    pub fn bytes(&self) -> usize {
-        self.words.len() * 8
+    #[inline]
+    pub fn end(&self) -> Position {
+        Position { row: self.lengths.len(), word: self.words.len() }
+    }
+
+    #[inline]
+    pub fn bytes_after(&self, start: Position) -> usize {
+        (self.words.len() - start.word) * 8
+    }
+
+    pub fn remove(&mut self, rows: Range<Position>) {
+        self.check(&rows);
+        self.lengths.drain(rows.start.row..rows.end.row);
+        self.words.drain(rows.start.word..rows.end.word);
+    }
+
+    /// Positions from before a removal could lead into the middle of a row.
+    fn check(&self, rows: &Range<Position>) {
+        let words: usize = self.lengths[rows.start.row..rows.end.row].iter().copied().map(words_in).sum();
+        assert_eq!(rows.start.word + words, rows.end.word);
     }
 
     /// Adds a row of the layout's table.
@@ -119,12 +148,13 @@ impl Buffer {
         }
     }
 
-    /// Sets these bits in the step of the last row.
-    pub fn mark_last(&mut self, bits: i64) {
-        let start = self.rows.last().expect("there is a row").0;
+    /// Gives the bits of `mask`, in the step of the last row, their values in `bits`.
+    pub fn mark_last(&mut self, mask: i64, bits: i64) {
+        let start = self.words.len() - words_in(*self.lengths.last().expect("there is a row"));
         // SAFETY: a row starts with its header.
         let offset = unsafe { (*self.words[start..].as_ptr().cast::<HeapTupleHeaderData>()).t_hoff };
-        self.words[start + usize::from(offset) / 8 + 1] |= bits as u64;
+        let step = &mut self.words[start + usize::from(offset) / 8 + 1];
+        *step = *step & !mask as u64 | (bits & mask) as u64;
     }
 
     /// Adds a row given as a value for each of the log's further columns.
@@ -205,8 +235,10 @@ impl Buffer {
     ) -> (*mut HeapTupleHeaderData, *mut u8) {
         let offset = (HEADER_BYTES + if has_nulls { width.div_ceil(8) } else { 0 }).next_multiple_of(8);
         let start = self.words.len();
-        self.words.resize(start + (offset + size).div_ceil(8), 0);
-        self.rows.push((start, u32::try_from(offset + size).expect("a row is under 4 GB")));
+        let length = u32::try_from(offset + size).expect("a row is under 4 GB");
+        out_of_memory::reserve(&mut self.words, words_in(length));
+        self.words.resize(start + words_in(length), 0);
+        self.lengths.push(length);
         // SAFETY: the room was just made, and is aligned.
         unsafe {
             let header = self.words.as_mut_ptr().add(start).cast::<HeapTupleHeaderData>();
@@ -215,21 +247,22 @@ impl Buffer {
         }
     }
 
-    /// Moves the rows into `log`, which the caller has locked, and tells `placed` each one's block.
-    pub fn flush(&mut self, log: Table, mut placed: impl FnMut(u32)) {
-        if self.rows.is_empty() {
+    /// Inserts the rows from `start` on into `log`, which the caller has locked, and tells `placed` each one's block.
+    pub fn insert_into(&mut self, log: Table, start: Position, mut placed: impl FnMut(u32)) {
+        if start == self.end() {
             return;
         }
-        let (log, words) = (log.open(Mode::Held), self.words.as_mut_ptr());
+        self.check(&(start..self.end()));
+        let (log, mut next) = (log.open(Mode::Held), self.words[start.word..].as_mut_ptr());
         // SAFETY: each row is a whole tuple of the log. A slot that claims to own its tuple isn't copied by the
-        // insert, and these slots are never cleared.
+        // insert, and these slots are never cleared. The insert only stamps the header, which the next one does anew.
         unsafe {
-            let tuple = |&(start, t_len): &(usize, u32)| pg_sys::HeapTupleData {
-                t_len,
-                t_data: words.add(start).cast(),
-                ..Default::default()
+            let tuple = |&t_len: &u32| {
+                let t_data = next.cast();
+                next = next.add(words_in(t_len));
+                pg_sys::HeapTupleData { t_len, t_data, ..Default::default() }
             };
-            let mut tuples: Vec<_> = self.rows.iter().map(tuple).collect();
+            let mut tuples: Vec<_> = self.lengths[start.row..].iter().map(tuple).collect();
             let slot = |tuple: &mut pg_sys::HeapTupleData| {
                 let mut slot = pg_sys::HeapTupleTableSlot { tuple, ..Default::default() };
                 slot.base.tts_ops = &raw const pg_sys::TTSOpsHeapTuple;
@@ -241,7 +274,7 @@ impl Buffer {
             // Free space in old pages would scatter a batch.
             let (command, options) = (pg_sys::GetCurrentCommandId(true), pg_sys::HEAP_INSERT_SKIP_FSM as i32);
             // With a bulk state the server keeps its page pinned, and from version 16 adds all the pages at once.
-            let bulk = if self.bytes() > pg_sys::BLCKSZ as usize {
+            let bulk = if self.bytes_after(start) > pg_sys::BLCKSZ as usize {
                 pg_sys::GetBulkInsertState()
             } else {
                 null_mut()
@@ -259,8 +292,6 @@ impl Buffer {
             }
             slots.iter().for_each(|slot| placed(pgrx::itemptr::item_pointer_get_both(slot.base.tts_tid).0));
         }
-        self.words.clear();
-        self.rows.clear();
     }
 }
 

@@ -4,7 +4,7 @@ use std::ffi::{CStr, CString, c_char};
 
 use pgrx::pg_sys;
 
-const UTF8: i32 = pg_sys::pg_enc::PG_UTF8 as i32;
+pub(super) const UTF8: i32 = pg_sys::pg_enc::PG_UTF8 as i32;
 
 /// A memory context that is freed when dropped, or else with its transaction.
 pub(super) struct Arena(pg_sys::MemoryContext);

@@ -7,6 +7,7 @@ mod cache;
 mod call;
 mod cells;
 mod clock;
+mod collation;
 mod columnar;
 mod compat;
 mod convert;
@@ -24,6 +25,7 @@ mod makeup;
 mod memory;
 mod nodes;
 pub mod notify;
+mod out_of_memory;
 pub mod policy;
 mod query;
 mod relation;
@@ -56,7 +58,7 @@ pub use call::{Call, Returned, enter};
 pub use cells::{Converter, storable};
 pub use clock::{Stamp, Timestamp};
 pub use columnar::Packer;
-pub use convert::{FromValue, Interval, Json, ToValue};
+pub use convert::{FromValue, Interval, ToValue};
 pub use direct_writer::DirectWriter;
 pub use index::{IndexProbe, Seek};
 pub use locator::row_hash;
@@ -79,6 +81,7 @@ pub use worker_news::Topic;
 #[inline]
 pub fn check_for_interrupts() {
     pgrx::check_for_interrupts!();
+    out_of_memory::end_if_exhausted();
 }
 
 /// How many bytes one hash table may hold before it must spill.

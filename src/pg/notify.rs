@@ -11,7 +11,7 @@ use pgrx::pg_guard;
 use pgrx::pg_sys::{self, XactEvent, ffi::pg_guard_ffi_boundary};
 
 use super::memory::to_server;
-use super::worker;
+use super::{out_of_memory, worker};
 
 unsafe extern "C-unwind" {
     fn Async_Notify(channel: *const c_char, payload: *const c_char);
@@ -61,6 +61,7 @@ fn send(notifications: &[Notification]) {
 #[pg_guard]
 unsafe extern "C-unwind" fn on_transaction(event: XactEvent::Type, _argument: *mut c_void) {
     match event {
+        _ if out_of_memory::is_exhausted() => {}
         XactEvent::XACT_EVENT_PRE_COMMIT => {
             let mut waiting = WAITING.take();
             // SAFETY: reads the transaction's state.

@@ -224,8 +224,16 @@ impl Table {
 
     /// Whether this transaction holds any lock on it.
     pub fn is_locked_at_all(self) -> bool {
-        // SAFETY: any OID can be asked about.
-        unsafe { pg_sys::CheckRelationOidLockedByMe(self.0, Mode::AccessShare as i32, true) }
+        let tag = pg_sys::LOCKTAG {
+            locktag_field1: super::worker::current_database().to_u32(),
+            locktag_field2: self.0.to_u32(),
+            locktag_type: pg_sys::LockTagType::LOCKTAG_RELATION as u8,
+            locktag_lockmethodid: pg_sys::DEFAULT_LOCKMETHOD as u8,
+            ..Default::default()
+        };
+        // SAFETY: the tag is complete.
+        (Mode::AccessShare as i32..=Mode::AccessExclusive as i32)
+            .any(|mode| unsafe { compat::holds_lock(&tag, mode) })
     }
 
     /// Itself, then its partitions and inheriting tables at any depth, all locked.

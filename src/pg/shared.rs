@@ -1,25 +1,68 @@
-//! A little shared memory that needs no preloading: the server keeps some spare for allocations this small.
+//! A little shared memory that needs no preloading.
+//!
+//! The server keeps some spare for allocations this small, but a lock table that overflows takes all of that until
+//! the next restart. A mapped file then stands in. Spare memory is never given back, so every process comes to the
+//! same choice.
 
 use std::ffi::{CStr, c_int};
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::AsRawFd;
 
 use pgrx::pg_sys::{self, Datum};
 
-/// The value that all processes know as `name`, which the first of them makes. It must hold only atomic numbers.
-pub fn attach<T: Sync>(name: &CStr, make: impl FnOnce() -> T) -> &'static T {
+use super::report;
+use crate::error::{Error, SqlState};
+
+/// The server empties this folder when it starts, and leaves it out of backups.
+const TEMPORARY_FOLDER: &str = "base/pgsql_tmp";
+
+/// The value that all processes know as `name`. It starts as zeroes, and must hold only atomic numbers.
+pub fn attach<T: Sync>(name: &CStr) -> &'static T {
+    let start = in_spare_memory(name, size_of::<T>()).unwrap_or_else(|| {
+        in_file(name, size_of::<T>()).unwrap_or_else(|cause| {
+            Error::new(SqlState::ERRCODE_OUT_OF_MEMORY, "out of shared memory")
+                .detail(format!("pg_weir could not map a file in {TEMPORARY_FOLDER} instead: {cause}."))
+                .raise()
+        })
+    });
+    // SAFETY: the memory starts at a cache line and lasts as long as the process. `T` holds only atomic numbers.
+    unsafe { &*start.cast() }
+}
+
+fn in_spare_memory(name: &CStr, size: usize) -> Option<*mut u8> {
     /// `AddinShmemInitLock`, whose number is the same in every supported version.
     const ADDIN_LOCK: usize = 21;
-    // SAFETY: the lock makes one process initialise the value, which lasts as long as the server and starts at a
-    // cache line.
+    // SAFETY: the lock makes one process zero the memory. A failed allocation holds nothing when it raises its error,
+    // so there is nothing to abort, but the error does reset the count of holds on interrupts.
     unsafe {
         let lock = &raw mut (*pg_sys::MainLWLockArray.add(ADDIN_LOCK)).lock;
         pg_sys::LWLockAcquire(lock, pg_sys::LWLockMode::LW_EXCLUSIVE);
-        let mut found = false;
-        let value = pg_sys::ShmemInitStruct(name.as_ptr(), size_of::<T>(), &mut found).cast::<T>();
-        if !found {
-            value.write(make());
-        }
+        let (holds, memory, mut found) = (pg_sys::InterruptHoldoffCount, pg_sys::CurrentMemoryContext, false);
+        let start =
+            report::catch(|| Ok(pg_sys::ShmemInitStruct(name.as_ptr(), size, &mut found).cast::<u8>()));
+        (pg_sys::InterruptHoldoffCount, pg_sys::CurrentMemoryContext) = (holds, memory);
+        let start = start.ok().inspect(|start| start.write_bytes(0, if found { 0 } else { size }));
         pg_sys::LWLockRelease(lock);
-        &*value
+        start
+    }
+}
+
+fn in_file(name: &CStr, size: usize) -> io::Result<*mut u8> {
+    fs::create_dir_all(TEMPORARY_FOLDER)?;
+    let path = format!("{TEMPORARY_FOLDER}/pgsql_tmp.{}", name.to_string_lossy().replace(' ', "_"));
+    let file = File::options().read(true).write(true).create(true).truncate(false).open(path)?;
+    // SAFETY: the file is open. Its blocks are allocated first, as a full disk would be a signal once it is mapped.
+    unsafe {
+        let failure = libc::posix_fallocate(file.as_raw_fd(), 0, size as libc::off_t);
+        if failure != 0 {
+            return Err(io::Error::from_raw_os_error(failure));
+        }
+        let access = libc::PROT_READ | libc::PROT_WRITE;
+        match libc::mmap(std::ptr::null_mut(), size, access, libc::MAP_SHARED, file.as_raw_fd(), 0) {
+            libc::MAP_FAILED => Err(io::Error::last_os_error()),
+            start => Ok(start.cast()),
+        }
     }
 }
 

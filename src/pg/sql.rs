@@ -222,7 +222,9 @@ impl<'a> Sql<'a> {
         let mut receiver = Receiver::new(start, visit);
         // SAFETY: the list has room for each parameter, and the receiver outlives the execution.
         self.connected(|plan, _| unsafe {
-            let params = pg_sys::makeParamList(self.parameters.len() as i32);
+            // The server itself never passes an empty list, and Citus crashes on one.
+            let count = self.parameters.len() as i32;
+            let params = if count == 0 { null_mut() } else { pg_sys::makeParamList(count) };
             for (index, value) in self.parameters.iter().map(|row| row.value(0)).enumerate() {
                 (*params).params.as_mut_ptr().add(index).write(pg_sys::ParamExternData {
                     value: value.datum(),

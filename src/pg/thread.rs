@@ -26,6 +26,16 @@ pub fn spawn<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Re
     })
 }
 
+/// Waits for a helper that has been told to stop. It raises no error, so a destructor may call it.
+pub fn join(helper: JoinHandle<()>) {
+    // One that has run out of memory never ends.
+    while !helper.is_finished() {
+        super::out_of_memory::end_if_exhausted();
+        std::thread::sleep(Duration::from_micros(50));
+    }
+    _ = helper.join();
+}
+
 /// Lowers the calling helper's priority, so that where cores are few it doesn't take the backend's.
 pub fn give_way() {
     // SAFETY: Linux keeps a niceness for each thread, and failing changes nothing.
@@ -62,9 +72,8 @@ pub fn wait_quietly<T: Send + 'static>(
     spawn(move || _ = sender.send(work())).ok()?;
     // SAFETY: reads flags that signal handlers set.
     let is_interrupted = || unsafe {
-        [&raw const pgrx::pg_sys::QueryCancelPending, &raw const pgrx::pg_sys::ProcDiePending]
-            .into_iter()
-            .any(|flag| flag.read_volatile() != 0)
+        let flags = [&raw const pgrx::pg_sys::QueryCancelPending, &raw const pgrx::pg_sys::ProcDiePending];
+        flags.into_iter().any(|flag| flag.read_volatile() != 0) || super::out_of_memory::is_exhausted()
     };
     loop {
         match receiver.recv_timeout(INTERRUPT_CHECK_INTERVAL) {

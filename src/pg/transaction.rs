@@ -6,6 +6,7 @@ use std::ffi::c_void;
 use pgrx::pg_guard;
 use pgrx::pg_sys::{self, SubXactEvent, XactEvent};
 
+use super::out_of_memory;
 use super::report::{Caught, catch};
 use crate::error::{Error, Result};
 
@@ -26,6 +27,12 @@ pub fn has_fixed_snapshot() -> bool {
 pub fn is_parallel() -> bool {
     // SAFETY: reads the transaction's state.
     unsafe { pg_sys::IsInParallelMode() }
+}
+
+/// Whether the process is on its way out. The code that was running never resumes, nor gives back what it borrowed.
+pub fn is_exiting() -> bool {
+    // SAFETY: reads the backend's state.
+    unsafe { pg_sys::proc_exit_inprogress }
 }
 
 /// Refuses `function` on a standby and in a read-only transaction.
@@ -152,7 +159,9 @@ pub fn listen(listener: Listener, hear: Hear) {
 }
 
 fn tell(event: Event) {
-    LISTENERS.get().into_iter().flatten().for_each(|hear| hear(event));
+    if !out_of_memory::is_exhausted() {
+        LISTENERS.get().into_iter().flatten().for_each(|hear| hear(event));
+    }
 }
 
 #[pg_guard]

@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicPtr, AtomicU32};
 use pgrx::pg_guard;
 use pgrx::pg_sys::{self, Oid};
 
-use super::worker;
+use super::{out_of_memory, worker};
 
 const COUNTERS_PER_KIND: usize = 16_384;
 
@@ -161,7 +161,8 @@ unsafe extern "C-unwind" fn on_release(
     is_top_level: bool,
     _argument: *mut c_void,
 ) {
-    if is_top_level && phase == pg_sys::ResourceReleasePhase::RESOURCE_RELEASE_AFTER_LOCKS {
+    let is_last_phase = phase == pg_sys::ResourceReleasePhase::RESOURCE_RELEASE_AFTER_LOCKS;
+    if is_top_level && is_last_phase && !out_of_memory::is_exhausted() {
         // An exiting process aborts its transaction after its thread's variables have gone.
         _ = AT_COMMIT.try_with(|counters| {
             counters.borrow_mut().drain(..).filter(|_| is_commit).for_each(Counter::advance);

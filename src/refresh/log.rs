@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Outcome, Place};
 use crate::catalog::{Dataset, Flow};
 use crate::error::Error;
-use crate::pg::{Interval, Json, Setting, Snapshot, Sql, Table, Timestamp, worker};
+use crate::pg::{Interval, Setting, Snapshot, Sql, Table, Timestamp, worker};
 
 pub static RETENTION: Setting = Setting::new(7 * 86_400);
 
@@ -61,7 +61,7 @@ impl Report {
             .fold(insert, Sql::bind)
             .bind(self.outcome.ties as i64)
             .bind(&self.outcome.reason)
-            .bind(Some(&self.outcome.checked).filter(|counts| !counts.is_empty()).map(Json))
+            .bind(self.outcome.checked.to_json())
             .bind(worker::is_worker())
             .run();
         if !worker::is_worker() {

@@ -17,7 +17,7 @@ pub use source::Source;
 pub use supervise::Place;
 
 use crate::capture::{self, gaps, setup, triggers};
-use crate::catalog::{Dataset, DatasetKind, Feed, Flow, Input, readiness};
+use crate::catalog::{Dataset, DatasetKind, Feed, Flow, Input, readiness, version};
 use crate::error::{Error, Result, SqlState};
 use crate::expectations::Counts;
 use crate::feed::cleanup::{self, Effort};
@@ -89,6 +89,7 @@ impl Run {
 
 /// Refreshes the datasets, which the current role owns.
 pub fn run(mut requested: Vec<Dataset>, options: Options) -> Result<Vec<Report>> {
+    version::require_current()?;
     readiness::require_ready()?;
     let (rebuilt, passed) =
         if options.full && options.cascade { cascade::reach(&requested)? } else { Default::default() };

@@ -77,6 +77,58 @@ fn it_stays_erased_under_other_spellings_and_settings() {
     session.assert_rows("SELECT mail FROM h", &["bob"]);
 }
 
+/// Under another version of ICU a key's hash differs, and only its folded spelling is left to know it by.
+#[test]
+#[cfg_attr(not(feature = "icu"), ignore = "needs ICU, which this server was built without")]
+fn it_stays_erased_whatever_the_collations_sort_keys_are() {
+    let mut session = weir_testkit::session();
+    // The locale, the erased key, another spelling of it, its folded one, and a key that differs.
+    let cases = [
+        (
+            "und-u-ks-level2",
+            "René@Example.org",
+            "RENE\u{301}@EXAMPLE.ORG",
+            "rené@example.org",
+            "rene@example.org",
+        ),
+        ("und-u-ks-level1", "Straße", "STRASSÉ", "strasse", "strase"),
+        ("und-u-ks-level1-kc", "Résumé", "Resume", "Resume", "resume"),
+        ("sv-u-ks-level1", "Åsé", "åse", "åse", "ase"),
+        ("tr-u-ks-level2", "IŞİK", "ışik", "ışik", "işik"),
+        ("und-u-ka-shifted-kn", "A-007.100", "A7-100", "A7.100", "A7100"),
+    ];
+    for (at, (locale, erased, respelt, folded, other)) in cases.into_iter().enumerate() {
+        session.run(&format!(
+            r#"CREATE COLLATION loose (provider = icu, locale = '{locale}', deterministic = false);
+               CREATE TABLE events (id varchar(40) COLLATE loose, seq int); INSERT INTO events VALUES ('{erased}', 1);
+               {}; SELECT weir.erase_key('h', '{{"id": "{erased}"}}')"#,
+            flow("events", "'seq'")
+        ));
+        let erasures = format!("weir_internal.h_{}_erasures", at + 1);
+        session
+            .run(&format!("DELETE FROM {erasures} WHERE digest <> sha256(convert_to('({folded})', 'UTF8'))"));
+        change(&mut session, &[&format!("INSERT INTO events VALUES ('{respelt}', 1), ('{other}', 1)")]);
+        assert_eq!(rebuild(&mut session), "0|0|0");
+        session.assert_rows("SELECT id FROM h", &[other]);
+        session.run("DROP TABLE h, events; DROP COLLATION loose");
+    }
+}
+
+#[test]
+#[cfg_attr(not(feature = "icu"), ignore = "needs ICU, which this server was built without")]
+fn a_key_is_folded_within_the_databases_encoding() {
+    let cluster = weir_testkit::Cluster::shared();
+    cluster
+        .database("postgres")
+        .connect()
+        .run("CREATE DATABASE folding TEMPLATE template0 ENCODING 'LATIN1'");
+    cluster.database("folding").connect().assert_rows(
+        "CREATE EXTENSION pg_weir; CREATE COLLATION nocase (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
+         SELECT weir_internal.fold_key('É½µ' COLLATE nocase)",
+        &["é½µ"],
+    );
+}
+
 #[test]
 fn the_key_must_be_whole_and_the_table_ones_own() {
     let mut session = with_products();

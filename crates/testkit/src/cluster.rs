@@ -4,7 +4,7 @@ use std::fs::{self, OpenOptions};
 use std::io::Write;
 use std::path::Path;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use crate::sandbox::Sandbox;
 use crate::{Database, Program, Server};
@@ -57,7 +57,11 @@ impl ClusterBuilder {
     }
 
     fn empty_cluster(self) -> Cluster {
-        Cluster(Arc::new(Shared { options: self, sandbox: Sandbox::create(), databases: AtomicU32::new(0) }))
+        Cluster(Arc::new(Shared {
+            options: Mutex::new(self),
+            sandbox: Sandbox::create(),
+            databases: AtomicU32::new(0),
+        }))
     }
 }
 
@@ -66,7 +70,7 @@ impl ClusterBuilder {
 pub struct Cluster(Arc<Shared>);
 
 struct Shared {
-    options: ClusterBuilder,
+    options: Mutex<ClusterBuilder>,
     sandbox: Sandbox,
     databases: AtomicU32,
 }
@@ -107,7 +111,7 @@ impl Cluster {
 
     /// One of the server's programs, set to connect to this cluster as the superuser.
     pub fn program(&self, name: &str) -> Program {
-        Program::new(self.0.sandbox.command(&self.0.options.server.bindir().join(name)))
+        Program::new(self.0.sandbox.command(&self.options().server.bindir().join(name)))
             .env("PGDATA", self.dir().join("data"))
             .env("PGHOST", self.dir())
             .env("PGPORT", PORT.to_string())
@@ -143,11 +147,18 @@ impl Cluster {
 
     /// Starts a cluster that was stopped or crashed, and waits until it takes connections.
     pub fn start_again(&self) {
-        self.pg_ctl(&["start", "--log=log", "-p", &self.0.options.server.postmaster().to_string_lossy()]);
+        self.pg_ctl(&["start", "--log=log", "-p", &self.options().server.postmaster().to_string_lossy()]);
     }
 
     pub fn restart(&self) {
         self.stop();
+        self.start_again();
+    }
+
+    /// Restarts with another installation of the same major version, as after the extension's files are replaced.
+    pub fn restart_on(&self, server: Server) {
+        self.stop();
+        self.0.options.lock().unwrap().server = server;
         self.start_again();
     }
 
@@ -158,7 +169,7 @@ impl Cluster {
 
     /// Starts a streaming standby of this cluster.
     pub fn standby(&self) -> Cluster {
-        let standby = self.successor(self.0.options.clone());
+        let standby = self.successor(self.options());
         self.program("pg_basebackup")
             .args(["--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--pgdata"])
             .arg(standby.dir().join("data"))
@@ -184,11 +195,11 @@ impl Cluster {
     pub fn upgrade_to(&self, server: Server) -> Cluster {
         self.forget_column_versions();
         self.stop();
-        let upgraded = self.successor(self.0.options.clone().server(server));
+        let upgraded = self.successor(self.options().server(server));
         upgraded.initdb();
         let outcome = upgraded
             .program("pg_upgrade")
-            .env("PGBINOLD", self.0.options.server.bindir())
+            .env("PGBINOLD", self.options().server.bindir())
             .env("PGDATAOLD", self.dir().join("data"))
             .env("PGDATANEW", upgraded.dir().join("data"))
             .env("PGSOCKETDIR", upgraded.dir())
@@ -218,6 +229,10 @@ impl Cluster {
         }
     }
 
+    fn options(&self) -> ClusterBuilder {
+        self.0.options.lock().unwrap().clone()
+    }
+
     /// A cluster that will inherit our databases, and so must not reuse their names.
     fn successor(&self, options: ClusterBuilder) -> Cluster {
         let successor = options.empty_cluster();
@@ -238,7 +253,7 @@ impl Cluster {
         let socket = self.dir().display();
         let mut text =
             format!("listen_addresses = ''\nunix_socket_directories = '{socket}'\nport = {PORT}\n");
-        for (name, value) in &self.0.options.settings {
+        for (name, value) in &self.options().settings {
             text += &format!("{name} = '{}'\n", value.replace('\'', "''"));
         }
         OpenOptions::new()

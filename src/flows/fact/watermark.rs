@@ -15,6 +15,9 @@ use crate::pg::{Column, Row, RowSet, Sql, Type};
 use crate::refresh::{Outcome, Strategy};
 use crate::writer::Written;
 
+/// The state table of the rows that were read at the highest watermark, or within the lookback.
+const SEEN: &str = "seen";
+
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 struct State {
     highest: Option<String>,
@@ -139,12 +142,11 @@ impl<'a> Watermark<'a> {
         full: bool,
     ) -> Result<RowSet> {
         let columns: Vec<_> = rows.columns().iter().map(Column::without_domain).collect();
-        if full || !dataset.state_tables.first().is_some_and(|table| table.exists()) {
+        let seen = dataset.state_table(SEEN).filter(|_| !full).unwrap_or_else(|| {
             dataset.drop_state_tables();
-            dataset
-                .create_state_table("seen", &format!("({})", list(columns.iter().map(Column::declaration))));
-        }
-        let (seen, mut news) = (dataset.state_tables[0], RowSet::new(rows.columns().to_vec()));
+            dataset.create_state_table(SEEN, &format!("({})", list(columns.iter().map(Column::declaration))))
+        });
+        let mut news = RowSet::new(rows.columns().to_vec());
         netting::compare(
             seen,
             &columns,

@@ -7,9 +7,9 @@ use weir_files::storage::Entry;
 use weir_files::{Error, ErrorKind};
 
 use super::storable;
-use crate::catalog::{Flow, objects};
+use crate::catalog::{Flow, objects, stored};
 use crate::error::Result;
-use crate::pg::{Json, Scratch, Sql, Table, Timestamp, ToValue, Value, session};
+use crate::pg::{Scratch, Sql, Table, Timestamp, ToValue, Value, session};
 use crate::writer::Writer;
 
 /// As [`Record::write`] gives them.
@@ -54,6 +54,7 @@ pub struct Record {
     pub has_lost_rows: bool,
     pub rows: u64,
     pub error: Option<String>,
+    #[serde(deserialize_with = "stored::optional")]
     pub progress: Option<Progress>,
     pub row_paths: Vec<String>,
     pub ingested_at: Timestamp,
@@ -118,7 +119,7 @@ impl Record {
             [self.stamp, self.size as i64, self.modified, self.rows as i64, self.ingested_at.0]
                 .map(Value::int8);
         let state = ["pending", "loaded", "partial", "failed"][self.state as usize];
-        let progress = self.progress.map(Json);
+        let progress = self.progress.as_ref().map(stored::write);
         writer.insert(&[
             Value::int4(flow.id),
             stamp,
@@ -208,7 +209,7 @@ pub fn all(flow: &Flow) -> Vec<Record> {
 
 fn read(select: Sql) -> Vec<Record> {
     let mut records = Vec::new();
-    select.visit(|row| records.push(row[0].get::<Json<_>>().0));
+    select.visit(|row| records.push(stored::parse(&row[0].get::<String>())));
     records
 }
 

@@ -90,6 +90,6 @@ impl Drop for Threads {
     fn drop(&mut self) {
         self.pool.stop();
         self.storage.cancel();
-        self.threads.drain(..).for_each(|thread| _ = thread.join());
+        self.threads.drain(..).for_each(thread::join);
     }
 }

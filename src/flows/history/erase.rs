@@ -5,44 +5,16 @@
 
 use weir_core::sql::{Ident, Literal, join, list};
 
+use super::digest::Digests;
 use super::inferred::Removals;
 use super::plan::Layout;
-use super::shape::{NOTE_AT, erasures_of, notes_of};
+use super::shape::{ERASURES, NOTE_AT, erasures_of, notes_of};
 use super::target;
 use crate::catalog::{Dataset, DatasetKind, Flow};
 use crate::error::{Error, Result};
-use crate::pg::{Column, Row, RowId, RowSet, Snapshot, Sql};
+use crate::pg::{Row, RowId, RowSet, Snapshot, Sql};
 use crate::writer::Writer;
 use crate::{expectations, refresh};
-
-/// SQL for the digest of a key, given SQL for each of its parts.
-pub(super) fn digest(layout: &Layout, part: impl Fn(usize) -> String) -> String {
-    let keys = layout.keys().iter().enumerate();
-    let parts = list(keys.map(|(at, key)| canonical(key, part(at))));
-    format!("pg_catalog.sha256(pg_catalog.convert_to(ROW({parts})::text, 'UTF8'))")
-}
-
-/// A value whose text is the same for equal keys, whatever their spelling and the flow's settings.
-fn canonical(key: &Column, value: String) -> String {
-    let key = key.without_domain().without_modifier();
-    let has_spellings = || {
-        let is_loose = "SELECT NOT collisdeterministic FROM pg_collation WHERE oid = $1";
-        !key.data_type.is_built_in() || Sql::catalog(is_loose).bind(key.collation).column::<bool>() == [true]
-    };
-    match key.type_name().trim_start_matches("pg_catalog.") {
-        "timestamp with time zone" => format!("pg_catalog.to_jsonb({value} AT TIME ZONE 'UTC')"),
-        "timestamp without time zone" => format!("pg_catalog.to_jsonb({value})"),
-        // As the timestamp that it may be widened to. It may also lie beyond the last of those.
-        "date" => format!("pg_catalog.to_jsonb((pg_catalog.to_jsonb({value}) #>> '{{}}') || 'T00:00:00')"),
-        "interval" => format!("extract(epoch FROM {value})"),
-        "numeric" => format!("pg_catalog.trim_scale({value})"),
-        "bytea" => format!("pg_catalog.encode({value}, 'hex')"),
-        _ if key.data_type.is_text() && has_spellings() => {
-            format!("pg_catalog.hash_array_extended(ARRAY[{value}], 0)")
-        }
-        _ => value,
-    }
-}
 
 /// `key` is a JSON object with each key column. Says how many of the target's rows were deleted.
 pub fn erase(dataset: Dataset, key: &Row) -> Result<i64> {
@@ -69,7 +41,7 @@ pub fn erase(dataset: Dataset, key: &Row) -> Result<i64> {
     let _owner = Flow::enter_any(&dataset);
     let erasures = erasures_of(&dataset).unwrap_or_else(|| {
         let through = target::note_declaration(&layout.sequence, "through");
-        dataset.create_state_table("erasures", &format!("(digest bytea PRIMARY KEY, {through} NOT NULL)"))
+        dataset.create_state_table(ERASURES, &format!("(digest bytea PRIMARY KEY, {through} NOT NULL)"))
     });
 
     let given: Vec<_> = keys
@@ -87,23 +59,31 @@ pub fn erase(dataset: Dataset, key: &Row) -> Result<i64> {
     let last_sequence = layout.shape.row_sequence().unwrap_or_else(|| layout.sequence.null());
     let note_keys: Vec<_> = layout.shape.keys().iter().map(|key| key.note_column()).collect();
     let (target, in_target) = (dataset.table.qualified(), is_key(names.clone()));
+    let in_notes = is_key(note_keys.clone());
+    let given = Digests::of(&layout, |at| given[at].clone());
+    // A key that was erased before gains the digests that it lacks.
     let statement = format!(
-        "WITH rows AS (SELECT {row_digest}, {last_sequence} FROM {target} WHERE {in_target} AND {is_real}),
-              notes AS (DELETE FROM {notes} WHERE {in_notes} AND pg_catalog.num_nonnulls({noted}) > 0 RETURNING {note_digest}, {NOTE_AT})
+        "WITH rows AS (SELECT {row_digests}, {last_sequence} FROM {target} WHERE {in_target} AND {is_real}),
+              notes AS (DELETE FROM {notes} WHERE {in_notes} AND pg_catalog.num_nonnulls({noted}) > 0
+                        RETURNING {note_digests}, {NOTE_AT}),
+              erased AS (SELECT {given_digests}, through FROM {erasures} WHERE {was_erased})
          INSERT INTO {erasures}
-         SELECT DISTINCT ON (digest) * FROM (TABLE rows UNION ALL TABLE notes) gone (digest, through)
+         SELECT DISTINCT ON (digest) digest, through
+         FROM (TABLE rows UNION ALL TABLE notes UNION ALL TABLE erased) gone (digests, through),
+              pg_catalog.unnest(digests) digest
          WHERE through IS NOT NULL ORDER BY digest, through DESC
          ON CONFLICT (digest) DO UPDATE SET through = excluded.through",
         is_real = layout.is_real(),
         notes = notes_of(&dataset).qualified(),
         erasures = erasures.qualified(),
-        row_digest = digest(&layout, |at| Ident(&names[at]).to_string()),
-        note_digest = digest(&layout, |at| note_keys[at].clone()),
+        row_digests = Digests::of(&layout, |at| Ident(&names[at]).to_string()).array(),
+        note_digests = Digests::of(&layout, |at| note_keys[at].clone()).array(),
+        given_digests = given.array(),
+        was_erased = given.contain("digest"),
         noted = list(&note_keys),
-        in_notes = is_key(note_keys.clone()),
     );
-    let digest = format!("SELECT {}", digest(&layout, |at| given[at].clone()));
-    expectations::erase(&dataset, Sql::new(&digest).bind_value(key.value(0)).value::<Row>().value(0));
+    let digests = format!("SELECT {}", given.array());
+    expectations::erase(&dataset, Sql::new(&digests).bind_value(key.value(0)).value::<Row>().value(0));
     Sql::new(&statement).unforced(dataset.table).bind_value(key.value(0)).run();
     let rows = format!("SELECT tableoid, ctid FROM {target} WHERE {in_target}");
     remove(&dataset, &Sql::new(&rows).unforced(dataset.table).bind_value(key.value(0)).collect())

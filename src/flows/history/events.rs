@@ -11,6 +11,7 @@
 
 use weir_core::sql::{Ident, join, list};
 
+use super::digest::Digests;
 use super::plan::{DATED, GROUP, Layout, Plan, SIGN};
 use super::shape::{Field, Origin, erasures_of, notes_of};
 use super::unread::Unread;
@@ -216,10 +217,10 @@ impl<'a> Events<'a> {
             .chain(sequence.data_type.is_text().then(|| ", sequence::text AS spelling".to_owned()))
             .collect();
         let erased = erasures_of(self.dataset).map(|erasures| {
-            let (erasures, digest) =
-                (erasures.qualified(), super::erase::digest(self.layout, |at| format!("v{at}")));
+            let digests = Digests::of(self.layout, |at| format!("v{at}"));
+            let (erasures, is_its_key) = (erasures.qualified(), digests.contain("x.digest"));
             format!(
-                "NOT EXISTS (SELECT FROM {erasures} x WHERE x.digest = {digest} 
+                "NOT EXISTS (SELECT FROM {erasures} x WHERE {is_its_key}
                              AND pg_catalog.record_le(ROW(sequence), ROW(x.through)))"
             )
         });

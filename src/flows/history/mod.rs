@@ -6,6 +6,7 @@
 mod apply;
 mod arguments;
 mod define;
+mod digest;
 mod erase;
 mod events;
 pub mod follow;

@@ -5,11 +5,12 @@ use std::rc::Rc;
 use weir_core::sql::{Ident, list};
 
 use super::arguments::INFERRED;
+use super::digest::Digests;
 use super::events::{DELETE, DISCARDED, TRUNCATE, UPSERT};
 use super::query::{IS_DELETE, IS_PRESENT, IS_TRUNCATE, METADATA_VIEW, SEQUENCE};
 use super::shape::{Definition, Field, NOTE_AT, Origin, Shape, erasures_of, notes_of};
+use super::target;
 use super::unchanged::Unchanged;
-use super::{erase, target};
 use crate::capture::ChangeKind;
 use crate::capture::log::{RESERVED_PREFIX, STEP};
 use crate::catalog::{Dataset, Flow, objects};
@@ -181,7 +182,7 @@ impl Plan {
             gate.exempt(&format!("e.{IS_TRUNCATE}"), sequenced);
         }
         // A key may be in quarantine for being too long or too large.
-        let digest = erase::digest(layout, |at| {
+        let digests = Digests::of(layout, |at| {
             let (value, stored) =
                 (format!("{alias}.{}", keys[at].ident()), layout.columns[at].without_domain());
             let is_integer = [keys[at], &stored].iter().all(|it| it.data_type.is_integer());
@@ -189,8 +190,9 @@ impl Plan {
         });
         let is_unerased = erasures_of(dataset).map_or("true".to_owned(), |erasures| {
             let (erasures, sequence) = (erasures.qualified(), &self.sequence);
+            let is_its_key = digests.contain("x.digest");
             format!(
-                "NOT EXISTS (SELECT FROM {erasures} x WHERE x.digest = {digest}
+                "NOT EXISTS (SELECT FROM {erasures} x WHERE {is_its_key}
                              AND ({sequence} IS NULL OR pg_catalog.record_le(ROW({sequence}), ROW(x.through))))"
             )
         });
@@ -202,8 +204,10 @@ impl Plan {
             }
         }
         let row = list(incoming.iter().map(|column| format!("{alias}.{}", column.ident())));
-        let (joins, verdicts) =
-            (format!(", LATERAL (SELECT {row}) {ROW}{}", gate.joins()), gate.verdicts(Some(&digest)));
+        let (joins, verdicts) = (
+            format!(", LATERAL (SELECT {row}) {ROW}{}", gate.joins()),
+            gate.verdicts(Some(&digests.joined())),
+        );
         Ok(Self { checks: Some(Checks { gate, joins, verdicts, is_unerased }), ..self })
     }
 

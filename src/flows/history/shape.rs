@@ -87,13 +87,17 @@ impl Shape {
     }
 }
 
+/// The names of its state tables.
+pub const NOTES: &str = "notes";
+pub const ERASURES: &str = "erasures";
+
 pub fn notes_of(dataset: &Dataset) -> Table {
-    dataset.state_tables[0]
+    dataset.state_table(NOTES).expect("they are made with the table, and can't be dropped")
 }
 
 /// Digests of the keys that were erased, if any were.
 pub fn erasures_of(dataset: &Dataset) -> Option<Table> {
-    dataset.state_tables.get(1).copied()
+    dataset.state_table(ERASURES)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -231,7 +231,8 @@ pub fn create_notes(dataset: &mut Dataset, shape: &Shape, sequence: &Column) -> 
     // A type 1 key has one note, nearly always, and it changes with every event.
     let options =
         if shape.validity.is_some() { String::new() } else { format!("WITH ({})", room::FOR_LOADING) };
-    let notes = dataset.create_state_table("notes", &format!("({}) {options}", list(declarations)));
+    let notes =
+        dataset.create_state_table(super::shape::NOTES, &format!("({}) {options}", list(declarations)));
     let order = shape.validity.iter().map(|_| NOTE_AT.to_owned());
     let columns = list(shape.keys().iter().map(Field::note_column).chain(order));
     Sql::system(&format!("CREATE INDEX ON {} ({columns})", notes.qualified())).run();

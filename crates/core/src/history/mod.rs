@@ -3,6 +3,7 @@
 //! A fold is given the key's new events in sequence order. It asks a store for as little of the past as it can,
 //! and tells it only what differs. What the rows can't show, the store keeps as *notes*.
 
+pub mod folding;
 pub mod latest;
 pub mod spelling;
 pub mod versions;

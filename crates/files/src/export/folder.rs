@@ -15,6 +15,7 @@ use crate::{Error, ErrorKind, Result};
 
 const HIDDEN: &str = "_weir";
 const MARK: &str = "mark";
+const MARK_VERSION: u32 = 1;
 const MAX_MARK_SIZE: u64 = 4096;
 const STAGED: &str = ".staged";
 
@@ -33,6 +34,14 @@ impl Mark {
     pub fn of_new_export() -> Self {
         Self { export: random(), ..Self::default() }
     }
+}
+
+/// A mark as its file holds it. Release 0.1.0 wrote version 1 without saying so.
+#[derive(Serialize, Deserialize)]
+struct MarkFile {
+    format_version: Option<u32>,
+    #[serde(flatten)]
+    mark: Mark,
 }
 
 /// The files that one transaction adds.
@@ -124,7 +133,8 @@ impl Folder {
                 return Err(self.refusal(None, delivery.mark.export));
             }
             let mut file = self.hidden.create(MARK)?;
-            file.write_all(&serde_json::to_vec(&delivery.mark).expect("our structs serialize"))?;
+            let contents = MarkFile { format_version: Some(MARK_VERSION), mark: delivery.mark };
+            file.write_all(&serde_json::to_vec(&contents).expect("our structs serialize"))?;
             file.finish()?;
         }
         for file in &delivery.files {
@@ -161,7 +171,8 @@ impl Folder {
     fn read_mark(&self, entry: &Entry) -> Result<Mark> {
         let mut bytes = Vec::new();
         self.hidden.open(entry)?.take(MAX_MARK_SIZE).read_to_end(&mut bytes)?;
-        serde_json::from_slice(&bytes).map_err(|_| {
+        let known = serde_json::from_slice::<MarkFile>(&bytes).ok();
+        known.filter(|it| it.format_version <= Some(MARK_VERSION)).map(|it| it.mark).ok_or_else(|| {
             Error::new(ErrorKind::Taken, format!("file \"{}\" is not the mark of an export", entry.path))
                 .hint("Remove it, and refresh the export with full_refresh => true.")
         })

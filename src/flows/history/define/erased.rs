@@ -2,9 +2,10 @@
 
 use weir_core::sql::Ident;
 
+use super::super::digest::Digests;
 use super::super::plan::{Layout, Plan};
 use super::super::shape::{erasures_of, notes_of};
-use super::super::{erase, places, target};
+use super::super::{places, target};
 use crate::catalog::{Dataset, Flow};
 use crate::error::{Error, Result};
 use crate::pg::{RowSet, Snapshot, Sql, Table, transaction};
@@ -30,10 +31,10 @@ impl Erased {
         let holds_erased_events = || {
             let plan = Plan::of(dataset, flow)?;
             let any = format!(
-                "SELECT EXISTS (SELECT FROM ({}) p JOIN {name} x ON x.digest = {}
+                "SELECT EXISTS (SELECT FROM ({}) p JOIN {name} x ON {}
                                 WHERE pg_catalog.record_le(ROW(p.sequence), ROW(x.through)))",
                 places::select(&plan),
-                erase::digest(&plan.layout, |at| format!("key_{at}"))
+                Digests::of(&plan.layout, |at| format!("key_{at}")).contain("x.digest")
             );
             Ok(Sql::new(&any).value())
         };
@@ -70,11 +71,11 @@ fn known_digests(dataset: &Dataset) -> Result<String> {
     let layout = Layout::of(dataset)?;
     let keys = layout.shape.keys();
     Ok(format!(
-        "SELECT {} FROM {} WHERE {} UNION ALL SELECT {} FROM {}",
-        erase::digest(&layout, |at| Ident(&keys[at].name).to_string()),
+        "SELECT pg_catalog.unnest({}) FROM {} WHERE {} UNION ALL SELECT pg_catalog.unnest({}) FROM {}",
+        Digests::of(&layout, |at| Ident(&keys[at].name).to_string()).array(),
         dataset.table.qualified(),
         layout.is_real(),
-        erase::digest(&layout, |at| keys[at].note_column()),
+        Digests::of(&layout, |at| keys[at].note_column()).array(),
         notes_of(dataset).qualified()
     ))
 }

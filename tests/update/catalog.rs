@@ -1,8 +1,8 @@
-//! Each version that the server can install becomes, by `ALTER EXTENSION UPDATE`, what a fresh install is.
+//! The released version's catalog becomes, by `ALTER EXTENSION UPDATE`, what a fresh install is.
 
-use std::fs;
+use super::*;
 
-use weir_testkit::{Cluster, Session};
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// A line for each property of each of the extension's objects.
 const DESCRIPTION: &str = "
@@ -46,16 +46,21 @@ fn differences(left: &mut Session, right: &mut Session) -> Vec<String> {
     left.iter().chain(&right).filter(|line| !(left.contains(line) && right.contains(line))).cloned().collect()
 }
 
+#[track_caller]
+pub fn assert_equals_a_fresh_install(s: &mut Session) {
+    assert_eq!(differences(s, &mut fresh()), [""; 0]);
+}
+
 #[test]
+#[cfg_attr(not(feature = "released"), ignore = "needs the released version, from git's history")]
 fn an_updated_install_equals_a_fresh_one() {
-    let mut fresh = fresh();
-    let versions = fresh.rows("SELECT version FROM pg_available_extension_versions WHERE name = 'pg_weir'");
-    assert!(!versions.is_empty());
-    for version in versions {
-        let mut updated = Cluster::shared().create_empty_database().connect();
-        updated.run(&format!("CREATE EXTENSION pg_weir VERSION '{version}'; ALTER EXTENSION pg_weir UPDATE"));
-        assert_eq!(differences(&mut updated, &mut fresh), [""; 0], "from {version}");
-    }
+    let cluster = released_cluster();
+    let database = cluster.create_database();
+    assert_ne!(differences(&mut database.connect(), &mut fresh()), [""; 0]);
+    cluster.restart_on(Server::current());
+    let mut updated = database.connect();
+    updated.run(UPDATE);
+    assert_equals_a_fresh_install(&mut updated);
 }
 
 #[test]
@@ -80,7 +85,7 @@ fn the_comparison_notices_what_an_update_script_could_forget() {
 
 #[test]
 fn every_file_that_names_the_version_agrees() {
-    let (mut s, version) = (fresh(), env!("CARGO_PKG_VERSION"));
+    let (mut s, version) = (fresh(), VERSION);
     s.assert_rows("SELECT extversion FROM pg_extension WHERE extname = 'pg_weir'", &[version]);
     let [meta, changelog] = ["../META.json", "../CHANGELOG.md"].map(|path| fs::read_to_string(path).unwrap());
     s.assert_rows(

@@ -1,0 +1,44 @@
+//! One spelling for all the keys that a nondeterministic collation takes for equal, such as `Ann` and `ANN`.
+//!
+//! The collation's own sort keys would do, but they differ between versions of ICU. So each character is replaced by
+//! the plainest that Unicode offers for it, and the collation is only asked whether that makes a difference. Digests
+//! of the result are stored, so it must not change between releases.
+
+use unicode_normalization::UnicodeNormalization;
+use unicode_normalization::char::is_combining_mark;
+
+/// A character is compared with this many around it, as a collation may take several for one letter or one number.
+const CONTEXT: usize = 16;
+
+/// The result is always equal to `key`, so two keys that differ never get the same one.
+pub fn fold(key: &str, mut are_equal: impl FnMut(&str, &str) -> bool) -> String {
+    let characters: Vec<char> = key.nfc().collect();
+    let mut folded: Vec<char> = Vec::new();
+    for (at, &character) in characters.iter().enumerate() {
+        let (before, after) = (&folded[folded.len().saturating_sub(CONTEXT)..], &characters[at + 1..]);
+        let in_context = |middle: &str| -> String {
+            before.iter().copied().chain(middle.chars()).chain(after.iter().copied().take(CONTEXT)).collect()
+        };
+        let own = character.to_string();
+        let mut plainer = plainer_spellings(character).into_iter().take_while(|other| *other != own);
+        let chosen = plainer.find(|other| are_equal(&in_context(&own), &in_context(other)));
+        folded.extend(chosen.unwrap_or(own).chars());
+    }
+    let folded: String = folded.into_iter().collect();
+    if folded == key || are_equal(key, &folded) { folded } else { key.to_owned() }
+}
+
+/// The plainest comes first.
+fn plainer_spellings(character: char) -> Vec<String> {
+    let own = character.to_string();
+    // Punctuation may be ignored, and so may a number's leading zeroes.
+    let nothing = (!character.is_alphanumeric() || character == '0').then(String::new);
+    let unaccented: String = own.nfkd().filter(|&it| !is_combining_mark(it)).nfc().collect();
+    let compatible: String = own.nfkc().collect();
+    // By way of upper case, `ß` becomes `ss` and `ς` becomes `σ`.
+    let caseless =
+        |text: &str| text.chars().flat_map(char::to_uppercase).flat_map(char::to_lowercase).nfc().collect();
+    let turkish = (character == 'I').then(|| "ı".to_owned());
+    let lower = [caseless(&unaccented), caseless(&compatible), own.to_lowercase()];
+    nothing.into_iter().chain(lower).chain(turkish).chain([unaccented, compatible]).collect()
+}

@@ -1,0 +1,13 @@
+//! `sql/versions/`
+
+use crate::catalog::Dataset;
+use crate::error::Result;
+use crate::pg::{Call, Topic};
+
+crate::export!(finish_update);
+
+/// Schedules have been failing since the library was installed, and needn't wait out their back-off.
+fn finish_update(_: &Call) -> Result {
+    Dataset::all().iter().for_each(|dataset| Topic::Dataset(dataset.id).announce());
+    Ok(())
+}

@@ -1,0 +1,44 @@
+//! Comparing text under the collation that a function was called with.
+
+use pgrx::pg_sys;
+
+use super::Call;
+use super::cells::is_utf8;
+use super::memory::UTF8;
+
+impl Call {
+    /// False also if the database's encoding can't hold one of them.
+    pub fn are_equal_in_collation(&self, left: &str, right: &str) -> bool {
+        let (Some(left), Some(right)) = (encoded(left), encoded(right)) else { return false };
+        // SAFETY: the server reads each text up to its length.
+        let order = unsafe {
+            let [left, right] = [&left, &right].map(|text| (text.as_ptr().cast(), text.len() as i32));
+            pg_sys::varstr_cmp(left.0, left.1, right.0, right.1, (*self.0).fncollation)
+        };
+        order == 0
+    }
+}
+
+/// `text` in the database's encoding, without the subtransaction that catching an error would take.
+fn encoded(text: &str) -> Option<Vec<u8>> {
+    if text.is_ascii() || is_utf8() {
+        return Some(text.into());
+    }
+    let mut buffer = vec![0_u8; text.len() * pg_sys::MAX_CONVERSION_GROWTH as usize + 1];
+    // SAFETY: the server only reads the text, and writes at most as many bytes as it is told that there is room for.
+    let converted = unsafe {
+        let encoding = pg_sys::GetDatabaseEncoding();
+        pg_sys::pg_do_encoding_conversion_buf(
+            pg_sys::FindDefaultConversionProc(UTF8, encoding),
+            UTF8,
+            encoding,
+            text.as_ptr().cast_mut(),
+            text.len() as i32,
+            buffer.as_mut_ptr(),
+            buffer.len() as i32,
+            true,
+        )
+    };
+    buffer.truncate(buffer.iter().position(|&byte| byte == 0)?);
+    (converted as usize == text.len()).then_some(buffer)
+}
