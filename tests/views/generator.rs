@@ -2,6 +2,7 @@
 //!
 //! Every relation has the columns `a int, b int, n numeric, s text`, so any can stand inside any other. Each query
 //! has one right answer: orders are total, and a computed number loses its trailing zeros before it is compared.
+//! `ambiguous.rs` builds queries with several right answers from these.
 
 use weir_testkit::Rng;
 
@@ -63,6 +64,12 @@ impl Generator {
         }
     }
 
+    /// Moves some rows of each table behind the others, and changes no value.
+    pub fn reorder(&mut self) -> String {
+        let update = |table| format!("UPDATE {table} SET b = b WHERE b % 2 = {}", self.rng.below(2));
+        BASE_TABLES.map(update).join("; ")
+    }
+
     /// A query of about `size` operators.
     pub fn query(&mut self, size: usize) -> String {
         match self.rng.below(20) {
@@ -111,7 +118,7 @@ impl Generator {
     }
 
     /// An alias, and the item of `FROM` that has it.
-    fn item(&mut self, size: usize) -> (String, String) {
+    pub fn item(&mut self, size: usize) -> (String, String) {
         let alias = self.alias();
         let relation = match size {
             0 if !self.datasets.is_empty() && self.rng.percent(15) => self.rng.pick(&self.datasets).clone(),
@@ -172,7 +179,7 @@ impl Generator {
     }
 
     /// An alias, and a `FROM` and `WHERE` that may refer to `x`.
-    fn subquery(&mut self, x: &str, size: usize) -> (String, String) {
+    pub fn subquery(&mut self, x: &str, size: usize) -> (String, String) {
         self.within(x, |this| {
             let nested = this.rng.below(size);
             let (y, from) = this.item(size - 1 - nested);

@@ -1,12 +1,14 @@
 //! Materialized views.
 
 mod aggregates;
+mod ambiguous;
 mod constructs;
 mod definition;
 mod generator;
 mod own_table;
 mod random;
 mod recomputed;
+mod several_answers;
 mod subtleties;
 mod tpch;
 mod work;

@@ -2,8 +2,9 @@
 
 use weir_testkit::Session;
 
+use super::ambiguous::Ambiguous;
 use super::generator::{BASE_TABLES, Generator, TABLES};
-use super::{FEW_ROWS, assert_maintained, create_named};
+use super::{FEW_ROWS, assert_maintained, create_named, last_reason};
 
 const VIEWS: usize = 12;
 const ROUNDS: usize = 6;
@@ -76,6 +77,32 @@ fn stored_filters_and_joins() {
         let storing =
             format!("SELECT count(*) > 1 FROM weir.datasets WHERE weir.explain(dataset) ~ '{FEW_ROWS}'");
         session.assert_rows(&storing, &["t"]);
+    }
+}
+
+#[test]
+fn subqueries_with_several_right_answers() {
+    for seed in 500..503 {
+        let (mut session, mut generator) = (weir_testkit::session(), Generator::new(seed));
+        session.run(TABLES);
+        session.run("SET jit = off");
+        BASE_TABLES.iter().for_each(|table| play(&mut session, &generator.insert(table, 12)));
+        session.run("ANALYZE");
+        let views: Vec<_> =
+            (0..VIEWS).map(|at| (format!("v{at}"), Ambiguous::new(&mut generator, 1 + at % 3))).collect();
+        for (name, Ambiguous { query, .. }) in &views {
+            play(
+                &mut session,
+                &format!("SELECT weir.create_materialized_view('{name}', $${query}$$, 'incremental')"),
+            );
+        }
+        for _ in 0..2 * ROUNDS {
+            play(&mut session, &generator.reorder());
+            (0..1 + generator.rng.below(2)).for_each(|_| play(&mut session, &generator.change()));
+            let reloaded = session.rows("SELECT dataset FROM weir.refresh_all() WHERE strategy = 'full'");
+            assert!(reloaded.is_empty(), "{reloaded:?} recomputed, as {}", last_reason(&mut session));
+            views.iter().for_each(|(name, view)| view.assert_right(&mut session, name));
+        }
     }
 }
 

@@ -51,6 +51,25 @@ fn a_few_changes_read_few_rows() {
     }
 }
 
+#[test]
+fn a_deleted_row_with_several_right_answers_reads_few_rows() {
+    let mut session = weir_testkit::session();
+    session.run(TABLES);
+    let lines = "SELECT item FROM lines WHERE order_id = o.id";
+    for (id, query) in [
+        // No index leads to these orders.
+        (7, format!("SELECT status, ({} LIMIT 1) FROM orders o", lines.replace("o.id", "o.status"))),
+        (8, format!("SELECT id, item FROM orders o, LATERAL ({lines} LIMIT 2) l")),
+    ] {
+        create(&mut session, &query);
+        session.run(&format!("DELETE FROM orders WHERE id = {id}"));
+        let read = rows_read_by_refresh(&mut session);
+        assert!(read < 50, "read {read} rows for {query}");
+        session.assert_same("TABLE v", &query);
+        session.run("DROP TABLE v");
+    }
+}
+
 /// No index leads from a customer to these orders.
 const BY_STATUS: &str =
     "SELECT c.name, o.id FROM customers c JOIN orders o ON o.amount = c.id WHERE o.status = 9";

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use crate::error::{Error, Result, SqlState};
-use crate::netting::{self, Difference};
+use crate::netting::{self, Difference, Netting};
 use crate::pg::lock::Mode;
 use crate::pg::{self, Column, IndexProbe, Row, RowId, RowSet, Seek, Table, Value, row_hash};
 use crate::writer::{Writer, Written};
@@ -82,6 +82,36 @@ impl Store {
             editor.add(values, if sign.get::<i32>() > 0 { Edit::Insert } else { Edit::Delete(None) })
         })?;
         editor.finish()
+    }
+
+    /// For each copy of a `wanted` row, deletes one row that has its values at `places`, and shows that to `visit`.
+    /// There need not be one. The locator's columns must be among those places.
+    pub fn delete_matching(
+        &self,
+        places: &[usize],
+        wanted: Netting,
+        mut visit: impl FnMut(&[Value]),
+    ) -> Result {
+        let hashed: Option<Vec<_>> =
+            self.locator.iter().map(|at| places.iter().position(|it| it == at)).collect();
+        let (Some(hashed), Some(mut probe)) = (hashed, IndexProbe::by_locator(self.table, &self.names())?)
+        else {
+            return Err(Error::wrong_state(format!("{} lacks the index that finds its rows", self.table)));
+        };
+        let mut writer = self.writer()?;
+        wanted.for_each(|values, _, copies| {
+            let (hash, mut ids) = (row_hash(hashed.iter().map(|&at| values[at])), Vec::new());
+            probe.visit(&[Value::int8(hash)], Seek::Ascending, |id, row| {
+                if places.iter().zip(values).all(|(&at, value)| value.is_identical(row[at])) {
+                    ids.push(id);
+                    visit(row);
+                }
+                (ids.len() as i64) < copies
+            });
+            ids.into_iter().try_for_each(|id| writer.delete(id))
+        })?;
+        drop(probe);
+        writer.finish().map(drop)
     }
 }
 

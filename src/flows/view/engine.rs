@@ -196,6 +196,19 @@ impl view::Engine for Engine<'_> {
         Ok(self.keep(changes))
     }
 
+    fn take_back(&mut self, state: usize, query: &str, places: &[usize]) -> Result<Option<Rows>> {
+        let store = self.store(state);
+        let mut wanted =
+            Netting::new(places.iter().map(|&at| store.columns[at].clone()).collect(), Vec::new());
+        self.sql(query).for_each(|values| {
+            wanted.add(values, &[], 1);
+            Ok(())
+        })?;
+        let mut changes = self.new_changes(&store.columns);
+        store.delete_matching(places, wanted, |row| changes.push_parts(row, &[WENT]))?;
+        Ok(self.keep(changes))
+    }
+
     fn apply(&mut self, state: usize, changes: &Rows) -> Result {
         let (_, rows) =
             self.sets.iter().find(|(name, _)| *name == changes.name).expect("a set that was kept");

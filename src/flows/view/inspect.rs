@@ -121,6 +121,10 @@ impl view::Engine for Script<'_> {
         ))
     }
 
+    fn take_back(&mut self, state: usize, query: &str, _: &[usize]) -> Result<Option<Rows>, Infallible> {
+        Ok(Some(self.step(&format!("what {} holds for these rows is deleted", self.table(state)), &[query])))
+    }
+
     fn apply(&mut self, state: usize, changes: &Rows) -> Result<(), Infallible> {
         self.step(&format!("{} is written to {}", changes.name, self.table(state)), &[]);
         Ok(())

@@ -105,6 +105,15 @@ impl Scope<'_> {
         Ok(texts.collect::<Lowered<Vec<_>>>()?.into_iter().reduce(|offset, count| offset.then(&count)))
     }
 
+    pub(super) fn is_limited_to_one_row(&self) -> bool {
+        // SAFETY: the node is null or in the tree.
+        let count = unsafe { pg_sys::strip_implicit_coercions(self.query.limitCount) };
+        self.query.limitOption == pg_sys::LimitOption::LIMIT_OPTION_COUNT
+            && tree::get::<pg_sys::Const>(count).is_some_and(|it| {
+                [pg_sys::INT4OID, pg_sys::INT8OID].contains(&it.consttype) && it.constvalue.value() == 1
+            })
+    }
+
     pub(super) fn frame(&self, window: &pg_sys::WindowClause) -> Lowered<Expr> {
         let pick = |choices: &[(u32, &'static str)]| {
             choices.iter().find(|(bit, _)| window.frameOptions as u32 & bit != 0).map_or("", |(_, text)| text)

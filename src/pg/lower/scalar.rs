@@ -40,7 +40,8 @@ impl Scope<'_> {
                 Err(obstacle) => Some(node).inspect(|_| failure = Some(obstacle)),
             }
         });
-        failure.map_or_else(|| Ok(parameters.deparse(rewritten)), Err)
+        let expr = failure.map_or_else(|| Ok(parameters.deparse(rewritten)), Err)?;
+        Ok(if tree::returns_set(root) { expr.returning_set() } else { expr })
     }
 
     /// `node` as it is evaluated for each row, even in a query with groups.

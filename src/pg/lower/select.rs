@@ -54,7 +54,8 @@ impl Scope<'_> {
             rows = self.builder.distinct(&rows);
         }
         if let Some(limit) = limit {
-            rows = self.builder.limit(&rows, order.clone().then(&limit), !query.limitOffset.is_null());
+            let (tail, has_offset) = (order.clone().then(&limit), !query.limitOffset.is_null());
+            rows = self.builder.limit(&rows, tail, has_offset, self.is_limited_to_one_row());
         }
         check_size(&rows)?;
         let wanted: Vec<Column> = wanted.iter().map(|(_, column)| column.clone()).collect();

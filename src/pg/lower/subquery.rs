@@ -21,7 +21,7 @@ impl Scope<'_> {
             let tested = self.builder.select(Block::of(&rows), vec![(self.column_for(link.testexpr), test)]);
             return Ok(Expr::format("({})", [&(&tested).into()]));
         }
-        Ok(Expr::format(if shows_order { "(ARRAY({}))" } else { "({})" }, [&(&rows).into()]))
+        Ok(if shows_order { Expr::array_of(&rows) } else { Expr::format("({})", [&(&rows).into()]) })
     }
 
     /// `IN` and `ANY`, and `ALL` as the negation of an `ANY`. `None` for any other subquery.

@@ -27,7 +27,8 @@ macro_rules! tagged {
 }
 
 tagged!(
-    Aggref T_Aggref, BoolExpr T_BoolExpr, CoerceViaIO T_CoerceViaIO, CommonTableExpr T_CommonTableExpr, RelabelType T_RelabelType,
+    Aggref T_Aggref, BoolExpr T_BoolExpr, CoerceViaIO T_CoerceViaIO, CommonTableExpr T_CommonTableExpr,
+    Const T_Const, RelabelType T_RelabelType,
     FieldSelect T_FieldSelect, FromExpr T_FromExpr, FuncExpr T_FuncExpr, GroupingFunc T_GroupingFunc,
     GroupingSet T_GroupingSet, JoinExpr T_JoinExpr, OpExpr T_OpExpr, Param T_Param, Query T_Query,
     RangeTblEntry T_RangeTblEntry, RangeTblFunction T_RangeTblFunction, RangeTblRef T_RangeTblRef,
@@ -231,6 +232,7 @@ impl Column {
                 String::new()
             },
             has_spellings: !base.equal_values_are_identical(),
+            is_sortable: self.data_type.is_sortable(),
             is_pseudo: self.operators().typtype as u8 == pg_sys::TYPTYPE_PSEUDO,
         }
     }

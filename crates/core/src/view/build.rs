@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
+use super::answers::Removal;
 use super::expr::columns_of;
 use super::rel::{Input, Match, Operator, Partitioned, Select};
 use super::{Column, Columns, Expr, Rel, Type};
@@ -115,7 +116,8 @@ impl Builder {
 
     /// `SELECT prefix outputs FROM input tail`, where rows with different `keys` don't affect each other.
     pub(super) fn partitioned(&self, input: Rel, keys: Vec<Column>, clauses: Clauses) -> Rel {
-        let Clauses { prefix, mut outputs, tail, has_one_row_per_key, keeps_first_rows } = clauses;
+        let Clauses { prefix, mut outputs, tail, has_one_row_per_key, keeps_first_rows, has_one_answer } =
+            clauses;
         self.ensure_a_column(&mut outputs);
         let named = |(column, expr): &(Column, Expr)| expr.clone().then_text(&format!(" AS {column}"));
         let head = prefix.then(&Expr::join(outputs.iter().map(named), ", "));
@@ -126,6 +128,7 @@ impl Builder {
             tail,
             has_one_row_per_key,
             keeps_first_rows,
+            has_one_answer,
         });
         self.rel(operator, outputs.into_iter().map(|(column, _)| column).collect())
     }
@@ -208,15 +211,17 @@ impl Builder {
         for subquery in inputs[1..].iter().map(|input| &input.rel).chain(exprs.flat_map(Expr::subqueries)) {
             find_matches(subquery, &driving, &mut matches);
         }
-        // The stored rows are found by the same conditions as the driving rows, so they keep those columns.
         let visible = unchanged(outputs.iter().map(|(column, _)| column));
-        let mut matched = &columns_of(matches.iter().flat_map(|it| &it.conditions)) & &driving;
-        matched.retain(|column| !outputs.iter().any(|(output, _)| output == column));
-        outputs.extend(unchanged(&matched));
+        let removal = Removal::of(&inputs, &conditions, &outputs);
+        // The stored rows are found by the same conditions as the driving rows, so they keep those columns.
+        let mut kept = &columns_of(matches.iter().flat_map(|it| &it.conditions)) & &driving;
+        kept.extend(removal.kept_columns(&inputs[0].rel).cloned());
+        kept.retain(|column| !outputs.iter().any(|(output, _)| output == column));
+        outputs.extend(unchanged(&kept));
         self.ensure_a_column(&mut outputs);
         let (columns, outputs) = outputs.into_iter().unzip();
-        let rel = self
-            .rel(Operator::Dependent { select: Select { inputs, conditions, outputs }, matches }, columns);
+        let select = Select { inputs, conditions, outputs };
+        let rel = self.rel(Operator::Dependent { select, matches, removal }, columns);
         self.select(Block::of(&rel), visible)
     }
 
@@ -235,6 +240,7 @@ pub(super) struct Clauses {
     pub tail: Expr,
     pub has_one_row_per_key: bool,
     pub keeps_first_rows: bool,
+    pub has_one_answer: bool,
 }
 
 /// What a condition with a subquery costs.

@@ -22,6 +22,11 @@ pub trait Engine {
     /// Makes the `stored` rows, which begin with their `ctid`, into the `fresh` ones, and gives the net changes.
     fn replace(&mut self, state: usize, stored: &str, fresh: &str) -> Result<Option<Rows>, Self::Error>;
 
+    /// For each row of `query`, deletes one stored row that has the same values at `places`, if there is one. Gives
+    /// those deletes as changes.
+    fn take_back(&mut self, state: usize, query: &str, places: &[usize])
+    -> Result<Option<Rows>, Self::Error>;
+
     /// Writes net changes.
     fn apply(&mut self, state: usize, changes: &Rows) -> Result<(), Self::Error>;
 }

@@ -20,6 +20,8 @@ pub struct Type {
     pub equality_cast: String,
     /// Whether equal values can look different, as `1.0` and `1.00` do.
     pub has_spellings: bool,
+    /// Whether `ORDER BY` and `PARTITION BY` accept it.
+    pub is_sortable: bool,
     /// Whether it is a pseudo-type such as `record`, which no table can hold.
     pub is_pseudo: bool,
 }
@@ -78,6 +80,10 @@ pub struct Expr {
     pub(super) is_equality: bool,
     /// For an equality, its sides that are bare columns: an index on one would find the matching rows.
     pub(super) equated: Vec<Column>,
+    /// Whether it calls a set-returning function, so that one row can become several.
+    pub(super) returns_set: bool,
+    /// Whether its value depends on the order in which a subquery reads a table.
+    pub(super) shows_row_order: bool,
 }
 
 impl Expr {
@@ -118,6 +124,8 @@ impl Expr {
     }
 
     pub fn then(mut self, next: &Self) -> Self {
+        self.returns_set |= next.returns_set;
+        self.shows_row_order |= next.shows_row_order;
         for piece in &next.pieces {
             match (self.pieces.last_mut(), piece) {
                 (Some(Piece::Text(text)), Piece::Text(more)) => text.push_str(more),
@@ -141,6 +149,16 @@ impl Expr {
             equated: looked_up(left, right).into_iter().chain(looked_up(right, left)).collect(),
             ..self
         }
+    }
+
+    /// Marks it as calling a set-returning function, unless an operator below has made a column of that call.
+    pub fn returning_set(self) -> Self {
+        Self { returns_set: self.as_column().is_none(), ..self }
+    }
+
+    /// `ARRAY(subquery)`.
+    pub fn array_of(subquery: &Rel) -> Self {
+        Self { shows_row_order: subquery.reads_tables, ..Self::format("(ARRAY({}))", [&subquery.into()]) }
     }
 
     pub fn as_column(&self) -> Option<&Column> {

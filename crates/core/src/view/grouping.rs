@@ -25,6 +25,18 @@ pub struct Fold {
     pub is_distinct: bool,
 }
 
+impl Fold {
+    /// Of equal values such as `1.0` and `1.00`, an extreme or `DISTINCT` may keep either.
+    fn has_one_answer(&self) -> bool {
+        let picks_among_equals = match self.function {
+            Function::Count => false,
+            Function::Min | Function::Max => true,
+            _ => self.is_distinct,
+        };
+        !picks_among_equals || self.argument.as_ref().is_none_or(|(it, _)| !it.data_type.has_spellings)
+    }
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Function {
     Count,
@@ -81,7 +93,10 @@ impl Builder {
         let tail = Expr::text(format!("GROUP BY ({})", list(&key_columns)));
         let values = calls.iter().map(|call| (call.output.clone(), call.text.clone()));
         let outputs = unchanged(&key_columns).into_iter().chain(values).collect();
-        let clauses = Clauses { outputs, tail, has_one_row_per_key: true, ..Clauses::default() };
+        let has_one_answer = !key_columns.iter().any(|key| key.data_type.has_spellings)
+            && calls.iter().all(|call| call.fold.as_ref().is_some_and(Fold::has_one_answer));
+        let clauses =
+            Clauses { outputs, tail, has_one_row_per_key: true, has_one_answer, ..Clauses::default() };
         self.select(Block::of(&self.partitioned(input, key_columns, clauses)), results)
     }
 

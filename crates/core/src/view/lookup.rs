@@ -2,8 +2,12 @@
 
 use std::collections::HashMap;
 
-use super::rel::{Aggregate, Operator, Partitioned, Select};
+use super::answers::Removal;
+use super::rel::{Aggregate, Match, Operator, Partitioned, Select};
 use super::{Column, Columns, Expr, Rel, Source};
+
+/// Keys are set apart by which of their columns are NULL, and each set takes a query of its own.
+const MAX_RECOMPUTED_KEYS: usize = 6;
 
 /// Columns of a source, on one of which an index would spare a scan of the table.
 #[derive(PartialEq)]
@@ -19,13 +23,22 @@ pub(super) struct Found<'a> {
     is_stored: &'a dyn Fn(&Rel) -> bool,
 }
 
-pub(super) fn lookups<'a>(operators: &[Rel], is_stored: &'a dyn Fn(&Rel) -> bool) -> Found<'a> {
+pub(super) fn lookups<'a>(
+    operators: &[Rel],
+    sources: &[Source],
+    is_stored: &'a dyn Fn(&Rel) -> bool,
+) -> Found<'a> {
     let mut found = Found { sources: Vec::new(), indexes: HashMap::new(), is_stored };
     for rel in operators {
         match &rel.operator {
             Operator::Select(select) => found.join(select),
-            Operator::Dependent { select, matches } => {
+            Operator::Dependent { select, matches, removal } => {
                 found.join(select);
+                if *removal == Removal::Recompute {
+                    let keys = recomputed_keys(&select.inputs[0].rel, matches, sources);
+                    found.look_up(&select.inputs[0].rel, &keys);
+                    found.look_up(rel, &keys);
+                }
                 for conditions in matches.iter().map(|it| &it.conditions) {
                     found.look_up(&select.inputs[0].rel, &equated(conditions));
                     found.look_up(rel, &equated(conditions));
@@ -51,6 +64,20 @@ pub(super) fn lookups<'a>(operators: &[Rel], is_stored: &'a dyn Fn(&Rel) -> bool
         }
     }
     found
+}
+
+/// For [`Removal::Recompute`]: the driving rows that agree with a deleted one in these columns are recomputed. Any
+/// choice is right, and a more selective one is quicker.
+pub(super) fn recomputed_keys(driver: &Rel, matches: &[Match], sources: &[Source]) -> Vec<Column> {
+    let mut keys: Vec<Column> = Removal::Recompute.kept_columns(driver).cloned().collect();
+    if let Some(unique) = unique_key(driver, sources).filter(|key| key.iter().all(|it| keys.contains(it))) {
+        keys.retain(|key| unique.contains(key));
+    }
+    // The columns that the subqueries are tied to come first, as they are the likeliest to have an index.
+    let tied = equated(matches.iter().flat_map(|it| &it.conditions));
+    keys.sort_by_key(|key| !tied.contains(key));
+    keys.truncate(MAX_RECOMPUTED_KEYS);
+    keys
 }
 
 fn equated<'a>(conditions: impl IntoIterator<Item = &'a Expr>) -> Vec<Column> {

@@ -5,6 +5,7 @@
 //! `docs/view-maintenance.md` gives the reasons.
 
 mod accumulator;
+mod answers;
 mod build;
 mod engine;
 mod expr;

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::answers::Removal;
 use super::lookup::{Lookup, lookups, unique_key};
 use super::rel::Operator;
 use super::text::Text;
@@ -69,7 +70,7 @@ impl Plan {
         assert!(!root.is_correlated(), "every column that is read has a source");
         let (mut operators, mut readers) = (Vec::new(), HashMap::new());
         inputs_first(&root, &mut operators, &mut readers);
-        let mut indexes = lookups(&operators, &Rel::must_be_stored).indexes;
+        let mut indexes = lookups(&operators, &sources, &Rel::must_be_stored).indexes;
         let mut stored = operators.clone();
         stored.retain(|rel| rel.must_be_stored() || indexes.contains_key(&rel.id));
         if stored.iter().flat_map(|rel| &rel.columns).any(|column| column.data_type.is_pseudo) {
@@ -78,7 +79,14 @@ impl Plan {
         let state = |rel: &Rel| State {
             drawn_from: rel.may_be_stored().then(|| origins(rel, &stored)),
             indexes: indexes.remove(&rel.id).unwrap_or_default(),
-            locator: locator(rel, &sources),
+            locator: match &rel.operator {
+                // Only the driving row's values are known when its stored row is looked for.
+                Operator::Dependent { select, removal: Removal::TakeBack, .. } => {
+                    let driver = &select.inputs[0].rel;
+                    rel.places_of(locator(driver, &sources).into_iter().map(|at| &driver.columns[at]))
+                }
+                _ => locator(rel, &sources),
+            },
             is_located: matches!(rel.operator, Operator::Dependent { .. } | Operator::Select(_)),
             may_be_stale: matches!(&rel.operator, Operator::Aggregate(it) if it.accumulators.iter().any(|(column, it)| it.stale(column).is_some())),
             without_domain: Vec::new(),
@@ -134,7 +142,7 @@ impl Plan {
     /// The columns by which the rules look rows up in the sources.
     pub fn source_lookups(&self, states: &Tables) -> Vec<Lookup> {
         let text = self.text(states);
-        lookups(&self.operators, &|rel| text.stored(rel).is_some()).sources
+        lookups(&self.operators, &self.sources, &|rel| text.stored(rel).is_some()).sources
     }
 
     /// The query for a state's rows, where `states` names the tables of at least those before it.
@@ -163,7 +171,13 @@ impl Plan {
             .flat_map(|rel| &rel.columns)
             .map(|it| it.data_type.null.clone());
         let queries = self.stored.iter().map(|rel| text.computed(rel)).chain([text.rows(&self.root)]);
-        let all: String = queries.chain(types).chain([assumptions.to_owned()]).collect();
+        // These decide which indexes a table has, even where its query is the same.
+        let removals = self.stored.iter().filter_map(|rel| match rel.operator {
+            Operator::Dependent { removal: Removal::TakeBack, .. } => Some("take back".to_owned()),
+            Operator::Dependent { removal: Removal::Recompute, .. } => Some("recompute".to_owned()),
+            _ => None,
+        });
+        let all: String = queries.chain(types).chain(removals).chain([assumptions.to_owned()]).collect();
         // FNV-1a, because the standard library's hash may change between releases.
         let hash = all.bytes().fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| {
             (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)

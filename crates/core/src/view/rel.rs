@@ -4,6 +4,7 @@ use std::ops::Deref;
 use std::rc::Rc;
 
 use super::accumulator::Accumulator;
+use super::answers::Removal;
 use super::expr::columns_of;
 use super::{Column, Columns, Expr};
 
@@ -44,6 +45,7 @@ pub(super) enum Operator {
     Dependent {
         select: Select,
         matches: Vec<Match>,
+        removal: Removal,
     },
 }
 
@@ -90,6 +92,8 @@ pub(super) struct Partitioned {
     pub has_one_row_per_key: bool,
     /// Whether its rows are the first few of its input's, unchanged.
     pub keeps_first_rows: bool,
+    /// Whether its rows are sure not to depend on the order of its input's.
+    pub has_one_answer: bool,
 }
 
 /// A subquery's input, whose rows matter to a driving row only where the conditions hold.
@@ -115,6 +119,12 @@ impl Rel {
 
     pub(super) fn binds(&self, column: &Column) -> bool {
         self.columns.contains(column)
+    }
+
+    /// Where each of the `columns` is among its own.
+    pub(super) fn places_of<'a>(&self, columns: impl IntoIterator<Item = &'a Column>) -> Vec<usize> {
+        let place = |column| self.columns.iter().position(|it| it == column).expect("one of its columns");
+        columns.into_iter().map(place).collect()
     }
 
     pub fn is_correlated(&self) -> bool {
@@ -157,7 +167,7 @@ impl PartialEq for Rel {
 
 impl Operator {
     /// Its inputs, and the expressions that read their columns.
-    fn operands(&self) -> (Vec<&Rel>, Vec<&Expr>) {
+    pub fn operands(&self) -> (Vec<&Rel>, Vec<&Expr>) {
         match self {
             Self::Table { .. } => (vec![], vec![]),
             Self::Opaque(text) => (vec![], vec![text]),

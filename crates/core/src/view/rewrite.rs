@@ -3,7 +3,7 @@
 use super::build::{Clauses, unchanged};
 use super::expr::columns_of;
 use super::rel::{Input, Operator};
-use super::{Block, Builder, Call, Column, Columns, Expr, Fold, Function, Outputs, Rel};
+use super::{Block, Builder, Call, Column, Columns, Expr, Fold, Function, Outputs, Rel, Type};
 use crate::sql::list;
 
 #[derive(Clone, Copy)]
@@ -65,7 +65,9 @@ impl Builder {
         let right = as_input(right);
         let is_local = |column: &Column| right.binds(column) || left.columns().contains(column);
         let has_own_changes = right.is_maintained() && columns_of(&on).iter().all(is_local);
-        if !is_full && !has_own_changes {
+        // The parts and the text each evaluate the condition, which is right only if they are sure to agree.
+        let has_one_answer = on.iter().all(Expr::has_one_answer);
+        if !is_full && !(has_own_changes && has_one_answer) {
             let matched = Block::of(&right).filter(on);
             let input = Input { rel: self.select(matched.clone(), matched.carry(wanted)), is_optional: true };
             return left.join(Block { inputs: vec![input], conditions: Vec::new() });
@@ -74,6 +76,13 @@ impl Builder {
         let inner = Block::of(&left).join(Block::of(&right)).filter(on.iter().cloned());
         let outputs = inner.carry(wanted);
         let columns: Vec<Column> = outputs.iter().map(|(column, _)| column.clone()).collect();
+        let kind = if is_full { "FULL" } else { "LEFT" };
+        let template = format!("SELECT {} FROM ({{}}) l {kind} JOIN ({{}}) r ON {{}}", list(&columns));
+        let all = Expr::join([Expr::text("true")].into_iter().chain(on.iter().cloned()), " AND ");
+        let text = Expr::format(&template, [&(&left).into(), &(&right).into(), &all]);
+        if !has_one_answer {
+            return Block::of(&self.select(Block::of(&self.rel(Operator::Opaque(text), columns)), outputs));
+        }
         let unmatched = |side: &Rel, other: &Rel| {
             let alone =
                 Block::of(side).filter([Expr::format("(NOT {})", [&self.exists(other, on.iter().cloned())])]);
@@ -81,10 +90,6 @@ impl Builder {
         };
         let mut parts = vec![self.select(inner, outputs), unmatched(&left, &right)];
         parts.extend(is_full.then(|| unmatched(&right, &left)));
-        let kind = if is_full { "FULL" } else { "LEFT" };
-        let template = format!("SELECT {} FROM ({{}}) l {kind} JOIN ({{}}) r ON {{}}", list(&columns));
-        let all = Expr::join([Expr::text("true")].into_iter().chain(on.iter().cloned()), " AND ");
-        let text = Expr::format(&template, [&(&left).into(), &(&right).into(), &all]);
         let parts = self.union(parts, columns.clone());
         Block::of(
             &self.rel(Operator::OuterJoin { text, sides: [left, right], conditions: on, parts }, columns),
@@ -118,7 +123,12 @@ impl Builder {
             (SetOperation::Except, true) => "{} - {}",
             (SetOperation::Except, false) => "least({}, 1) - {}",
         };
-        let is_left = self.column_of("boolean");
+        let is_left = self.column(Type {
+            name: "boolean".to_owned(),
+            null: "NULL::boolean".to_owned(),
+            equality: Some("OPERATOR(pg_catalog.=)".to_owned()),
+            ..Type::default()
+        });
         let tagged = |(input, tag): (&Rel, bool)| {
             let outputs =
                 [unchanged(&input.columns), vec![(is_left.clone(), Expr::text(tag.to_string()))]].concat();
@@ -126,17 +136,45 @@ impl Builder {
         };
         let sides = inputs.iter().zip([true, false]).map(tagged).collect();
         let both = self.union(sides, [&columns[..], std::slice::from_ref(&is_left)].concat());
-        let counts = ["{}", "(NOT {})"].map(|side| {
-            let filter = Expr::format(side, [&(&is_left).into()]);
-            let text = Expr::format("pg_catalog.count(*) FILTER (WHERE {})", [&filter]);
-            let fold =
-                Fold { function: Function::Count, argument: None, filter: Some(filter), is_distinct: false };
-            Call { output: self.column_of("bigint"), text, fold: Some(fold) }
-        });
-        let counted = self.aggregate(Block::of(&both), unchanged(&columns), &counts);
-        let copies = Expr::format(copies, &counts.map(|count| Expr::from(&count.output)));
+        let types = || columns.iter().map(|column| &column.data_type);
+        let (counted, counts) = if types().any(|it| it.has_spellings) && types().all(|it| it.is_sortable) {
+            self.count_sides_apart(&both, &columns, &is_left)
+        } else {
+            self.count_sides_together(&both, &columns, &is_left)
+        };
+        let copies = Expr::format(copies, &counts.map(|count| Expr::from(&count)));
         let copies = self.opaque(&Expr::format("pg_catalog.generate_series(1, {})", [&copies]), Vec::new());
-        self.select(Block::of(&counted).join(Block::of(&copies)), unchanged(&columns))
+        self.select(counted.join(Block::of(&copies)), unchanged(&columns))
+    }
+
+    /// The distinct `keys` of `both`, each with how many rows have it on the left and on the right.
+    fn count_sides_together(&self, both: &Rel, keys: &[Column], is_left: &Column) -> (Block, [Column; 2]) {
+        let counts = ["{}", "(NOT {})"].map(|side| {
+            let filter = Expr::format(side, [&is_left.into()]);
+            self.count(Expr::format("pg_catalog.count(*) FILTER (WHERE {})", [&filter]), Some(filter))
+        });
+        let counted = self.aggregate(Block::of(both), unchanged(keys), &counts);
+        (Block::of(&counted), counts.map(|count| count.output))
+    }
+
+    /// The same for the left side's keys, and spelled as there: of `1.0` on the left and `1.00` on the right, a shared
+    /// group might keep either. So each side has its own groups, and a window gives the left one the right one's count.
+    fn count_sides_apart(&self, both: &Rel, keys: &[Column], is_left: &Column) -> (Block, [Column; 2]) {
+        let count = self.count(Expr::text("pg_catalog.count(*)"), None);
+        let (own, right) = (count.output.clone(), self.column_of("bigint"));
+        let groups = self.aggregate(Block::of(both), unchanged(&both.columns), &[count]);
+        let on_right = Expr::format(
+            "coalesce(pg_catalog.max({}) FILTER (WHERE NOT {}) OVER (PARTITION BY {}), 0)",
+            [&(&own).into(), &is_left.into(), &Expr::join(keys.iter().map(Expr::from), ", ")],
+        );
+        let wanted = groups.columns.iter().cloned().collect();
+        let counted = self.window(&groups, keys.to_vec(), vec![(right.clone(), on_right)], &wanted);
+        (Block::of(&counted).filter([is_left.into()]), [own, right])
+    }
+
+    fn count(&self, text: Expr, filter: Option<Expr>) -> Call {
+        let fold = Fold { function: Function::Count, argument: None, filter, is_distinct: false };
+        Call { output: self.column_of("bigint"), text, fold: Some(fold) }
     }
 
     /// `input` and the results of window functions that all partition by `keys`.
@@ -154,16 +192,21 @@ impl Builder {
             outputs: unchanged(&input.columns),
             tail: order,
             has_one_row_per_key: true,
-            keeps_first_rows: false,
+            ..Clauses::default()
         };
         self.partitioned(input.clone(), keys, clauses)
     }
 
     /// `tail` has the clauses `ORDER BY`, `OFFSET` and `LIMIT`.
-    pub fn limit(&self, input: &Rel, tail: Expr, has_offset: bool) -> Rel {
+    pub fn limit(&self, input: &Rel, tail: Expr, has_offset: bool, is_one_row: bool) -> Rel {
         let keeps_first_rows = !has_offset && !input.columns.is_empty();
-        let clauses =
-            Clauses { outputs: unchanged(&input.columns), tail, keeps_first_rows, ..Clauses::default() };
+        let clauses = Clauses {
+            outputs: unchanged(&input.columns),
+            tail,
+            keeps_first_rows,
+            has_one_row_per_key: is_one_row,
+            ..Clauses::default()
+        };
         self.partitioned(input.clone(), Vec::new(), clauses)
     }
 }

@@ -6,8 +6,10 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use super::accumulator::total;
+use super::answers::Removal;
 use super::engine::{Engine, Folded, Form, KeySet, Reading, Rows, Verdict};
 use super::join::{Join, MAX_DISTRIBUTED_INPUTS};
+use super::lookup::recomputed_keys;
 use super::rel::{Aggregate, Match, Operator, Partitioned, Select};
 use super::text::{SIGN, Text, aggregated, grouped, union, union_all, where_clause};
 use super::{Column, Plan, Rel, Tables};
@@ -112,7 +114,9 @@ impl<E: Engine> Rules<'_, E> {
             Operator::OuterJoin { parts, .. } => self.changes(parts),
             Operator::Aggregate(aggregate) => self.aggregate(rel, aggregate),
             Operator::Partitioned(partitioned) => Ok(self.partitioned(rel, partitioned)?.map(Changes::Net)),
-            Operator::Dependent { select, matches } => self.dependent(rel, select, matches),
+            Operator::Dependent { select, matches, removal } => {
+                self.dependent(rel, select, matches, *removal)
+            }
         }
     }
 
@@ -189,11 +193,25 @@ impl<E: Engine> Rules<'_, E> {
         self.replace(rel, &affected, &self.text.partitioned(partitioned, &slices(&candidates, &affected)))
     }
 
-    /// The driving rows that match a change in a subquery are recomputed. For the others the operator is linear.
-    fn dependent(&mut self, rel: &Rel, select: &Select, matches: &[Match]) -> Outcome<Changes, E> {
+    /// The driving rows that match a change in a subquery are recomputed. For the others the operator is linear,
+    /// except that a deleted one loses its rows as `removal` says.
+    fn dependent(
+        &mut self,
+        rel: &Rel,
+        select: &Select,
+        matches: &[Match],
+        removal: Removal,
+    ) -> Outcome<Changes, E> {
         let driver = &select.inputs[0].rel;
         let driver_changes = self.net_changes(driver)?;
         let (mut affected, mut unaffected, mut affects_all) = (Vec::new(), Vec::new(), false);
+        if let (Removal::Recompute, Some(changes)) = (removal, &driver_changes) {
+            let keys = recomputed_keys(driver, matches, &self.plan.sources);
+            let columns = if keys.is_empty() { "true".to_owned() } else { list(&keys) };
+            let deleted = format!("SELECT DISTINCT {columns} FROM {} WHERE {SIGN} < 0", changes.name);
+            affected.extend(self.engine.split(&deleted, keys.len())?.iter().map(|it| has_key(&keys, it)));
+            unaffected.extend(affected.iter().map(|has_key| format!("NOT {has_key}")));
+        }
         for Match { rel, conditions, compares_each_pair } in matches {
             let Some(changes) = self.net_changes(rel)? else { continue };
             let ties = where_clause(conditions.iter().map(|condition| self.text.expr(condition)));
@@ -218,7 +236,16 @@ impl<E: Engine> Rules<'_, E> {
             )?);
         }
         if let Some(changes) = driver_changes.filter(|_| !affects_all) {
-            items[0] = format!("(SELECT * FROM {}{})", changes.name, where_clause(unaffected));
+            let rows = |sign: Option<&str>| {
+                let sign = sign.map(|test| format!("{SIGN} {test}"));
+                format!("FROM {} t{}", changes.name, where_clause(sign.into_iter().chain(unaffected.clone())))
+            };
+            if removal == Removal::TakeBack {
+                let deleted = format!("SELECT {} {}", list(&driver.columns), rows(Some("< 0")));
+                let places = rel.places_of(&driver.columns);
+                written.extend(self.engine.take_back(self.text.state(rel).0, &deleted, &places)?);
+            }
+            items[0] = format!("(SELECT * {})", rows((removal != Removal::Evaluate).then_some("> 0")));
             let linear = self.text.select(select, &rel.columns, &items, Some(&format!("t0.{SIGN}")));
             written.extend(self.store(rel, &linear)?);
         }
