@@ -58,6 +58,25 @@ impl Role {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Settings(BTreeMap<String, String>);
 
+/// Flows that release 0.1.0 stored lack these, and get the server's built-in default.
+const NOT_ALWAYS_STORED: [(&str, &str); 3] = [
+    ("quote_all_identifiers", "off"),
+    ("timezone_abbreviations", "Default"),
+    ("transform_null_equals", "off"),
+];
+
+/// The same for every flow.
+const FIXED: [(&str, &str); 5] = [
+    // These decide how SQL text is read, our own deparsed SQL included.
+    ("standard_conforming_strings", "on"),
+    ("backslash_quote", "on"),
+    ("array_nulls", "on"),
+    // A policy filters rows, and raises no error.
+    ("row_security", "on"),
+    // Any other value makes a GIN index return a random part of the matching rows.
+    ("gin_fuzzy_search_limit", "0"),
+];
+
 impl Settings {
     pub fn current() -> Self {
         let names = [
@@ -73,18 +92,17 @@ impl Settings {
             "lc_time",
             "default_text_search_config",
         ];
-        let mut settings: BTreeMap<_, _> =
-            names.iter().map(|&name| (name.to_owned(), setting(name))).collect();
+        let names = names.into_iter().chain(NOT_ALWAYS_STORED.map(|(name, _)| name));
+        let mut settings: BTreeMap<_, _> = names.map(|name| (name.to_owned(), setting(name))).collect();
         settings.insert("search_path".to_owned(), resolved_search_path());
         Self(settings)
     }
 
     /// Gives the connection these settings until the guard is dropped.
     pub fn apply(&self, guard: &Guard) {
-        // These decide how our own deparsed SQL reads, and whether policies filter or fail.
-        let fixed = [("standard_conforming_strings", "on"), ("array_nulls", "on"), ("row_security", "on")];
         let stored = self.0.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-        stored.chain(fixed).for_each(|(name, value)| guard.set(name, value));
+        let defaults = NOT_ALWAYS_STORED.into_iter().filter(|(name, _)| !self.0.contains_key(*name));
+        stored.chain(defaults).chain(FIXED).for_each(|(name, value)| guard.set(name, value));
     }
 }
 
@@ -137,12 +155,14 @@ pub fn keep_role() -> Guard {
     Guard::switch(Role::current(), |now| now)
 }
 
-/// Until the guard is dropped, constants are deparsed as text that reads back the same under any settings.
+/// Until the guard is dropped, constants are deparsed as text that reads back the same under any settings, and names
+/// are quoted only where they must be.
 pub fn print_constants_exactly() -> Guard {
     let guard = keep_role();
     guard.set("extra_float_digits", "3");
     guard.set("DateStyle", "ISO");
     guard.set("IntervalStyle", "postgres");
+    guard.set("quote_all_identifiers", "off");
     guard
 }
 

@@ -8,6 +8,7 @@ mod generator;
 mod own_table;
 mod random;
 mod recomputed;
+mod settings;
 mod several_answers;
 mod subtleties;
 mod tpch;
