@@ -9,7 +9,7 @@ use crate::catalog::{Dataset, DatasetKind, Expectation, Flow, FlowKind, Input};
 use crate::error::{Error, Result, remark};
 use crate::netting::{self, Difference};
 use crate::pg::lock::Mode;
-use crate::pg::{Column, Query, RowSet, Snapshot, Sql, Table, Value, transaction};
+use crate::pg::{Column, Query, RowSet, Snapshot, Sql, Table, Value, session, transaction};
 use crate::refresh::Run;
 
 pub fn explain(dataset: &Dataset) -> Result<String> {
@@ -131,12 +131,16 @@ impl Findings {
                 .detail(format!("The sources' rows don't decide these: {}.", list(&self.ignored)))
                 .notice();
         }
-        // Rows that differ only in ignored columns cancel out.
+        // Rows that differ only in ignored columns cancel out. So do rows that differ only in bytes which their text
+        // doesn't show, such as those that PostGIS leaves unset in a `box2d`.
+        let exact = session::keep_role();
+        exact.set("extra_float_digits", "3");
         let differences = "
             SELECT CASE WHEN surplus > 0 THEN $1 ELSE $2 END, data::jsonb
-            FROM (SELECT (data - $3)::text, sum(sign) FROM (SELECT to_jsonb(m.*), 1 FROM missing m
-                                                            UNION ALL SELECT to_jsonb(e.*), -1 FROM extra e) r (data, sign)
-                  GROUP BY 1, CASE WHEN $3 = '{}' THEN sign END) net (data, surplus), generate_series(1, abs(surplus))
+            FROM (SELECT (data - $3)::text, sum(sign) FROM (
+                    SELECT to_jsonb(m.*), ROW(m.*)::text, 1 FROM missing m
+                    UNION ALL SELECT to_jsonb(e.*), ROW(e.*)::text, -1 FROM extra e) r (data, whole, sign)
+                  GROUP BY 1, CASE WHEN $3 = '{}' THEN whole END) net (data, surplus), generate_series(1, abs(surplus))
             ORDER BY surplus < 0, data";
         let sql = Sql::new(differences).bind(words[0]).bind(words[1]).bind(&self.ignored);
         let mut shown = 0;

@@ -168,3 +168,40 @@ fn forced_row_security_is_named() {
         assert_recomputed(&mut owner, query, "row security");
     }
 }
+
+#[test]
+fn verify_passes_over_bytes_that_a_type_leaves_unset() {
+    let mut session = numbers();
+    // Like the `box2d` of PostGIS: it has no equality, and its last bytes are arbitrary and mean nothing.
+    session.run(
+        "CREATE TYPE padded;
+         CREATE FUNCTION padded_in(cstring) RETURNS padded LANGUAGE internal IMMUTABLE STRICT AS 'macaddr8_in';
+         CREATE FUNCTION padded_out(padded) RETURNS cstring LANGUAGE internal IMMUTABLE STRICT AS 'macaddr_out';
+         CREATE TYPE padded (input = padded_in, output = padded_out, internallength = 8);
+         CREATE SEQUENCE leftovers;
+         CREATE FUNCTION pad(n int) RETURNS padded LANGUAGE plpgsql IMMUTABLE AS $$ BEGIN
+           RETURN lpad(to_hex(n), 12, '0') || lpad(to_hex(nextval('leftovers')), 4, '0'); END $$",
+    );
+    let query = "SELECT k, pad(max(x)) FROM t GROUP BY k";
+    create(&mut session, query);
+    session.assert_rows("SELECT * FROM weir.verify('v')", &[]);
+    session.run("UPDATE t SET x = 20 WHERE id = 1");
+    session.assert_rows("SELECT difference, data ->> 'k' FROM weir.verify('v')", &["missing|1", "extra|1"]);
+    refresh(&mut session);
+    session.assert_same("TABLE v", query);
+    session.assert_rows("SELECT * FROM weir.verify('v')", &[]);
+}
+
+#[test]
+fn verify_shows_differences_that_jsonb_or_the_settings_would_hide() {
+    let mut session = weir_testkit::session();
+    session.run(
+        "SET extra_float_digits = -5; CREATE TABLE t (j json, f float8); INSERT INTO t VALUES ('[1]', 1)",
+    );
+    create(&mut session, "TABLE t");
+    for change in ["j = '[ 1 ]'", "f = f + 1e-15"] {
+        session.run(&format!("UPDATE t SET {change}"));
+        session.assert_rows("SELECT difference FROM weir.verify('v')", &["missing", "extra"]);
+        refresh(&mut session);
+    }
+}
