@@ -4,6 +4,7 @@
 //! a version, and commit rows that say where in the log it lies. `docs/architecture.md` has the reasons.
 
 mod batch;
+pub mod detaching;
 pub mod gaps;
 pub mod log;
 mod moves;

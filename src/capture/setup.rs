@@ -1,6 +1,6 @@
 //! Starting and stopping capture, and keeping the log to the columns that someone reads.
 
-use super::{close_batches, gaps, log, triggers};
+use super::{close_batches, detaching, gaps, log, triggers};
 use crate::catalog::{Feed, Input, readiness};
 use crate::error::{Error, Result, SqlState, remark};
 use crate::feed::view;
@@ -164,6 +164,7 @@ pub fn remove(feed: &Feed, cascade: bool) {
     if feed.source.exists() {
         triggers::members(feed.source, Mode::AccessExclusive)
             .into_iter()
+            .chain(detaching::pending(feed))
             .for_each(|member| triggers::drop(feed, member));
     }
     view::drop(feed, cascade);

@@ -144,7 +144,7 @@ pub fn require_unrewritten(source: Table) -> Result {
     let family = source.with_descendants(Mode::AccessShare);
     let children =
         "SELECT count(*) = cardinality($1) - 1 AND count(*) FILTER (WHERE inhrelid <> ALL ($1)) = 0
-                    FROM (SELECT DISTINCT inhrelid FROM pg_inherits WHERE inhparent = ANY ($1)) children";
+                    FROM (SELECT DISTINCT inhrelid FROM pg_inherits WHERE inhparent = ANY ($1) AND NOT inhdetachpending) children";
     let has_same_family: bool =
         Sql::catalog(children).bind(family.iter().map(|it| it.0).collect::<Vec<_>>()).value();
     if has_same_family && family.iter().all(|member| member.open(Mode::Held).has_kept_its_storage()) {

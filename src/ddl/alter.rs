@@ -4,7 +4,7 @@ use super::columns::ColumnChanges;
 use super::rewrite::Rewrite;
 use super::{log, members, unread};
 use crate::capture::triggers::{self, Health};
-use crate::capture::{self, gaps};
+use crate::capture::{self, detaching, gaps};
 use crate::catalog::{Binding, Dataset, DatasetKind, Feed, Flow, Input, objects};
 use crate::error::{Error, Result, SqlState};
 use crate::expectations::SetAside;
@@ -135,6 +135,10 @@ pub fn after(before: Before, cascade: bool) -> Result {
         let Some(feed) = Feed::with_id(id) else { continue };
         let (_, changes) =
             changes.iter().find(|(table, _)| *table == feed.source).expect("found by its source");
+        // The statement has passed over a partition that is being detached, whose rows the log must yet take.
+        if !changes.is_empty() || !before.alteration.recomputed.is_empty() {
+            detaching::require_none(&feed)?;
+        }
         if !changes.retyped.is_empty() {
             require_seen(&feed)?;
         }

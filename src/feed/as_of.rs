@@ -17,6 +17,7 @@ pub fn for_each_row(source: Table, at: Moment, mut visit: impl FnMut(&[Value])) 
     let feed = public::open(source)?;
     setup::require_idle(source)?;
     capture::triggers::require_unrewritten(source)?;
+    capture::detaching::require_none(&feed)?;
     // The table shows this transaction's own changes, so the log must too.
     capture::close_batches();
     let version = at.retained_version(&feed)?.ok_or_else(|| at.too_old(&feed))?;

@@ -64,6 +64,11 @@ fn compare(dataset: &Dataset, mut visit: impl FnMut(&[Value])) -> Result {
             .hint("Refresh it first, and in the same REPEATABLE READ transaction if its sources are being written.")
             .notice();
     }
+    // These flows follow the log, which still counts the partition's rows.
+    if !super::equals_query(dataset) {
+        let sources = runs.iter().flat_map(|run| &run.sources);
+        sources.filter_map(|source| source.require_no_pending_detach().err()).for_each(Error::notice);
+    }
     match dataset.kind {
         DatasetKind::View => view::verify(dataset, &runs[0].flow, visit),
         DatasetKind::Calendar => calendar::verify(dataset, visit),

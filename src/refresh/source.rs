@@ -1,5 +1,6 @@
 //! A flow's input during a refresh: what it has yet to read, as the refresh's snapshot sees it.
 
+use crate::capture::detaching;
 use crate::catalog::{Feed, Input};
 use crate::error::Result;
 use crate::feed::changes::Changes;
@@ -41,6 +42,11 @@ impl Source {
     /// Whether [`Self::changes`] has everything that happened to the table since the flow last ran.
     pub fn is_complete(&self) -> bool {
         self.input.cursor.is_some() && self.feed().is_some_and(|feed| feed.gaps == self.input.gaps)
+    }
+
+    /// Fails while the table lacks a partition whose rows the changes have yet to delete.
+    pub fn require_no_pending_detach(&self) -> Result {
+        self.feed().map_or(Ok(()), detaching::require_none)
     }
 
     /// The unread changes. Reading them checks no privilege: see [`crate::feed::security`].

@@ -1,6 +1,6 @@
 //! Partitioned and inherited sources.
 
-use weir_testkit::session;
+use weir_testkit::{Folder, session};
 
 use super::*;
 
@@ -71,6 +71,99 @@ fn partitions_leave_with_their_rows() {
         assert_captures(&mut s, "DROP TABLE low", &["delete|1|Kitchen|40"]);
         s.assert_rows(VERSIONS, &["1|Kitchen|40|f", "11|Garden|15|f"]);
     }
+}
+
+const FINALIZE: &str = "ALTER TABLE products DETACH PARTITION high FINALIZE";
+
+/// Cancels the detach between its two transactions.
+fn interrupt_detach(s: &mut Session) {
+    let mut detacher = s.another();
+    let cancel = format!("SELECT pg_cancel_backend({})", detacher.pid());
+    s.run("BEGIN; LOCK ONLY products IN ACCESS SHARE MODE");
+    let detach = detacher.start_blocked("ALTER TABLE products DETACH PARTITION high CONCURRENTLY");
+    s.run(&cancel);
+    detach.error().assert("57014", "cancel");
+    s.run("COMMIT");
+    s.assert_rows("SELECT count(*) FROM pg_inherits WHERE inhdetachpending", &["1"]);
+}
+
+#[test]
+fn views_and_facts_equal_their_queries_while_a_detach_is_pending() {
+    let query = "SELECT id, price, floor FROM products JOIN shelves USING (category)";
+    for ending in [FINALIZE, "DROP TABLE high"] {
+        let mut s = partitioned();
+        s.run(&format!(
+            "CREATE TABLE shelves (category text, floor int); INSERT INTO shelves VALUES ('Kitchen', 1), ('Garden', 2);
+             SELECT weir.create_materialized_view('placed', '{query}', 'incremental');
+             SELECT weir.create_fact_flow('facts', '{query}', '{{id}}', '[]'); SELECT weir.refresh_all()"
+        ));
+        interrupt_detach(&mut s);
+        for sql in [
+            "UPDATE shelves SET floor = floor + 1",
+            "INSERT INTO high VALUES (9, 'Kitchen', 12); UPDATE products SET price = 41",
+            "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT weir.refresh('placed', full_refresh => true); COMMIT",
+            ending,
+        ] {
+            s.run(sql);
+            s.run("SELECT weir.refresh_all()");
+            for (dataset, query) in [("placed", query), ("facts", query), ("totals", TOTALS)] {
+                s.assert_same(&format!("TABLE {dataset}"), query);
+                s.assert_rows(&format!("SELECT * FROM weir.verify('{dataset}')"), &[]);
+            }
+        }
+        assert_in_step(&mut s);
+        s.run("UPDATE products SET price = 42");
+        s.assert_rows("SELECT DISTINCT strategy FROM weir.refresh_all()", &["incremental"]);
+    }
+}
+
+#[test]
+fn readers_of_the_log_lose_a_partition_when_its_detach_ends() {
+    let mut s = partitioned();
+    let folder = Folder::new(&s);
+    s.run(&format!(
+        "SELECT weir.create_append_flow('appended', 'products'); SELECT weir.create_export('out', 'products', '{folder}');
+         SELECT weir.refresh_all()"
+    ));
+    let past = format!("SELECT id FROM weir.table_as_of(NULL::products, {}) ORDER BY id", version(&mut s));
+    interrupt_detach(&mut s);
+    s.run("INSERT INTO products VALUES (2, 'Kitchen', 25); SELECT weir.refresh_all()");
+    s.assert_rows("SELECT id FROM history WHERE __end_at IS NULL ORDER BY id", &["1", "2", "11"]);
+    s.assert_rows("SELECT id FROM appended ORDER BY id", &["1", "2", "11"]);
+    s.run("SELECT weir.verify('history')");
+    assert!(s.notices().iter().any(|notice| notice.contains("high is being detached")));
+    for sql in [
+        &past,
+        "SELECT weir.refresh('appended', full_refresh => true)",
+        "SELECT weir.refresh('out', full_refresh => true)",
+    ] {
+        s.error(sql).assert("55000", "high is being detached from");
+    }
+    s.run("SELECT weir.create_auto_cdc_flow('late', 'products', keys => '{id}', scd_type => 2)");
+
+    assert_captures(&mut s, FINALIZE, &["delete|11|Garden|15"]);
+    s.assert_rows(&past, &["1", "11"]);
+    s.assert_rows("SELECT id FROM late WHERE __end_at IS NULL ORDER BY id", &["1", "2"]);
+    s.assert_rows("SELECT * FROM weir.verify('history')", &[]);
+}
+
+#[test]
+fn a_feed_that_ends_during_a_detach_leaves_no_triggers() {
+    let mut s = partitioned();
+    interrupt_detach(&mut s);
+    s.run("DROP TABLE history, totals; SELECT weir.disable_change_feed('products')");
+    assert_eq!(objects(&mut s), ["high", "low", "products"]);
+}
+
+#[test]
+fn columns_change_only_once_a_detach_has_ended() {
+    let mut s = partitioned();
+    interrupt_detach(&mut s);
+    let add = "ALTER TABLE products ADD colour text";
+    for sql in [add, "ALTER TABLE products ALTER price TYPE numeric USING price + 1"] {
+        s.error(sql).assert("55000", "high is being detached from");
+    }
+    assert_captures(&mut s, &format!("{FINALIZE}; {add}"), &["delete|11|Garden|15"]);
 }
 
 #[test]

@@ -83,6 +83,9 @@ pub fn refresh(dataset: &Dataset, run: &mut Run, sink: &mut Sink, cascaded: &[Ta
     }
     let plan = Plan::of(dataset, &run.flow)?;
     let source = run.source(plan.source).expect("one of its inputs");
+    if sink.is_rebuild() || !run.flow.is_loaded || !source.is_complete() {
+        source.require_no_pending_detach()?;
+    }
     let (flow, state) = (&run.flow, run.flow.state());
     let mut reading = Reading { dataset, flow, plan: &plan, source, state, rows_read: 0, retracted: 0 };
     let reason = if sink.is_rebuild() {

@@ -47,6 +47,10 @@ pub fn refresh(dataset: &Dataset, run: &mut Run, is_full: bool) -> Result<Outcom
         return Ok(Outcome::default());
     }
 
+    if reason.is_some() {
+        source.require_no_pending_detach()?;
+    }
+
     delivery::begin(storage, delivery.clone());
     let mut writing =
         Writing { manifest: dataset.table, definition: &definition, columns, written, delivery, rows: 0 };

@@ -70,6 +70,11 @@ struct View<'a> {
 
 impl View<'_> {
     fn maintain(&mut self, maintenance: &Maintenance, is_same_plan: bool, full: bool) -> Result<Outcome> {
+        // The rules join the log with the tables, which disagree until the detach ends. State tables that were loaded
+        // now would later have the partition's rows deleted a second time.
+        if let Err(pending) = self.sources(maintenance).try_for_each(Source::require_no_pending_detach) {
+            return self.recompute(pending.message);
+        }
         let mut storage = Storage::of(self.dataset, &maintenance.plan).filter(|_| is_same_plan);
         let reason = match (self.reason_to_reload(maintenance, full), &storage) {
             (Some(reason), _) => reason.to_owned(),
