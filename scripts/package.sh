@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Builds a tarball and a .deb of a release build, for the server that PG_CONFIG names.
 source "$(dirname "$0")/common.sh"
+source scripts/licences.sh
 
 set_up
 build_extension "$PG_CONFIG" release
@@ -9,19 +10,22 @@ umask 022
 
 major=$(major_of "$PG_CONFIG")
 version=$(extension_version)
-libraries=$("$PG_CONFIG" --pkglibdir)
+libraries=$(installed_path --pkglibdir)
+shared=$(installed_path --sharedir)
 output=$target_root/packages
 root=$run_dir/debian/root
 mkdir -p "$output"
-copy_extension "$PG_CONFIG" release "$root"
-strip --strip-debug "$root$libraries/pg_weir.so"
+copy_extension "$(built_library release)" "$root$libraries" "$root$shared"
+strip --strip-unneeded "$root$libraries/pg_weir.so"
+licences=$run_dir/THIRD-PARTY-LICENSES
+third_party_licences >"$licences"
 
 make_tarball() {
     local name
     name=pg_weir-$version-pg$major-linux-$(uname -m)
     mkdir "$run_dir/$name"
     cp -R "$root$libraries" "$run_dir/$name/lib"
-    cp -R "$root$("$PG_CONFIG" --sharedir)/extension" LICENSE ./*.md docs examples "$run_dir/$name/"
+    cp -R "$root$shared/extension" LICENSE "$licences" ./*.md docs examples "$run_dir/$name/"
     tar --create --gzip --owner 0 --group 0 --sort name --file "$output/$name.tar.gz" --directory "$run_dir" "$name"
     say "built $output/$name.tar.gz"
 }
@@ -31,13 +35,15 @@ dependencies() {
     touch "$run_dir/debian/control"
     # It warns of each of the server's functions, which no library provides.
     (cd "$run_dir" && dpkg-shlibdeps -O --warnings=0 "$root$libraries/pg_weir.so") | sed 's/^shlibs:Depends=//' | tr -d '\n'
-    if [[ $PG_CONFIG == "$(debian_pg_config "$major")" ]]; then echo ", postgresql-$major"; fi
+    if is_debians_server; then echo ", postgresql-$major"; fi
 }
 
 make_deb() {
     local name=postgresql-$major-pg-weir architecture depends
     architecture=$(dpkg --print-architecture)
-    install -D -m 644 LICENSE "$root/usr/share/doc/$name/copyright"
+    mkdir -p "$root/usr/share/doc/$name"
+    { cat LICENSE && echo && cat "$licences"; } >"$root/usr/share/doc/$name/copyright"
+    gzip --best --no-name <CHANGELOG.md >"$root/usr/share/doc/$name/changelog.gz"
     mkdir "$root/DEBIAN"
     depends=$(dependencies)
     cat >"$root/DEBIAN/control" <<CONTROL

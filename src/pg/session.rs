@@ -58,12 +58,8 @@ impl Role {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Settings(BTreeMap<String, String>);
 
-/// Flows that release 0.1.0 stored lack these, and get the server's built-in default.
-const NOT_ALWAYS_STORED: [(&str, &str); 3] = [
-    ("quote_all_identifiers", "off"),
-    ("timezone_abbreviations", "Default"),
-    ("transform_null_equals", "off"),
-];
+/// Flows that release 0.1.0 stored lack these. They get the value that a session begins with, as its workers did.
+const NOT_ALWAYS_STORED: [&str; 3] = ["quote_all_identifiers", "timezone_abbreviations", "transform_null_equals"];
 
 /// The same for every flow.
 const FIXED: [(&str, &str); 5] = [
@@ -92,7 +88,7 @@ impl Settings {
             "lc_time",
             "default_text_search_config",
         ];
-        let names = names.into_iter().chain(NOT_ALWAYS_STORED.map(|(name, _)| name));
+        let names = names.into_iter().chain(NOT_ALWAYS_STORED);
         let mut settings: BTreeMap<_, _> = names.map(|name| (name.to_owned(), setting(name))).collect();
         settings.insert("search_path".to_owned(), resolved_search_path());
         Self(settings)
@@ -101,8 +97,9 @@ impl Settings {
     /// Gives the connection these settings until the guard is dropped.
     pub fn apply(&self, guard: &Guard) {
         let stored = self.0.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-        let defaults = NOT_ALWAYS_STORED.into_iter().filter(|(name, _)| !self.0.contains_key(*name));
-        stored.chain(defaults).chain(FIXED).for_each(|(name, value)| guard.set(name, value));
+        stored.chain(FIXED).for_each(|(name, value)| guard.set(name, value));
+        let unstored = NOT_ALWAYS_STORED.into_iter().filter(|name| !self.0.contains_key(*name));
+        unstored.for_each(|name| guard.set(name, &initial_setting(name)));
     }
 }
 
@@ -122,6 +119,12 @@ fn resolved_search_path() -> String {
 pub fn setting(name: &str) -> String {
     // SAFETY: returns a string, or raises an error for an unknown setting.
     unsafe { from_server(pg_sys::GetConfigOption(to_server(name).as_ptr(), false, false)) }
+}
+
+/// What `RESET` would make it.
+fn initial_setting(name: &str) -> String {
+    // SAFETY: returns a string, or raises an error for an unknown setting.
+    unsafe { from_server(pg_sys::GetConfigOptionResetString(to_server(name).as_ptr())) }
 }
 
 /// Runs as `role` until the guard is dropped, restricted as `REFRESH MATERIALIZED VIEW` is.

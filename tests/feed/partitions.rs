@@ -135,6 +135,7 @@ fn readers_of_the_log_lose_a_partition_when_its_detach_ends() {
     for sql in [
         &past,
         "SELECT weir.refresh('appended', full_refresh => true)",
+        "SELECT weir.refresh('history', full_refresh => true)",
         "SELECT weir.refresh('out', full_refresh => true)",
     ] {
         s.error(sql).assert("55000", "high is being detached from");

@@ -95,7 +95,7 @@ fn it_stays_erased_whatever_the_collations_sort_keys_are() {
         ("und-u-ks-level1-kc", "Résumé", "Resume", "Resume", "resume"),
         ("sv-u-ks-level1", "Åsé", "åse", "åse", "ase"),
         ("tr-u-ks-level2", "IŞİK", "ışik", "ışik", "işik"),
-        ("und-u-ka-shifted-kn", "A-007.100", "A7-100", "A7.100", "A7100"),
+        ("und-u-ka-shifted-kn", "A-007.100", "A7 100", "A7-100", "A7100"),
     ];
     for (at, (locale, erased, respelt, folded, other)) in cases.into_iter().enumerate() {
         session.run(&format!(

@@ -13,13 +13,13 @@ fn row_hash_is_pinned() {
         s.assert_rows(
             "SELECT weir_internal.row_hash(42), weir_internal.row_hash(-1::int2), weir_internal.row_hash(NULL::int),
                     weir_internal.row_hash(1, 2::bigint, true), weir_internal.row_hash(1.5::float8, date '2026-01-01')",
-            &["@@1"],
+            &["42|65535|-7046029254386353131|-1763842965592228025|-1054224181042338535"],
         );
         s.assert_rows(
             "SELECT weir_internal.row_hash(''::text), weir_internal.row_hash('more than eight bytes'::text, 1.50),
                     weir_internal.row_hash('00112233-4455-6677-8899-aabbccddeeff'::uuid), weir_internal.row_hash('{1,2}'::int[]),
                     weir_internal.row_hash(repeat('long', 5000))",
-            &["@@2"],
+            &["0|5723223550870939789|2049138057516229404|-2257169902993894403|-8904743097775379262"],
         );
     }
 }

@@ -89,7 +89,8 @@ fn writes_succeed_and_refreshes_wait_until_the_update() {
     old.run("COMMIT");
     pipeline.trade(&mut new);
     new.run("ALTER TABLE orders ADD remark text; CREATE TABLE unrelated (id int); DROP TABLE unrelated");
-    new.run("ALTER TABLE orders DROP remark");
+    // The history would first have to read the column's values.
+    new.error("ALTER TABLE orders DROP remark").assert("2BP01", UPDATE);
     new.assert_rows("SELECT _change_type FROM orders_changes WHERE id = 1001", &["insert", "delete"]);
     new.run("TABLE weir.datasets; TABLE weir.feeds");
     pipeline.trade(&mut old);

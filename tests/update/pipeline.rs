@@ -98,6 +98,7 @@ impl Pipeline {
         self.trade(s);
         s.assert_rows(recomputed, &["copied", "recomputed"]);
         self.assert_right(s);
+        s.assert_rows("SELECT snapshot FROM weir.exports", &["1"]);
 
         s.run("ALTER TABLE orders ALTER amount TYPE bigint, ADD note text");
         s.run("SELECT weir.refresh(dataset, full_refresh => true) FROM unnest('{people,latest,totals}'::regclass[]) dataset");
@@ -135,7 +136,6 @@ impl Pipeline {
             "orders",
             "id, customer, amount, day",
         );
-        s.assert_rows("SELECT snapshot FROM weir.exports", &["1"]);
         s.run("DROP TABLE seen");
     }
 }

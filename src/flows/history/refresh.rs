@@ -23,6 +23,7 @@ use crate::refresh::{Options, Outcome, Run, Source, Strategy, loss};
 pub fn refresh(dataset: &Dataset, runs: &mut [Run], options: Options) -> Result<Vec<Outcome>> {
     let _owner = runs[0].flow.enter(dataset);
     if options.full {
+        runs.iter().flat_map(|run| &run.sources).try_for_each(Source::require_no_pending_detach)?;
         let mut outcomes = vec![Outcome { strategy: Strategy::Full, ..Outcome::default() }; runs.len()];
         outcomes[0] = rebuild(dataset, runs, options.allow_data_loss)?;
         return Ok(outcomes);

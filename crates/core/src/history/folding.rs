@@ -33,6 +33,8 @@ fn plainer_spellings(character: char) -> Vec<String> {
     let own = character.to_string();
     // Punctuation may be ignored, and so may a number's leading zeroes.
     let nothing = (!character.is_alphanumeric() || character == '0').then(String::new);
+    // It can't be dropped from between two numbers.
+    let separator = (!character.is_alphanumeric()).then(|| "-".to_owned());
     let unaccented: String = own.nfkd().filter(|&it| !is_combining_mark(it)).nfc().collect();
     let compatible: String = own.nfkc().collect();
     // By way of upper case, `ß` becomes `ss` and `ς` becomes `σ`.
@@ -40,5 +42,5 @@ fn plainer_spellings(character: char) -> Vec<String> {
         |text: &str| text.chars().flat_map(char::to_uppercase).flat_map(char::to_lowercase).nfc().collect();
     let turkish = (character == 'I').then(|| "ı".to_owned());
     let lower = [caseless(&unaccented), caseless(&compatible), own.to_lowercase()];
-    nothing.into_iter().chain(lower).chain(turkish).chain([unaccented, compatible]).collect()
+    nothing.into_iter().chain(separator).chain(lower).chain(turkish).chain([unaccented, compatible]).collect()
 }
