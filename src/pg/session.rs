@@ -59,7 +59,8 @@ impl Role {
 pub struct Settings(BTreeMap<String, String>);
 
 /// Flows that release 0.1.0 stored lack these. They get the value that a session begins with, as its workers did.
-const NOT_ALWAYS_STORED: [&str; 3] = ["quote_all_identifiers", "timezone_abbreviations", "transform_null_equals"];
+const NOT_ALWAYS_STORED: [&str; 3] =
+    ["quote_all_identifiers", "timezone_abbreviations", "transform_null_equals"];
 
 /// The same for every flow.
 const FIXED: [(&str, &str); 5] = [

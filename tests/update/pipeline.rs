@@ -19,8 +19,8 @@ const VIEWS: [(&str, &str); 4] = [
 
 /// What users see of the stored state. An update changes none of it.
 const STATE: [&str; 12] = [
-    "TABLE orders_changes",
-    "TABLE history",
+    "SELECT id, customer, amount, day, _change_type, _commit_version, _commit_timestamp FROM orders_changes",
+    "SELECT id, amount, __start_at, __end_at FROM history",
     "TABLE people",
     "TABLE facts",
     "TABLE lake",

@@ -103,7 +103,9 @@ impl<'a> Rows<'a> {
     ) -> Result<Query> {
         let mut output: Vec<_> = needed.iter().map(|column| column.ident().to_string()).collect();
         let Some(source) = source else {
-            let present = format!("SELECT {}, true AS {IS_PRESENT} FROM {}", list(output), self.from);
+            // The offset keeps the constant below the outer join. Citus can't plan it once it is pulled up.
+            let present =
+                format!("SELECT {}, true AS {IS_PRESENT} FROM {} OFFSET 0", list(output), self.from);
             let select = format!(
                 "SELECT * FROM (SELECT {} AS {SEQUENCE}) v LEFT JOIN ({present}) s ON true",
                 self.version()?
