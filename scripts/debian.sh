@@ -9,7 +9,7 @@ debian_pg_config() { echo "/usr/lib/postgresql/$1/bin/pg_config"; }
 # What was unpacked for one release of the system may not run on the next.
 unpacked_root() {
     # shellcheck disable=SC1091
-    echo "$cache_root/$(source /etc/os-release && echo "$ID-${VERSION_CODENAME:-testing}")"
+    echo "${cache_root:?}/$(source /etc/os-release && echo "$ID-${VERSION_CODENAME:-testing}")"
 }
 
 # private_apt apt-get|apt-cache ARGUMENT...

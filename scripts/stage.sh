@@ -84,7 +84,7 @@ stage_server() {
 # stage_release COMMIT VARIABLE
 # Stages PG_CONFIG's server with the extension as it was at a commit, which is built only once.
 stage_release() {
-    local tree=$target_root/releases/$1 library
+    local tree=${target_root:?}/releases/$1 library
     library=$tree/pg_weir-$(major_of "$PG_CONFIG").so
     if [[ ! -f $library ]]; then
         say "building the released version, to test the update from it"
