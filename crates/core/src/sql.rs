@@ -1,6 +1,132 @@
-//! Writing names and values into SQL text, so that users' text stays text.
+//! Building SQL from parts that are safe to put together, so that users' text stays text.
+//!
+//! [`sql!`] works like `format!`, but takes only parts that are [`SqlText`]. A `String` is not, so a name
+//! that nobody quoted doesn't compile:
+//!
+//! ```
+//! use weir_core::sql::{Ident, sql};
+//! let column = String::from("a; DROP TABLE b");
+//! assert_eq!(sql!("SELECT {}", Ident(&column)).as_str(), r#"SELECT "a; DROP TABLE b""#);
+//! ```
+//!
+//! ```compile_fail,E0277
+//! let column = String::from("a; DROP TABLE b");
+//! weir_core::sql::sql!("SELECT {column}");
+//! ```
 
+use std::borrow::Cow;
 use std::fmt::{self, Display, Formatter};
+
+#[doc(hidden)]
+pub use weir_macros::captured_variables;
+
+pub use crate::__sql as sql;
+
+/// Like `format!`, but makes a [`Fragment`], and takes only parts that are [`SqlText`].
+#[macro_export]
+#[doc(hidden)]
+macro_rules! __sql {
+    ($template:literal $(, $part:expr)* $(,)?) => {{
+        $crate::sql::check_variables($crate::sql::captured_variables!($template));
+        $crate::sql::Fragment::from_checked_parts(format!($template $(, $crate::sql::check_part(&$part))*))
+    }};
+}
+
+/// What displays as SQL in which every name and value is quoted.
+#[diagnostic::on_unimplemented(
+    note = "quote a name with `Ident` or a value with `Literal`, or bind the value"
+)]
+pub trait SqlText: Display {}
+
+/// Text that is written in our source.
+impl SqlText for &'static str {}
+impl<T: SqlText> SqlText for &T {}
+
+macro_rules! is_sql_text {
+    ($($kind:ty),*) => { $(impl SqlText for $kind {})* };
+}
+is_sql_text!(Fragment, Ident<'_>, Literal<'_>, QualifiedName, bool, i16, i32, i64, u8, u16, u32, u64, usize);
+
+/// A statement or a part of one, in which every name and value is quoted.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Fragment(Cow<'static, str>);
+
+impl Fragment {
+    pub fn of(part: impl SqlText) -> Self {
+        Self(part.to_string().into())
+    }
+
+    /// SQL that the server wrote, such as a deparsed expression or the name of a type.
+    pub fn from_server(text: String) -> Self {
+        Self(text.into())
+    }
+
+    /// SQL that a user gave us as SQL, such as a flow's query. It must run with that user's privileges only.
+    pub fn from_user(text: impl Into<String>) -> Self {
+        Self(text.into().into())
+    }
+
+    #[doc(hidden)]
+    pub fn from_checked_parts(text: String) -> Self {
+        Self(text.into())
+    }
+
+    /// The parts with `separator` between them.
+    pub fn join(parts: impl IntoIterator<Item: SqlText>, separator: &'static str) -> Self {
+        Self(join(parts, separator).into())
+    }
+
+    /// The parts with commas between them.
+    pub fn list(parts: impl IntoIterator<Item: SqlText>) -> Self {
+        Self::join(parts, ", ")
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+impl Display for Fragment {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl From<&'static str> for Fragment {
+    fn from(text: &'static str) -> Self {
+        Self(text.into())
+    }
+}
+
+impl From<&Fragment> for Fragment {
+    fn from(fragment: &Fragment) -> Self {
+        fragment.clone()
+    }
+}
+
+impl<T: SqlText> std::ops::AddAssign<T> for Fragment {
+    fn add_assign(&mut self, part: T) {
+        self.0.to_mut().push_str(&part.to_string());
+    }
+}
+
+/// The nested pairs that [`captured_variables!`] makes, if all of the variables are [`SqlText`].
+#[doc(hidden)]
+pub trait CheckedVariables {}
+impl CheckedVariables for () {}
+impl<T: SqlText, Others: CheckedVariables> CheckedVariables for (&T, Others) {}
+
+#[doc(hidden)]
+pub fn check_variables(_: impl CheckedVariables) {}
+
+#[doc(hidden)]
+pub fn check_part<T: SqlText>(part: &T) -> &T {
+    part
+}
 
 /// The longest name that the server keeps whole, in bytes.
 const MAX_NAME_BYTES: usize = 63;
@@ -118,6 +244,13 @@ mod tests {
     fn quotes_stay_inside() {
         assert_eq!(QualifiedName::new("My\"s", "t").to_string(), r#""My""s"."t""#);
         assert_eq!(Literal(r"it's \").to_string(), r"E'it''s \\'");
+    }
+
+    #[test]
+    fn a_fragment_is_made_of_quoted_parts() {
+        let (table, columns) = (QualifiedName::new("s", "t"), Fragment::list(["a", "b"].map(Ident)));
+        let statement = sql!("SELECT {columns}, '{{x}}' FROM {table} LIMIT {}", 1 + 1);
+        assert_eq!(statement.as_str(), r#"SELECT "a", "b", '{x}' FROM "s"."t" LIMIT 2"#);
     }
 
     #[test]
