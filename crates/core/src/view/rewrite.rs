@@ -67,7 +67,7 @@ impl Builder {
         let has_own_changes = right.is_maintained() && columns_of(&on).iter().all(is_local);
         // The parts and the text each evaluate the condition, which is right only if they are sure to agree.
         let has_one_answer = on.iter().all(Expr::has_one_answer);
-        if !is_full && !(has_own_changes && has_one_answer) {
+        if !(is_full || (has_own_changes && has_one_answer)) {
             let matched = Block::of(&right).filter(on);
             let input = Input { rel: self.select(matched.clone(), matched.carry(wanted)), is_optional: true };
             return left.join(Block { inputs: vec![input], conditions: Vec::new() });
