@@ -1,5 +1,7 @@
 //! What a user's type is made of, at any depth: elements, fields, subtypes, constraints, and the functions of those.
 
+use weir_core::sql::sql;
+
 use super::{Role, Sql, Type};
 
 /// Defines `parts` for the type `$1`, which is one of them, and `types` as those that are types.
@@ -16,12 +18,12 @@ impl Type {
     /// Whether only roles that have all of the current role's privileges can attach code to it. A domain's owner does
     /// that with a constraint, and any type's with a cast.
     pub fn is_trusted(self) -> bool {
-        let query = format!(
+        let query = sql!(
             "{PARTS} SELECT bool_and(pg_has_role(owner, $2, 'USAGE')) FROM (
                SELECT typowner FROM types
                UNION SELECT proowner FROM parts JOIN pg_proc p ON class = p.tableoid AND id = p.oid) owners (owner)"
         );
-        Sql::catalog(&query).bind(self.oid).bind(Role::current().oid()).value()
+        Sql::catalog(query).bind(self.oid).bind(Role::current().oid()).value()
     }
 
     /// The enum labels and the sets of fields that its text depends on. While each of them stands, a value is spelt as
@@ -30,11 +32,11 @@ impl Type {
         if self.is_built_in() {
             return Vec::new();
         }
-        let query = format!(
+        let query = sql!(
             "{PARTS} SELECT concat_ws(' ', enumsortorder::numeric, enumlabel) FROM types JOIN pg_enum ON enumtypid = types.oid
              UNION SELECT array_agg(attnum ORDER BY attnum)::text FROM types JOIN pg_attribute ON attrelid = typrelid
                    WHERE attnum > 0 AND NOT attisdropped GROUP BY attrelid"
         );
-        Sql::catalog(&query).bind(self.oid).column()
+        Sql::catalog(query).bind(self.oid).column()
     }
 }

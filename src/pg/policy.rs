@@ -4,11 +4,11 @@
 //! reader's search path, or lie in a schema that the reader can't use.
 
 use pgrx::pg_sys::{self, BoolExprType};
-use weir_core::sql::list;
+use weir_core::sql::{Fragment, sql};
 
 use super::lock::Mode;
 use super::memory::to_server;
-use super::{Role, Row, RowSet, Sql, Table, nodes, session};
+use super::{NamedRow, Role, RowSet, Sql, Table, nodes, session};
 use crate::error::Error;
 
 /// The `SELECT` policies of one table that apply to the current role.
@@ -19,37 +19,41 @@ pub(super) struct Policies {
 }
 
 /// The `columns` of the `SELECT` policies that apply to the current role.
-fn applying(table: Table, columns: &str) -> Vec<Row> {
-    let query = format!(
+fn applying(table: Table, columns: &'static str) -> Vec<NamedRow> {
+    let query = sql!(
         "SELECT {columns} FROM pg_policy
          WHERE polrelid = $1 AND polcmd IN ('r', '*') AND polqual IS NOT NULL
            AND EXISTS (SELECT FROM unnest(polroles) role WHERE CASE role WHEN 0 THEN true ELSE pg_has_role($2, role, 'USAGE') END)
          ORDER BY polname"
     );
-    Sql::catalog(&query).bind(table).bind(Role::current().oid()).rows()
+    Sql::catalog(query).bind(table).bind(Role::current().oid()).fetch_all()
 }
 
 /// What each policy that applies to the current role says, with no OIDs.
 pub fn describe(table: Table) -> Vec<String> {
     let _exact = session::print_constants_exactly();
-    let rows = applying(table, "concat_ws(' ', polpermissive, pg_get_expr(polqual, polrelid))");
-    rows.iter().map(|row| row.get(0)).collect()
+    let rows =
+        applying(table, "concat_ws(' ', polpermissive, pg_get_expr(polqual, polrelid)) AS description");
+    rows.iter().map(|row| row.get("description")).collect()
 }
 
 /// Those of `rows`, which have all of the table's columns, that its policies show to the current role.
 pub fn filter(table: Table, rows: &RowSet) -> RowSet {
     let trees = applying(table, "polpermissive, polqual::text");
-    let policies = Policies { table, trees: trees.iter().map(|row| (row.get(0), row.get(1))).collect() };
+    let policies = Policies {
+        table,
+        trees: trees.iter().map(|row| (row.get("polpermissive"), row.get("polqual"))).collect(),
+    };
 
     // A policy knows columns by number, so dropped ones keep their places.
     let columns = table.open(Mode::AccessShare).numbered_columns();
     let place = |number| match columns.iter().find(|(same, _)| *same == number) {
-        Some((_, column)) => format!("c.{}", column.ident()),
-        None => "NULL".to_owned(),
+        Some((_, column)) => sql!("c.{}", column.ident()),
+        None => "NULL".into(),
     };
-    let row = list((1..=columns.last().map_or(0, |(number, _)| *number)).map(place));
-    let query = format!("SELECT c.* FROM __weir_rows c, LATERAL (SELECT {row}) r WHERE false");
-    Sql::new(&query).with("__weir_rows", rows).under(&policies).collect()
+    let row = Fragment::list((1..=columns.last().map_or(0, |(number, _)| *number)).map(place));
+    let query = sql!("SELECT c.* FROM __weir_rows c, LATERAL (SELECT {row}) r WHERE false");
+    Sql::new(query).with("__weir_rows", rows).under(&policies).collect()
 }
 
 /// Refuses a statement that was prepared without forced row security, if a rule has brought in another table that has it.

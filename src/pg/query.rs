@@ -4,7 +4,7 @@
 use std::ptr::{null, null_mut};
 
 use pgrx::pg_sys::{self, NodeTag, Oid};
-use weir_core::sql::{QualifiedName, list};
+use weir_core::sql::{Fragment, QualifiedName, sql};
 
 use super::lock::Mode;
 use super::memory::{Arena, from_server, to_server};
@@ -18,7 +18,8 @@ pub struct Query {
 
 impl Query {
     /// Analyses a user's text as the current role. `argument` names it in errors.
-    pub fn analyze(text: &str, argument: &str) -> Result<Self> {
+    pub fn from_sql(text: &Fragment, argument: &str) -> Result<Self> {
+        let text = text.as_str();
         // Other arguments are short, and come inside a statement of ours.
         super::report::pointing_into(text, argument == "query", || Self::parse(text, argument))
     }
@@ -74,12 +75,12 @@ impl Query {
                     .hint("Give one another name with AS."));
             }
         }
-        let null = |it: &Column| format!("NULL::{}{} AS {}", it.type_name(), it.collate_clause(), it.ident());
+        let null = |it: &Column| sql!("NULL::{}{} AS {}", it.type_sql(), it.collate_sql(), it.ident());
         let placeholder = {
             let _system = super::session::become_system();
-            format!("CREATE VIEW {name} AS SELECT {}", list(columns.iter().map(null)))
+            sql!("CREATE VIEW {name} AS SELECT {}", Fragment::list(columns.iter().map(null)))
         };
-        Sql::system(&placeholder).run();
+        Sql::system(placeholder).run();
         let view = Table::find(name).expect("just created");
         let _system = super::session::become_system();
         // SAFETY: the view has the query's columns, and the server is given a copy to keep.
@@ -116,19 +117,19 @@ impl Query {
     }
 
     /// The query as SQL that means the same under the current search path.
-    pub fn text(&self) -> String {
+    pub fn to_sql(&self) -> Fragment {
         let _exact = super::session::print_constants_exactly();
         // SAFETY: deparses a copy, as the deparser takes locks by scribbling on its input.
-        self.memory.run(|| unsafe {
+        Fragment::from_server(self.memory.run(|| unsafe {
             from_server(pg_sys::pg_get_querydef(pg_sys::copyObjectImpl(self.raw.cast()).cast(), false))
-        })
+        }))
     }
 
-    /// Like [`Self::text`], for a `SELECT` that ends with its `FROM`, which is left out.
-    pub fn text_without_from(self) -> String {
+    /// Like [`Self::to_sql`], for a `SELECT` that ends with its `FROM`, which is left out.
+    pub fn into_sql_without_from(self) -> Fragment {
         // SAFETY: the query is ours to change, and the deparser finds its columns' names elsewhere.
         unsafe { (*(*self.raw).jointree).fromlist = null_mut() };
-        self.text()
+        self.to_sql()
     }
 
     /// The query for that one of its columns, without its `WHERE`. It is good only for its text.
@@ -177,7 +178,7 @@ impl Query {
     /// Whether the two differ in spelling at most.
     pub fn is_same_as(&self, other: &Self) -> bool {
         // Version 15 deparses a view's query with qualified names, and the same query by itself without.
-        let spelling = |query: &Self| Self::analyze(&query.text(), "query").ok().map(|it| it.text());
+        let spelling = |query: &Self| Self::from_sql(&query.to_sql(), "query").ok().map(|it| it.to_sql());
         spelling(self).is_some_and(|own| Some(own) == spelling(other))
     }
 

@@ -445,9 +445,10 @@ impl Relation {
     /// Whether its rows are still in the file that they were in at the active snapshot, which `TRUNCATE` and
     /// rewrites ignore.
     pub fn has_kept_its_storage(&self) -> bool {
-        let then =
-            super::Sql::catalog("SELECT relfilenode FROM pg_class WHERE oid = $1").bind(self.table().0).row();
-        then.is_none_or(|row| row.get::<Oid>(0) == self.table().storage())
+        let then = super::Sql::catalog("SELECT relfilenode FROM pg_class WHERE oid = $1")
+            .bind(self.table().0)
+            .fetch_first();
+        then.is_none_or(|row| row.get::<Oid>("relfilenode") == self.table().storage())
     }
 }
 

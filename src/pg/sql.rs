@@ -9,12 +9,15 @@ use std::rc::Rc;
 
 use pgrx::pg_guard;
 use pgrx::pg_sys::{self, Oid};
+use weir_core::sql::Fragment;
 
 use super::memory::{Arena, to_server, unless_aborting};
 use super::policy::{self, Policies};
 use super::tuple::Picker;
 use super::types::attributes;
-use super::{Column, FromValue, Row, RowSet, Snapshot, Table, ToValue, Tuple, Value, report, session};
+use super::{
+    Column, FromValue, NamedRow, Row, RowSet, Snapshot, Table, ToValue, Tuple, Value, report, session,
+};
 use crate::error::Result;
 
 /// Kept plans are all forgotten when there are this many.
@@ -23,7 +26,7 @@ const MAX_KEPT_PLANS: usize = 2000;
 /// One statement. It runs as the current role, unless made by [`Sql::system`].
 #[must_use]
 pub struct Sql<'a> {
-    text: &'a str,
+    text: Fragment,
     parameters: Vec<Row>,
     row_sets: Vec<(&'a str, &'a RowSet)>,
     policies: Option<&'a Policies>,
@@ -37,9 +40,9 @@ pub struct Sql<'a> {
 }
 
 impl<'a> Sql<'a> {
-    pub fn new(text: &'a str) -> Self {
+    pub fn new(text: impl Into<Fragment>) -> Self {
         Self {
-            text,
+            text: text.into(),
             parameters: Vec::new(),
             row_sets: Vec::new(),
             policies: None,
@@ -54,18 +57,18 @@ impl<'a> Sql<'a> {
     }
 
     /// A statement on our own objects, run as a superuser. It must hold no user's expression.
-    pub fn system(text: &'a str) -> Self {
+    pub fn system(text: impl Into<Fragment>) -> Self {
         Self { as_system: true, ..Self::new(text) }
     }
 
     /// A fixed statement on the catalog, run as a superuser with a kept plan.
-    pub fn catalog(text: &'a str) -> Self {
+    pub fn catalog(text: impl Into<Fragment>) -> Self {
         Self::system(text).kept()
     }
 
     /// Like [`Self::catalog`], for a few rows of tables that grow. A plan kept from when they were small would read
     /// them whole until they are next analysed.
-    pub fn catalog_by_index(text: &'a str) -> Self {
+    pub fn catalog_by_index(text: impl Into<Fragment>) -> Self {
         Self { by_index: true, ..Self::catalog(text) }
     }
 
@@ -118,7 +121,7 @@ impl<'a> Sql<'a> {
 
     /// Runs a user's statement as a client would, under a snapshot of its own. Its rows go nowhere.
     pub fn run_as_typed(self) {
-        let text = to_server(self.text);
+        let text = to_server(self.text.as_str());
         // SAFETY: the server only reads the text and the options, and an abort closes the connection.
         let status = unsafe {
             let options = pg_sys::SPIExecuteOptions { dest: pg_sys::None_Receiver, ..Default::default() };
@@ -131,29 +134,41 @@ impl<'a> Sql<'a> {
     }
 
     /// Runs any statement that returns a few rows.
-    pub fn rows(self) -> Vec<Row> {
+    pub fn fetch_all(self) -> Vec<NamedRow> {
+        self.fetch(|desc, rows| {
+            // SAFETY: the descriptor is valid during this call.
+            let names: Rc<[_]> =
+                unsafe { attributes(desc) }.map(|it| Column::of_attribute(it).name).collect();
+            rows.into_iter().map(|row| NamedRow::of_result(names.clone(), row)).collect()
+        })
+    }
+
+    pub fn fetch_first(self) -> Option<NamedRow> {
+        self.fetch_all().into_iter().next()
+    }
+
+    /// The first column of each row.
+    pub fn column<T: FromValue>(self) -> Vec<T> {
+        self.fetch(|_, rows| rows).iter().map(|row| row.value(0).get()).collect()
+    }
+
+    /// The one value of a statement that always returns a row.
+    pub fn value<T: FromValue>(self) -> T {
+        self.fetch(|_, rows| rows).first().expect("the statement returns a row").value(0).get()
+    }
+
+    fn fetch<T>(self, read: impl FnOnce(pg_sys::TupleDesc, Vec<Row>) -> T) -> T {
         // SAFETY: the result table holds `count` tuples of its descriptor until the connection ends.
         self.execute_to_memory(|count, table| unsafe {
             let table = table.as_ref().expect("the statement returns rows");
             let slot = pg_sys::MakeSingleTupleTableSlot(table.tupdesc, &raw const pg_sys::TTSOpsHeapTuple);
             let mut picker = Picker::all(table.tupdesc);
             let tuple = |index| Tuple::new(pg_sys::ExecStoreHeapTuple(*table.vals.add(index), slot, false));
-            (0..count as usize).map(|index| Row::new(picker.pick(tuple(index)))).collect()
+            read(
+                table.tupdesc,
+                (0..count as usize).map(|index| Row::new(picker.pick(tuple(index)))).collect(),
+            )
         })
-    }
-
-    pub fn row(self) -> Option<Row> {
-        self.rows().into_iter().next()
-    }
-
-    /// The first column of each row.
-    pub fn column<T: FromValue>(self) -> Vec<T> {
-        self.rows().iter().map(|row| row.get(0)).collect()
-    }
-
-    /// The one value of a statement that always returns a row.
-    pub fn value<T: FromValue>(self) -> T {
-        self.row().expect("the statement returns a row").get(0)
     }
 
     /// Streams a `SELECT`'s rows. `visit` may write, and the query doesn't see those writes.
@@ -200,8 +215,8 @@ impl<'a> Sql<'a> {
         // SAFETY: there is a datum for each of the plan's parameters.
         self.connected(|plan, snapshot| unsafe {
             // A statement that only reads must also run on a standby, and inside a parallel query.
-            let read_only =
-                self.text.trim_start().starts_with("SELECT") && !self.text.contains(" FOR UPDATE");
+            let text = self.text.as_str();
+            let read_only = text.trim_start().starts_with("SELECT") && !text.contains(" FOR UPDATE");
             let (datums, nulls) = (datums.as_mut_ptr(), nulls.as_ptr().cast());
             let status = pg_sys::SPI_execute_snapshot(
                 plan,
@@ -284,7 +299,7 @@ impl<'a> Sql<'a> {
         let mut types = self.parameter_types();
         let generic = if self.keep_plan { pg_sys::CURSOR_OPT_GENERIC_PLAN } else { 0 };
         let parallel = if self.parallel { pg_sys::CURSOR_OPT_PARALLEL_OK } else { 0 };
-        let (text, options) = (to_server(self.text), (generic | parallel) as i32);
+        let (text, options) = (to_server(self.text.as_str()), (generic | parallel) as i32);
         let unforced = self.unforced.map(|_| session::unforce_row_security());
         // SAFETY: called while connected; the server copies the text and the types.
         let plan = unsafe {
@@ -301,7 +316,7 @@ impl<'a> Sql<'a> {
 
     fn kept_plan(&self) -> Rc<KeptPlan> {
         let key = PlanKey {
-            text: self.text.to_owned(),
+            text: self.text.clone(),
             parameter_types: self.parameter_types(),
             row_sets: self
                 .row_sets
@@ -364,7 +379,7 @@ fn shape(rows: &RowSet) -> u64 {
 
 #[derive(PartialEq, Eq, Hash)]
 struct PlanKey {
-    text: String,
+    text: Fragment,
     parameter_types: Vec<Oid>,
     /// The columns and the order of magnitude of each.
     row_sets: Vec<(u64, Option<u32>)>,

@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::{self, Oid};
-use weir_core::sql::Ident;
+use weir_core::sql::{Fragment, Ident, sql};
 
 use super::memory::{Arena, from_server, to_server};
 use super::{Value, compat};
@@ -159,10 +159,12 @@ impl Column {
     }
 
     /// The type as a cast names it: `numeric(10,2)`.
-    pub fn type_name(&self) -> String {
+    pub fn type_sql(&self) -> Fragment {
         let flags = (pg_sys::FORMAT_TYPE_TYPEMOD_GIVEN | pg_sys::FORMAT_TYPE_FORCE_QUALIFY) as u16;
         // SAFETY: returns a string or raises an error.
-        unsafe { from_server(pg_sys::format_type_extended(self.data_type.oid, self.modifier, flags)) }
+        Fragment::from_server(unsafe {
+            from_server(pg_sys::format_type_extended(self.data_type.oid, self.modifier, flags))
+        })
     }
 
     /// The type as a message names it, with no schema that is on the search path.
@@ -172,30 +174,31 @@ impl Column {
     }
 
     /// ` COLLATE "C"`, or nothing for a type without collations.
-    pub fn collate_clause(&self) -> String {
+    pub fn collate_sql(&self) -> Fragment {
         if self.collation == Oid::INVALID {
-            return String::new();
+            return Fragment::default();
         }
-        // The server leaves out a schema that is on the path, and the clause may be read under another.
+        // The server leaves out a schema that is on the path, and the clause may be read under another path.
         let _system = super::session::become_system();
         // SAFETY: returns a string or raises an error.
-        format!(" COLLATE {}", unsafe { from_server(pg_sys::generate_collation_name(self.collation)) })
+        let name = unsafe { from_server(pg_sys::generate_collation_name(self.collation)) };
+        sql!(" COLLATE {}", Fragment::from_server(name))
     }
 
     /// The column as `CREATE TABLE` declares it.
-    pub fn declaration(&self) -> String {
-        format!("{} {}{}", self.ident(), self.type_name(), self.collate_clause())
+    pub fn declaration_sql(&self) -> Fragment {
+        sql!("{} {}{}", self.ident(), self.type_sql(), self.collate_sql())
     }
 
-    /// A NULL of this column's type and collation, whatever constraints a domain has.
-    pub fn null(&self) -> String {
-        format!("NULL::{}{}", self.without_domain().type_name(), self.collate_clause())
+    /// A NULL of this column's type and collation. It has no domain, as that might refuse NULL.
+    pub fn null_sql(&self) -> Fragment {
+        sql!("NULL::{}{}", self.without_domain().type_sql(), self.collate_sql())
     }
 
     /// `expression` as this column would store it: unlike a bare cast, it never cuts a string short.
-    pub fn assign(&self, expression: &str) -> String {
-        let base = self.without_domain();
-        let checked_by = match base.data_type.oid {
+    pub fn assignment_sql(&self, expression: impl Into<Fragment>) -> Fragment {
+        let (base, mut value) = (self.without_domain(), expression.into());
+        let length_check = match base.data_type.oid {
             _ if base.modifier < 0 => None,
             pg_sys::VARCHAROID => Some("varchar"),
             pg_sys::BPCHAROID => Some("bpchar"),
@@ -203,17 +206,10 @@ impl Column {
             pg_sys::VARBITOID => Some("varbit"),
             _ => None,
         };
-        let checked = checked_by.map_or_else(
-            || expression.to_owned(),
-            |name| {
-                format!(
-                    "pg_catalog.{0}(({expression})::pg_catalog.{0}, {1}, false)",
-                    Ident(name),
-                    base.modifier
-                )
-            },
-        );
-        format!("({checked})::{}{}", self.type_name(), self.collate_clause())
+        if let Some(name) = length_check.map(Ident) {
+            value = sql!("pg_catalog.{name}(({value})::pg_catalog.{name}, {}, false)", base.modifier);
+        }
+        sql!("({value})::{}{}", self.type_sql(), self.collate_sql())
     }
 }
 

@@ -310,10 +310,6 @@ impl Row {
         self.values()[index]
     }
 
-    pub fn get<T: FromValue>(&self, index: usize) -> T {
-        self.value(index).get()
-    }
-
     pub fn is_identical(&self, other: &Self) -> bool {
         Rc::ptr_eq(&self.storage, &other.storage)
             || self.values().iter().zip(other.values()).all(|(left, right)| left.is_identical(*right))

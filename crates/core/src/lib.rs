@@ -5,4 +5,5 @@ pub mod report;
 pub mod schedule;
 pub mod script;
 pub mod sql;
+mod transitional;
 pub mod view;

@@ -266,7 +266,10 @@ impl<'a> Events<'a> {
     }
 
     fn statement<'s>(&'s self, text: &'s str) -> Sql<'s> {
-        let sql = self.parameters.iter().fold(Sql::new(text).kept(), |sql, row| sql.bind_value(row.value(0)));
+        let sql = self
+            .parameters
+            .iter()
+            .fold(Sql::new(text.to_owned()).kept(), |sql, row| sql.bind_value(row.value(0)));
         self.row_sets.iter().fold(sql, |sql, (name, rows)| sql.with(name, rows))
     }
 

@@ -38,7 +38,9 @@ struct Engine<'a> {
 impl Engine<'_> {
     fn sql<'a>(&'a self, query: &'a str) -> Sql<'a> {
         let read = self.sets.iter().filter(|(name, _)| query.contains(name));
-        read.fold(Sql::new(query).kept().with_statistics(), |sql, (name, rows)| sql.with(name, rows))
+        read.fold(Sql::new(query.to_owned()).kept().with_statistics(), |sql, (name, rows)| {
+            sql.with(name, rows)
+        })
     }
 
     /// Later sets get less memory, so that all of them take a small multiple of `work_mem`.
