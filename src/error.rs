@@ -1,11 +1,10 @@
 //! The one error type: what a user sees when pg_weir refuses something.
 //!
 //! The server's own errors don't pass through it. They unwind the stack and are raised again unchanged.
+//! `pg/report.rs` adds the methods that send one as a notice or a warning.
 
 pub use pgrx::PgSqlErrorCode as SqlState;
 use pgrx::pg_sys::panic::ErrorReport;
-
-use crate::pg::report;
 
 pub type Result<T = (), E = Error> = std::result::Result<T, E>;
 
@@ -87,27 +86,6 @@ impl Error {
     pub fn raise(self) -> ! {
         // Not `panic!`: its hook would append a backtrace to the detail.
         std::panic::resume_unwind(Box::new(self.into_report()))
-    }
-
-    /// Tells the user, and carries on.
-    pub fn notice(self) {
-        report::send(&self, pgrx::PgLogLevel::NOTICE);
-    }
-
-    /// Warns the user and the server log, and carries on.
-    pub fn warn(self) {
-        report::send(&self, pgrx::PgLogLevel::WARNING);
-    }
-
-    /// Tells the server log, unless this process has told it about `subject` within the hour.
-    pub fn log_hourly(self, subject: i32) {
-        use std::time::{Duration, Instant};
-        thread_local!(static TOLD: std::cell::RefCell<std::collections::HashMap<i32, Instant>> = Default::default());
-        let is_recent = |told: &Instant| told.elapsed() < Duration::from_secs(3600);
-        if !TOLD.with_borrow(|told| told.get(&subject).is_some_and(is_recent)) {
-            TOLD.with_borrow_mut(|told| told.insert(subject, Instant::now()));
-            report::send(&self, pgrx::PgLogLevel::LOG);
-        }
     }
 
     fn into_report(self) -> ErrorReport {

@@ -26,6 +26,7 @@ struct Batches {
 }
 
 thread_local!(static BATCHES: RefCell<Batches> = RefCell::default());
+static LISTENER: transaction::Listener = transaction::Listener::new(on_event);
 
 impl Batches {
     fn open_in_savepoint(&mut self, level: i32) -> impl Iterator<Item = &mut Batch> {
@@ -63,9 +64,7 @@ pub(super) fn append(tap: &Tap, write: impl FnOnce(&mut Batch)) -> Result {
     }
     let opened = match position {
         Some(_) => None,
-        None => Some(
-            Batch::open(tap).inspect(|_| transaction::listen(transaction::Listener::Capture, on_event))?,
-        ),
+        None => Some(Batch::open(tap).inspect(|_| LISTENER.listen())?),
     };
     let is_committing = BATCHES.with_borrow_mut(|batches| {
         let position = position.unwrap_or(batches.open.len());
@@ -84,7 +83,7 @@ pub(super) fn append(tap: &Tap, write: impl FnOnce(&mut Batch)) -> Result {
 
 /// Leaves out what the tap is given until [`unmute`], or until the statement fails.
 pub(super) fn mute(tap: &Tap) {
-    transaction::listen(transaction::Listener::Capture, on_event);
+    LISTENER.listen();
     BATCHES
         .with_borrow_mut(|batches| batches.muted.push((tap.table, tap.feed, transaction::nesting_level())));
 }
@@ -148,7 +147,7 @@ fn on_event(event: Event) {
             close_batches();
             BATCHES.with_borrow_mut(|batches| batches.is_committing = true);
         }
-        Event::BeforePrepare => {}
+        Event::BeforeCommit | Event::BeforePrepare | Event::LocksReleased { .. } => {}
         Event::Ended(_) => _ = BATCHES.take(),
         Event::BeforeSavepointRelease => BATCHES.with_borrow_mut(|batches| {
             batches.open_in_savepoint(transaction::nesting_level()).for_each(Batch::flush_before_release)

@@ -205,3 +205,9 @@ fn announce(dataset: &Dataset) {
     Topic::Catalog.announce();
     Topic::Dataset(dataset.id).announce();
 }
+
+impl weir_core::schedule::Zone for TimeZone {
+    fn offset_at(&self, time: i64) -> i64 {
+        self.utc_offset(time)
+    }
+}

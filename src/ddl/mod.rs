@@ -19,7 +19,7 @@ use crate::catalog::readiness;
 use crate::error::Result;
 use crate::feed::view;
 use crate::pg::ddl::{Event, Statement};
-use crate::pg::{Snapshot, Table, session};
+use crate::pg::{Snapshot, Table, session, transaction};
 
 /// What was noted before a statement, for after it.
 enum Pending {
@@ -29,8 +29,8 @@ enum Pending {
 }
 
 thread_local! {
-    /// By statement, innermost last. One that failed leaves its entry, whose memory went with its transaction.
-    static PENDING: RefCell<Vec<(usize, ManuallyDrop<Pending>)>> = const { RefCell::new(Vec::new()) };
+    /// By statement, innermost last, each with its transaction nesting level.
+    static PENDING: RefCell<Vec<(usize, ManuallyDrop<Pending>, i32)>> = const { RefCell::new(Vec::new()) };
 }
 
 /// Our own statements on our own objects need no following, and nor does a restore, which brings its own catalog.
@@ -42,7 +42,9 @@ pub fn before(event: &Event) -> Result {
     if session::is_system() {
         return Ok(());
     }
-    take_pending(event).into_iter().for_each(std::mem::forget);
+    static LISTENER: transaction::Listener = transaction::Listener::new(forget_failed);
+    LISTENER.listen();
+    take_pending(event);
     if !is_followed() {
         // The first feed may be about to commit, and the statement's lock waits for that.
         event.statement();
@@ -65,8 +67,11 @@ pub fn before(event: &Event) -> Result {
         }
         Statement::Other => None,
     };
-    PENDING
-        .with_borrow_mut(|all| all.extend(pending.map(|it| (event.statement_id(), ManuallyDrop::new(it)))));
+    PENDING.with_borrow_mut(|all| {
+        all.extend(
+            pending.map(|it| (event.statement_id(), ManuallyDrop::new(it), transaction::nesting_level())),
+        )
+    });
     Ok(())
 }
 
@@ -91,14 +96,24 @@ pub fn after_drop(event: &Event) -> Result {
     }
     let _latest = Snapshot::latest();
     let is_altering = PENDING.with_borrow(|all| {
-        all.iter().any(|(id, it)| *id == event.statement_id() && matches!(**it, Pending::Alter(_)))
+        all.iter().any(|(id, it, _)| *id == event.statement_id() && matches!(**it, Pending::Alter(_)))
     });
     drops::after(event.cascades(), is_altering && event.alters_table())
 }
 
 fn take_pending(event: &Event) -> Option<Pending> {
     PENDING.with_borrow_mut(|all| {
-        let at = all.iter().rposition(|(id, _)| *id == event.statement_id())?;
+        let at = all.iter().rposition(|(id, ..)| *id == event.statement_id())?;
         Some(ManuallyDrop::into_inner(all.remove(at).1))
     })
+}
+
+/// A statement that fails never takes its entry back, and that may hold a table's rows in a temporary file.
+fn forget_failed(event: transaction::Event) {
+    if let transaction::Event::SavepointRolledBack { level } = event
+        && !transaction::is_exiting()
+    {
+        let failed: Vec<_> = PENDING.with_borrow_mut(|all| all.extract_if(.., |it| it.2 >= level).collect());
+        failed.into_iter().for_each(|it| drop(ManuallyDrop::into_inner(it.1)));
+    }
 }

@@ -23,20 +23,22 @@ const BEING_FILLED: i32 = -1;
 
 pub static NOTICE_INTERVAL: Setting = Setting::new(5000);
 
-#[repr(align(64))]
-struct Slot {
-    pid: AtomicI32,
-    database: AtomicU32,
-    /// By their OIDs, as others can't see a dataset in its first load.
-    table: AtomicU32,
-    owner: AtomicU32,
-    flow: AtomicI32,
-    files_done: AtomicU32,
-    files_total: AtomicU32,
-    started_at: AtomicI64,
-    changes: AtomicU64,
-    rows_read: AtomicU64,
-    rows_written: AtomicU64,
+shared::shareable! {
+    #[repr(align(64))]
+    struct Slot {
+        pid: AtomicI32,
+        database: AtomicU32,
+        /// By their OIDs, as others can't see a dataset in its first load.
+        table: AtomicU32,
+        owner: AtomicU32,
+        flow: AtomicI32,
+        files_done: AtomicU32,
+        files_total: AtomicU32,
+        started_at: AtomicI64,
+        changes: AtomicU64,
+        rows_read: AtomicU64,
+        rows_written: AtomicU64,
+    }
 }
 
 thread_local! {

@@ -44,18 +44,21 @@ pub unsafe fn enter<T: Returned>(
     }
 }
 
-pub trait Returned {
+/// # Safety
+/// The datum is a valid one, of the type that `sql/` declares for the functions that return it.
+pub unsafe trait Returned {
     fn into_datum(self) -> Option<Datum>;
 }
 
-/// For `void`, for triggers, and for sets.
-impl Returned for () {
+// SAFETY: it is for `void`, for triggers and for sets, whose datum is not read.
+unsafe impl Returned for () {
     fn into_datum(self) -> Option<Datum> {
         Some(Datum::null())
     }
 }
 
-impl<T: ToValue> Returned for T {
+// SAFETY: `ToValue` makes the same promise.
+unsafe impl<T: ToValue> Returned for T {
     fn into_datum(self) -> Option<Datum> {
         self.to_datum()
     }
@@ -89,9 +92,10 @@ impl Call {
         unsafe {
             let function = (*(*self.0).flinfo).fn_oid;
             let tuple = pg_sys::SearchSysCache1(pg_sys::SysCacheIdentifier::PROCOID as i32, function.into());
-            pg_sys::get_func_arg_info(tuple, &mut types, &mut names, &mut modes);
+            let count = pg_sys::get_func_arg_info(tuple, &mut types, &mut names, &mut modes);
             pg_sys::ReleaseSysCache(tuple);
-            let index = (0..(*self.0).nargs as usize).find(|&index| from_server(*names.add(index)) == name);
+            let named = if names.is_null() { 0 } else { count.min((*self.0).nargs.into()) as usize };
+            let index = (0..named).find(|&index| from_server(*names.add(index)) == name);
             let index = index.unwrap_or_else(|| panic!("no argument is named {name}"));
             let declared = *types.add(index);
             let polymorphic = declared == pg_sys::ANYELEMENTOID;
@@ -105,8 +109,32 @@ impl Call {
         }
     }
 
+    /// The arguments of a function that takes `VARIADIC "any"`.
+    #[inline]
+    pub fn arguments(&self) -> impl Iterator<Item = Value<'_>> {
+        // SAFETY: the function's cache is ours, and has room for the type of each argument that the server passes.
+        unsafe {
+            let (function, count) = (&mut *(*self.0).flinfo, (*self.0).nargs as usize);
+            if function.fn_extra.is_null() {
+                let types =
+                    pg_sys::MemoryContextAlloc(function.fn_mcxt, count * size_of::<Type>()).cast::<Type>();
+                (0..count).for_each(|at| {
+                    types.add(at).write(Type::of(pg_sys::get_fn_expr_argtype(function, at as i32)))
+                });
+                function.fn_extra = types.cast();
+            }
+            let types = std::slice::from_raw_parts(function.fn_extra.cast::<Type>(), count);
+            (*self.0)
+                .args
+                .as_slice(count)
+                .iter()
+                .zip(types)
+                .map(|(it, &data_type)| Value::new(it.value, it.isnull, data_type))
+        }
+    }
+
     /// Makes the function return a set, and gives the means to add its rows, without dropped columns.
-    pub fn result_rows(&self) -> impl FnMut(&[Value]) + use<> {
+    pub fn result_rows(&self) -> impl FnMut(&[Value]) + use<'_> {
         // SAFETY: the server makes the store and its descriptor, or raises an error if it expects no set.
         let (store, desc) = unsafe {
             super::compat::return_set(self.0);

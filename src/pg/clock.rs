@@ -1,10 +1,9 @@
-//! Time, and a clock for the whole cluster that never shows the same time twice.
-
-use std::cell::OnceCell;
-use std::sync::atomic::{AtomicI64, Ordering};
+//! Points in time.
 
 use pgrx::pg_sys;
 use serde::{Deserialize, Serialize};
+
+use super::{Type, Value};
 
 /// A `timestamptz`: microseconds since 2000.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -15,52 +14,16 @@ impl Timestamp {
         // SAFETY: reads the system clock.
         Self(unsafe { pg_sys::GetCurrentTimestamp() })
     }
-
-    /// The time, but later than this one and than any that was drawn since the server started.
-    pub fn next(self) -> Self {
-        Self(advance(&counters()[1], Self::now().0.max(self.0 + 1)))
-    }
 }
 
 impl std::fmt::Display for Timestamp {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&super::Value::timestamp(*self).to_text())
+        f.write_str(&Value::timestamp(*self).to_text())
     }
 }
 
-/// A commit version and its timestamp.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Stamp {
-    pub version: i64,
-    pub time: Timestamp,
-}
-
-impl Stamp {
-    /// A stamp above this one and above all that were drawn since the server started, even if the system clock
-    /// stepped back. A sequence would not do: drawing from it changes the `lastval()` that applications rely on.
-    pub fn next(self) -> Self {
-        Self { version: advance(&counters()[0], self.version + 1), time: self.time.next() }
+impl Value<'_> {
+    pub const fn timestamp(value: Timestamp) -> Self {
+        Self::word(Type::TIMESTAMPTZ, value.0 as u64, false)
     }
-
-    /// The last version that any feed has drawn since the server started.
-    pub fn last_version() -> i64 {
-        counters()[0].load(Ordering::SeqCst)
-    }
-
-    pub fn max(self, other: Self) -> Self {
-        Self { version: self.version.max(other.version), time: self.time.max(other.time) }
-    }
-}
-
-/// Moves `counter` on by one, or to `at_least` if that is further.
-fn advance(counter: &AtomicI64, at_least: i64) -> i64 {
-    counter.fetch_max(at_least - 1, Ordering::SeqCst);
-    counter.fetch_add(1, Ordering::SeqCst) + 1
-}
-
-/// The last version and the last time that were drawn. Sessions that still run an older library draw from them too,
-/// so their name and layout must stay.
-fn counters() -> &'static [AtomicI64; 2] {
-    thread_local!(static SHARED: OnceCell<&'static [AtomicI64; 2]> = const { OnceCell::new() });
-    SHARED.with(|shared| *shared.get_or_init(|| super::shared::attach(c"pg_weir clock")))
 }

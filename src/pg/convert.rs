@@ -5,31 +5,40 @@ use std::ffi::CString;
 use pgrx::pg_sys::{self, Datum, Oid};
 use serde::Serialize;
 
+use super::array::{ArrayType, element_layout};
 use super::memory::{Arena, from_server, to_server};
-use super::{Row, Timestamp, Type, Value};
+use super::{FromValue, Row, Timestamp, Type, Value};
 
-pub trait FromValue {
-    fn from_value(value: Value) -> Self;
-}
-
-pub trait ToValue {
+/// # Safety
+/// `to_datum` gives a datum of `data_type`.
+pub unsafe trait ToValue {
     fn data_type() -> Type;
 
     /// `None` for NULL. Allocates in the server's current memory context.
     fn to_datum(&self) -> Option<Datum>;
 
-    /// It lasts as long as the server's current memory context, so this is for the body of `with_scratch_memory`.
-    fn to_value(&self) -> Value<'_> {
-        let datum = self.to_datum();
-        // SAFETY: the datum is of the type that came with it.
-        unsafe { Value::new(datum.unwrap_or(Datum::null()), datum.is_none(), Self::data_type()) }
+    /// Only for types that need no memory. The others have [`Self::to_row`].
+    fn to_value(&self) -> Value<'static>
+    where
+        Self: PassedByValue,
+    {
+        let datum = self.to_datum().expect("it is not an `Option`");
+        Value::from_word(datum.value() as i64, Self::data_type())
     }
 
     /// A row of this one value.
     fn to_row(&self) -> Row {
-        Arena::new().run(|| Row::new(&[self.to_value()]))
+        Arena::new().run(|| {
+            let datum = self.to_datum();
+            // SAFETY: the datum is of the type that came with it, and is copied before the arena goes.
+            Row::new(&[unsafe {
+                Value::new(datum.unwrap_or(Datum::null()), datum.is_none(), Self::data_type())
+            }])
+        })
     }
 }
+
+pub trait PassedByValue {}
 
 /// Converts a Rust type that is one machine word in SQL.
 macro_rules! word {
@@ -43,7 +52,10 @@ macro_rules! word {
             }
         }
 
-        impl ToValue for $rust {
+        impl PassedByValue for $rust {}
+
+        // SAFETY: any word is a value of such a type.
+        unsafe impl ToValue for $rust {
             fn data_type() -> Type {
                 $sql
             }
@@ -66,7 +78,7 @@ word!(i64, Type::INT8, |word| word as i64, |value| value);
 word!(f64, Type::FLOAT8, |word| f64::from_bits(word as u64), |value| value.to_bits());
 word!(Oid, Type::OID, |word| Oid::from(word as u32), |value| value);
 word!(Timestamp, Type::TIMESTAMPTZ, |word| Timestamp(word as i64), |value| value.0);
-word!(super::Table, Type::of(pg_sys::REGCLASSOID), |word| Self(Oid::from(word as u32)), |value| value.0);
+word!(super::Table, Type::REGCLASS, |word| Self(Oid::from(word as u32)), |value| value.0);
 
 impl<T: FromValue> FromValue for Option<T> {
     fn from_value(value: Value) -> Self {
@@ -74,7 +86,8 @@ impl<T: FromValue> FromValue for Option<T> {
     }
 }
 
-impl<T: ToValue> ToValue for Option<T> {
+// SAFETY: the datum is `T`'s.
+unsafe impl<T: ToValue> ToValue for Option<T> {
     fn data_type() -> Type {
         T::data_type()
     }
@@ -84,7 +97,8 @@ impl<T: ToValue> ToValue for Option<T> {
     }
 }
 
-impl<T: ToValue + ?Sized> ToValue for &T {
+// SAFETY: the datum is `T`'s.
+unsafe impl<T: ToValue + ?Sized> ToValue for &T {
     fn data_type() -> Type {
         T::data_type()
     }
@@ -117,7 +131,8 @@ impl FromValue for String {
     }
 }
 
-impl ToValue for str {
+// SAFETY: the datum is a `text`.
+unsafe impl ToValue for str {
     fn data_type() -> Type {
         Type::TEXT
     }
@@ -128,7 +143,8 @@ impl ToValue for str {
     }
 }
 
-impl ToValue for String {
+// SAFETY: the datum is a `text`.
+unsafe impl ToValue for String {
     fn data_type() -> Type {
         Type::TEXT
     }
@@ -140,33 +156,17 @@ impl ToValue for String {
 
 impl<T: FromValue> FromValue for Vec<T> {
     fn from_value(value: Value) -> Self {
-        let (mut datums, mut nulls, mut count) = (std::ptr::null_mut(), std::ptr::null_mut(), 0);
-        // SAFETY: the datum is checked to be an array, and is taken apart by its own element type.
-        Arena::new().run(|| unsafe {
-            let element = pg_sys::get_element_type(value.data_type().oid);
-            assert!(!value.is_null() && element != Oid::INVALID, "expected an array");
-            let (element, alignment) = element_layout(element);
-            let array = pg_sys::pg_detoast_datum(value.datum().cast_mut_ptr()).cast();
-            let Type { oid, length, by_value } = element;
-            pg_sys::deconstruct_array(
-                array,
-                oid,
-                length.into(),
-                by_value,
-                alignment,
-                &mut datums,
-                &mut nulls,
-                &mut count,
-            );
-            (0..count as usize).map(|at| Value::new(*datums.add(at), *nulls.add(at), element).get()).collect()
-        })
+        let array_type = ArrayType::of(value.data_type()).expect("expected an array");
+        let mut items = Self::new();
+        Arena::new().run(|| array_type.for_each(value, |item| items.push(item.get())));
+        items
     }
 }
 
-impl<T: ToValue> ToValue for Vec<T> {
+// SAFETY: the datum is an array of `T`'s type.
+unsafe impl<T: ToValue> ToValue for Vec<T> {
     fn data_type() -> Type {
-        // SAFETY: a catalog lookup.
-        Type::of(unsafe { pg_sys::get_array_type(T::data_type().oid) })
+        T::data_type().array().expect("the type has arrays")
     }
 
     fn to_datum(&self) -> Option<Datum> {
@@ -181,13 +181,6 @@ impl<T: ToValue> ToValue for Vec<T> {
             .into(),
         )
     }
-}
-
-fn element_layout(oid: Oid) -> (Type, std::ffi::c_char) {
-    let (mut length, mut by_value, mut alignment) = (0, false, 0);
-    // SAFETY: a catalog lookup.
-    unsafe { pg_sys::get_typlenbyvalalign(oid, &mut length, &mut by_value, &mut alignment) };
-    (Type { oid, length, by_value }, alignment)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, serde::Deserialize)]
@@ -218,7 +211,8 @@ impl FromValue for Interval {
     }
 }
 
-impl ToValue for Interval {
+// SAFETY: the datum is an `interval`.
+unsafe impl ToValue for Interval {
     fn data_type() -> Type {
         Type::INTERVAL
     }

@@ -6,7 +6,7 @@ use pgrx::pg_sys;
 
 use super::compat::{self, IndexWork};
 use super::lock::Mode;
-use super::memory::{Arena, unless_aborting};
+use super::memory::Arena;
 use super::snapshot::Frozen;
 use super::sorted_entries::SortedEntries;
 use super::{Relation, RelationKind, RowChange, RowId, Table, Tuple, Type, Value, check_for_interrupts};
@@ -106,6 +106,7 @@ impl DirectWriter {
     }
 
     pub fn insert(&mut self, values: &[Value]) -> Result {
+        self.snapshot.scope.assert_running();
         // SAFETY: the slot is this table's, and is given its own copy of the row before the values go.
         unsafe {
             if self.buffered_rows == self.buffer.len() {
@@ -138,7 +139,7 @@ impl DirectWriter {
         self.prepare_change(&mut id, pg_sys::CmdType::CMD_UPDATE, !self.others.is_empty());
         // SAFETY: `old` holds the stored row wherever it is read, and `new` is this table's.
         unsafe {
-            let (old, new) = (Tuple::new(self.old), Tuple::new(self.new));
+            let (old, new) = (self.tuple(self.old), self.tuple(self.new));
             self.fill(self.new, values, |index, data_type, _| old.value(index, data_type));
             let (result, work) = self.scratch.scratch(|| {
                 compat::update_tuple(
@@ -175,7 +176,7 @@ impl DirectWriter {
                 )
             });
             self.check(result)?;
-            self.observe(RowChange::Delete(Tuple::new(self.old)))
+            self.observe(RowChange::Delete(self.tuple(self.old)))
         }
     }
 
@@ -210,6 +211,7 @@ impl DirectWriter {
     }
 
     fn flush(&mut self) -> Result {
+        self.snapshot.scope.assert_running();
         check_for_interrupts();
         let count = std::mem::take(&mut self.buffered_rows);
         self.buffered_bytes = 0;
@@ -223,16 +225,16 @@ impl DirectWriter {
                 pg_sys::table_multi_insert(table, slots, count as i32, self.command, 0, null_mut())
             });
             let work = if self.defers_indexes { IndexWork::None } else { IndexWork::Insert };
-            self.sorted.iter().flatten().for_each(|entries| entries.hide_index(true));
+            self.sorted.iter().flatten().for_each(|entries| entries.hide_index());
             for at in 0..count {
                 let slot = self.buffer[at];
                 self.index(slot, work);
                 self.scratch.scratch(|| {
                     self.sorted.iter_mut().flatten().for_each(|entries| entries.add(slot, self.state))
                 });
-                self.observe(RowChange::Insert(Tuple::new(slot)))?;
+                self.observe(RowChange::Insert(self.tuple(slot)))?;
             }
-            self.sorted.iter().flatten().for_each(|entries| entries.hide_index(false));
+            self.sorted.iter().flatten().for_each(|entries| entries.show_index());
         }
         self.reset_expression_memory();
         Ok(())
@@ -296,6 +298,13 @@ impl DirectWriter {
         }
     }
 
+    /// # Safety
+    /// `slot` holds a row of this table for `'a`.
+    unsafe fn tuple<'a>(&self, slot: Slot) -> Tuple<'a> {
+        // SAFETY: the caller's promise.
+        unsafe { Tuple::of_table(slot, self.relation.table()) }
+    }
+
     fn observe(&mut self, change: RowChange) -> Result {
         self.observer.as_mut().map_or(Ok(()), |observer| self.scratch.scratch(|| observer(change)))
     }
@@ -324,7 +333,7 @@ impl Drop for DirectWriter {
     fn drop(&mut self) {
         self.sorted = None;
         // SAFETY: undoes `open`.
-        unless_aborting(|| unsafe {
+        self.snapshot.scope.release(|| unsafe {
             pg_sys::ExecResetTupleTable((*self.state).es_tupleTable, false);
             pg_sys::ExecCloseIndices(self.target);
             pg_sys::FreeExecutorState(self.state);

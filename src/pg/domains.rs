@@ -1,10 +1,15 @@
 //! Finding the NULLs that a query has put where a domain stands, which the server doesn't check.
 
-use pgrx::pg_sys::{self, Oid};
+use pgrx::pg_sys;
 
-use super::{Column, Row, Type, Value};
+use super::{Column, Row, Table, Type, Value};
 
 impl Type {
+    /// The fields of a composite type, or of none.
+    pub fn fields(self) -> Vec<Column> {
+        Table::of_row_type(self).map_or_else(Vec::new, Table::columns)
+    }
+
     /// Whether it is a domain, or has one among its elements or fields at any depth.
     pub fn holds_domain(self) -> bool {
         let holds = |it: &Column| it.data_type.holds_domain();
@@ -13,38 +18,24 @@ impl Type {
                 || self.element().is_some_and(Self::holds_domain)
                 || self.fields().iter().any(holds))
     }
-
-    pub fn element(self) -> Option<Self> {
-        // SAFETY: a catalog lookup.
-        Some(unsafe { pg_sys::get_element_type(self.oid) }).filter(|&oid| oid != Oid::INVALID).map(Self::of)
-    }
-
-    pub fn array(self) -> Option<Self> {
-        // SAFETY: a catalog lookup.
-        Some(unsafe { pg_sys::get_array_type(self.oid) }).filter(|&oid| oid != Oid::INVALID).map(Self::of)
-    }
-
-    fn base(self) -> Self {
-        Column::new("", self).without_domain().data_type
-    }
 }
 
 impl Value<'_> {
     /// Adds the domains of which it is or holds a NULL. It allocates in the server's current memory context.
     pub fn find_null_domains(self, data_type: Type, found: &mut Vec<Type>) {
-        let base = data_type.base();
+        let (base, datum) = (data_type.base(), self.datum_as(data_type));
         if self.is_null() {
             found.extend((base != data_type && !found.contains(&data_type)).then_some(data_type));
         } else if let Some(element) = base.element().filter(|it| it.holds_domain()) {
             // SAFETY: a domain's values are those of its base type.
-            let items: Vec<Row> = unsafe { Self::new(self.datum(), false, base) }.get();
+            let items: Vec<Row> = unsafe { Self::new(datum, false, base) }.get();
             items.iter().for_each(|item| item.value(0).find_null_domains(element, found));
-        } else if let Some(table) = super::Table::of_row_type(base) {
+        } else if let Some(table) = Table::of_row_type(base) {
             for (number, field) in table.open(super::lock::Mode::AccessShare).numbered_columns() {
                 let mut is_null = false;
                 // SAFETY: the datum is a row of that type, which has this field.
                 let value = unsafe {
-                    let row = pg_sys::pg_detoast_datum(self.datum().cast_mut_ptr()).cast();
+                    let row = pg_sys::pg_detoast_datum(datum.cast_mut_ptr()).cast();
                     let datum = pg_sys::GetAttributeByNum(row, number, &mut is_null);
                     Self::new(datum, is_null, field.data_type)
                 };

@@ -28,7 +28,7 @@ pub fn send(message: &impl Serialize) -> bool {
         let mut process = worker::describe(c"pg_weir recorder", c"weir_recorder_main");
         process.bgw_notify_pid = pg_sys::MyProcPid;
         worker::Arguments {
-            database: worker::current_database(),
+            database: super::session::current_database(),
             segment: pg_sys::dsm_segment_handle(segment),
         }
         .pass_to(&mut process);

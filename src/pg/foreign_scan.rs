@@ -4,6 +4,7 @@
 //! The server still checks every condition on every row.
 
 use std::cell::Cell;
+use std::ffi::c_void;
 use std::ptr::null_mut;
 
 use pgrx::pg_guard;
@@ -11,7 +12,7 @@ use pgrx::pg_sys::{self, Datum, NodeTag, Oid};
 
 use super::row_set::Reader;
 use super::types::attributes;
-use super::{Column, Returned, Row, RowSet, Table, Type, Value, compat, nodes, report};
+use super::{Column, Returned, Row, RowSet, Table, Type, Value, compat, nodes, out_of_memory, report};
 use crate::error::Result;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -38,7 +39,8 @@ thread_local!(static PRODUCER: Cell<Option<Producer>> = const { Cell::new(None) 
 /// What the wrapper's handler function returns.
 pub struct Handler(pub Producer);
 
-impl Returned for Handler {
+// SAFETY: the datum is an `fdw_handler`.
+unsafe impl Returned for Handler {
     fn into_datum(self) -> Option<Datum> {
         PRODUCER.set(Some(self.0));
         // SAFETY: fills a fresh, zeroed allocation of the right size.
@@ -137,7 +139,29 @@ unsafe fn range_condition(clause: *mut pg_sys::Node) -> Option<(i32, i32, *mut p
     }
 }
 
-unsafe extern "C-unwind" fn begin(_: *mut pg_sys::ForeignScanState, _: i32) {}
+/// After an error the executor doesn't end the scan, but only frees the query's memory. So that frees the rows too.
+#[pg_guard]
+unsafe extern "C-unwind" fn begin(state: *mut pg_sys::ForeignScanState, _flags: i32) {
+    #[pg_guard]
+    unsafe extern "C-unwind" fn on_free(state: *mut c_void) {
+        if !out_of_memory::is_exhausted() {
+            // SAFETY: the state lies in the query's memory, whose callbacks run before it is freed.
+            unsafe { forget_rows(state.cast()) }
+        }
+    }
+    // SAFETY: the callback lives in the context that it is registered with.
+    unsafe {
+        let memory = (*(*state).ss.ps.state).es_query_cxt;
+        let callback = pg_sys::MemoryContextAlloc(memory, size_of::<pg_sys::MemoryContextCallback>());
+        let callback = callback.cast::<pg_sys::MemoryContextCallback>();
+        callback.write(pg_sys::MemoryContextCallback {
+            func: Some(on_free),
+            arg: state.cast(),
+            next: null_mut(),
+        });
+        pg_sys::MemoryContextRegisterResetCallback(memory, callback);
+    }
+}
 
 struct Rows {
     reader: Reader,

@@ -5,7 +5,7 @@ use std::ptr::null_mut;
 use pgrx::pg_sys::{self, Oid};
 
 use super::lock::Mode;
-use super::memory::{Arena, unless_aborting};
+use super::memory::Arena;
 use super::snapshot::Frozen;
 use super::tuple::Picker;
 use super::{Relation, RowId, Table, Tuple, Type, Value, check_for_interrupts, compat};
@@ -81,6 +81,7 @@ impl IndexProbe {
         keys: usize,
         output: &[&str],
     ) -> Result<Self> {
+        table.assert_has_storage();
         let memory = Arena::new();
         let condition = |column, strategy| memory.run(|| condition(&index, column, strategy));
         let mut conditions: Vec<_> =
@@ -151,6 +152,7 @@ impl IndexProbe {
         seek: Seek,
         mut visit: impl FnMut(RowId, &[Value], bool) -> bool,
     ) {
+        self.snapshot.scope.assert_running();
         assert_eq!(key.len() + 1, self.conditions.len());
         for ((condition, value), &data_type) in self.conditions.iter_mut().zip(key).zip(&self.types) {
             condition.sk_argument = value.datum_as(data_type);
@@ -201,7 +203,7 @@ impl IndexProbe {
 impl Drop for IndexProbe {
     fn drop(&mut self) {
         // SAFETY: each was made by this probe, whose relations are still open.
-        unless_aborting(|| unsafe {
+        self.snapshot.scope.release(|| unsafe {
             pg_sys::ExecDropSingleTupleTableSlot(self.slot);
             self.scans.iter().filter(|scan| !scan.is_null()).for_each(|&scan| pg_sys::index_endscan(scan));
         });

@@ -1,6 +1,9 @@
-//! Locks on tables, and on pg_weir's own objects. Both show in `pg_locks` and take part in deadlock detection.
+//! Locks on tables, and on objects that the server doesn't know. Both show in `pg_locks` and take part in deadlock detection.
 
 use pgrx::pg_sys;
+
+use super::session::current_database;
+pub use super::transitional::Object;
 
 /// The server's lock modes that we use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,32 +19,25 @@ pub enum Mode {
     AccessExclusive = pg_sys::AccessExclusiveLock as i32,
 }
 
-/// Something to lock, by its id in the catalog.
-#[derive(Clone, Copy, Debug)]
-pub enum Object {
-    /// Shared while a feed or a dataset is defined, and exclusive for the first one and the last.
-    Catalog,
-    /// Held while a dataset is refreshed or redefined.
-    Dataset(i32),
-    /// Held while a version is drawn and its commit row inserted.
-    FeedCommit(i32),
-    /// Shared by whoever gives a feed a reader, and exclusive for whoever discards its changes.
-    FeedRetention(i32),
-    /// Shared by whoever reads the log of this table, before any of its segments, and exclusive for whoever
-    /// alters those.
-    Log(super::Table),
-    /// Held by the role with this OID while it applies a script.
-    Scripts(i32),
+/// A lock whose meaning the extension chooses, within the current database.
+#[derive(Clone, Copy)]
+pub struct CustomLock {
+    /// Not 0. The server never locks a sub-object of an extension, so that keeps these locks apart from its own.
+    pub kind: u16,
+    pub id: u32,
 }
 
-impl Object {
+impl CustomLock {
     /// Waits for the lock, which lasts until the transaction ends or [`Self::unlock`].
     pub fn lock(self, mode: Mode) {
-        self.acquire(mode, false);
+        // SAFETY: the tag is complete.
+        unsafe { pg_sys::LockAcquire(&self.tag(), mode as i32, false, false) };
     }
 
     pub fn try_lock(self, mode: Mode) -> bool {
-        self.acquire(mode, true)
+        // SAFETY: the tag is complete.
+        let result = unsafe { pg_sys::LockAcquire(&self.tag(), mode as i32, false, true) };
+        result != pg_sys::LockAcquireResult::LOCKACQUIRE_NOT_AVAIL
     }
 
     pub fn unlock(self, mode: Mode) {
@@ -49,28 +45,12 @@ impl Object {
         unsafe { pg_sys::LockRelease(&self.tag(), mode as i32, false) };
     }
 
-    fn acquire(self, mode: Mode, dont_wait: bool) -> bool {
-        // SAFETY: the tag is complete.
-        let result = unsafe { pg_sys::LockAcquire(&self.tag(), mode as i32, false, dont_wait) };
-        result != pg_sys::LockAcquireResult::LOCKACQUIRE_NOT_AVAIL
-    }
-
-    /// The server never locks a sub-object of an extension, so these tags are ours alone.
     fn tag(self) -> pg_sys::LOCKTAG {
-        let (kind, id) = match self {
-            Self::Catalog => (4, 0),
-            Self::Dataset(id) => (1, id),
-            Self::FeedCommit(id) => (2, id),
-            Self::FeedRetention(id) => (3, id),
-            Self::Log(source) => (5, source.0.to_u32() as i32),
-            Self::Scripts(role) => (9, role),
-        };
         pg_sys::LOCKTAG {
-            // SAFETY: set when the backend connects.
-            locktag_field1: unsafe { pg_sys::MyDatabaseId }.to_u32(),
+            locktag_field1: current_database().to_u32(),
             locktag_field2: pg_sys::ExtensionRelationId.to_u32(),
-            locktag_field3: id as u32,
-            locktag_field4: kind,
+            locktag_field3: self.id,
+            locktag_field4: self.kind,
             locktag_type: pg_sys::LockTagType::LOCKTAG_OBJECT as u8,
             locktag_lockmethodid: pg_sys::DEFAULT_LOCKMETHOD as u8,
         }

@@ -9,7 +9,8 @@ use std::ptr::null_mut;
 use pgrx::pg_sys::{self, HeapTupleHeaderData};
 
 use super::lock::Mode;
-use super::memory::{Arena, unless_aborting};
+use super::memory::{Arena, in_process_memory};
+use super::scope::unless_aborting;
 use super::snapshot::Frozen;
 use super::tuple::Picker;
 use super::{Relation, Table, Tuple, Type, Value, check_for_interrupts, out_of_memory};
@@ -41,7 +42,12 @@ impl Layout {
         let storage = |it: &pg_sys::FormData_pg_attribute| (it.attlen, it.attbyval, it.attalign);
         let field = |logged: &pg_sys::FormData_pg_attribute| {
             let same = |it: &&pg_sys::FormData_pg_attribute| it.attname.data == logged.attname.data;
-            match source.attributes().find(same).filter(|it| storage(it) == storage(logged)) {
+            let fits = |it: &&pg_sys::FormData_pg_attribute| {
+                storage(it) == storage(logged)
+                    && (logged.attisdropped
+                        || Type::of_attribute(it).is_readable_as(Type::of_attribute(logged)))
+            };
+            match source.attributes().find(same).filter(fits) {
                 _ if logged.attisdropped => Some(Field::Dropped),
                 Some(it) if it.attgenerated as u8 == b'v' => {
                     Some(Field::Computed(it.attnum, Type::of_attribute(it)))
@@ -63,10 +69,7 @@ impl Layout {
         let is_verbatim = fields.len() == source.attributes().count()
             && fields.iter().zip(source.attributes().zip(logged())).enumerate().all(in_place);
         // SAFETY: the copy is made in a context that is never reset, and is freed by `drop`.
-        let desc = unsafe {
-            pgrx::PgMemoryContexts::TopMemoryContext
-                .switch_to(|_| pg_sys::CreateTupleDescCopy(log.data().rd_att))
-        };
+        let desc = in_process_memory(|| unsafe { pg_sys::CreateTupleDescCopy(log.data().rd_att) });
         Ok(Self { fields, is_verbatim, source: source.table(), desc })
     }
 
@@ -143,6 +146,7 @@ impl Buffer {
     /// Adds a row of the layout's table.
     #[inline]
     pub fn push(&mut self, layout: &Layout, batch: i64, step: i64, tuple: Tuple) {
+        tuple.assert_is_of(layout.source);
         if !(layout.is_verbatim && self.push_verbatim(layout, batch, step, tuple)) {
             self.form(layout, batch, step, layout.fields.iter().map(|&field| layout.value(field, tuple)));
         }
@@ -254,6 +258,7 @@ impl Buffer {
         }
         self.check(&(start..self.end()));
         let (log, mut next) = (log.open(Mode::Held), self.words[start.word..].as_mut_ptr());
+        log.assert_has_storage();
         // SAFETY: each row is a whole tuple of the log. A slot that claims to own its tuple isn't copied by the
         // insert, and these slots are never cleared. The insert only stamps the header, which the next one does anew.
         unsafe {
@@ -299,14 +304,17 @@ impl Buffer {
 pub struct Appender {
     indexes: pg_sys::CatalogIndexState,
     table: Relation,
+    _memory: Arena,
 }
 
 impl Appender {
     /// Takes every lock, so that [`Self::append`] waits for none.
     pub fn open(table: Table) -> Self {
-        let table = table.open(Mode::RowExclusive);
+        let (table, memory) = (table.open(Mode::RowExclusive), Arena::new());
+        table.assert_has_storage();
         // SAFETY: the table is open, and stays so until the indexes are closed.
-        Self { indexes: unsafe { pg_sys::CatalogOpenIndexes(table.raw()) }, table }
+        let indexes = memory.run(|| unsafe { pg_sys::CatalogOpenIndexes(table.raw()) });
+        Self { indexes, table, _memory: memory }
     }
 
     pub fn append<const WIDTH: usize>(&self, values: [Value; WIDTH]) {
@@ -326,7 +334,7 @@ impl Appender {
 impl Drop for Appender {
     fn drop(&mut self) {
         // SAFETY: opened by `open`.
-        unless_aborting(|| unsafe { pg_sys::CatalogCloseIndexes(self.indexes) });
+        self.table.scope.release(|| unsafe { pg_sys::CatalogCloseIndexes(self.indexes) });
     }
 }
 
@@ -335,7 +343,7 @@ pub struct BlockReader {
     scan: pg_sys::TableScanDesc,
     slot: *mut pg_sys::TupleTableSlot,
     picker: Picker,
-    _snapshot: Frozen,
+    snapshot: Frozen,
     _log: Relation,
     scratch: Arena,
     memory: Arena,
@@ -344,6 +352,7 @@ pub struct BlockReader {
 impl BlockReader {
     pub fn open(log: Table, columns: &[&str]) -> Result<Self> {
         let (log, snapshot, memory) = (log.open(Mode::AccessShare), Frozen::now(), Arena::new());
+        log.assert_has_storage();
         let picker = Picker::new(log.fields(columns)?);
         let (mut first, mut last) = bounds(&(0..=0));
         // SAFETY: the relation, the snapshot and the memory outlive the scan.
@@ -351,7 +360,7 @@ impl BlockReader {
             let scan = pg_sys::table_beginscan_tidrange(log.raw(), snapshot.raw(), &mut first, &mut last);
             (scan, pg_sys::table_slot_create(log.raw(), null_mut()))
         });
-        Ok(Self { scan, slot, picker, _snapshot: snapshot, _log: log, scratch: Arena::new(), memory })
+        Ok(Self { scan, slot, picker, snapshot, _log: log, scratch: Arena::new(), memory })
     }
 
     pub fn for_each(
@@ -359,6 +368,7 @@ impl BlockReader {
         blocks: &RangeInclusive<u32>,
         mut visit: impl FnMut(&[Value]) -> Result,
     ) -> Result {
+        self.snapshot.scope.assert_running();
         let (mut first, mut last) = bounds(blocks);
         let forward = pg_sys::ScanDirection::ForwardScanDirection;
         // SAFETY: the slot keeps its row until the next is fetched.
@@ -377,7 +387,7 @@ impl BlockReader {
 impl Drop for BlockReader {
     fn drop(&mut self) {
         // SAFETY: both were made by `open`.
-        unless_aborting(|| unsafe {
+        self.snapshot.scope.release(|| unsafe {
             pg_sys::ExecDropSingleTupleTableSlot(self.slot);
             pg_sys::table_endscan(self.scan);
         });

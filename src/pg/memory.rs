@@ -4,26 +4,40 @@ use std::ffi::{CStr, CString, c_char};
 
 use pgrx::pg_sys;
 
+use super::scope::Scope;
+
 pub(super) const UTF8: i32 = pg_sys::pg_enc::PG_UTF8 as i32;
 
 /// A memory context that is freed when dropped, or else with its transaction.
-pub(super) struct Arena(pg_sys::MemoryContext);
+pub(super) struct Arena {
+    context: pg_sys::MemoryContext,
+    pub scope: Scope,
+    /// Whether a rollback to a savepoint would leave it behind.
+    is_top_level: bool,
+}
 
 impl Arena {
     pub fn new() -> Self {
-        // SAFETY: there is a current transaction.
-        Self::under(unsafe { pg_sys::CurTransactionContext })
+        // SAFETY: that context lasts until the current subtransaction is rolled back or the transaction ends.
+        unsafe { Self::under(pg_sys::CurTransactionContext, Scope::current()) }
     }
 
-    /// One that survives the rollback of a savepoint, as an open cursor does.
-    pub fn lasting() -> Self {
-        // SAFETY: there is a current transaction.
-        Self::under(unsafe { pg_sys::TopTransactionContext })
+    /// One that survives a rollback to a savepoint, as an open cursor does. It is freed even if an error drops it.
+    ///
+    /// # Safety
+    /// The server's abort doesn't read what is allocated here, as it would the state of a running executor.
+    pub unsafe fn top_level() -> Self {
+        // SAFETY: that context lasts until the transaction ends.
+        let mut arena = unsafe { Self::under(pg_sys::TopTransactionContext, Scope::top_level()) };
+        arena.is_top_level = true;
+        arena
     }
 
-    pub fn under(parent: pg_sys::MemoryContext) -> Self {
+    /// # Safety
+    /// `parent` lasts until `scope` is gone.
+    pub unsafe fn under(parent: pg_sys::MemoryContext, scope: Scope) -> Self {
         // SAFETY: the parent is a context, and the name is static.
-        Self(unsafe {
+        let context = unsafe {
             pg_sys::AllocSetContextCreateInternal(
                 parent,
                 c"pg_weir".as_ptr(),
@@ -31,26 +45,21 @@ impl Arena {
                 pg_sys::ALLOCSET_DEFAULT_INITSIZE as usize,
                 pg_sys::ALLOCSET_DEFAULT_MAXSIZE as usize,
             )
-        })
+        };
+        Self { context, scope, is_top_level: false }
     }
 
+    #[inline]
     pub fn context(&self) -> pg_sys::MemoryContext {
-        self.0
+        self.scope.assert_not_gone();
+        self.context
     }
 
     /// Runs `work` with the server allocating here.
     #[inline]
     pub fn run<T>(&self, work: impl FnOnce() -> T) -> T {
-        struct Restore(pg_sys::MemoryContext);
-        impl Drop for Restore {
-            fn drop(&mut self) {
-                // SAFETY: the outer context outlives the call.
-                unsafe { pg_sys::CurrentMemoryContext = self.0 }
-            }
-        }
-        // SAFETY: the context lives as long as `self`.
-        let _restore = Restore(unsafe { pg_sys::MemoryContextSwitchTo(self.0) });
-        work()
+        // SAFETY: the context is checked to exist, and `work` can't end a subtransaction that began before it.
+        unsafe { in_context(self.context(), work) }
     }
 
     /// Runs `work`, then frees whatever the server allocated for it.
@@ -59,8 +68,8 @@ impl Arena {
         let result = self.run(work);
         // SAFETY: the context lives as long as `self`, and is no longer current.
         unsafe {
-            if !(*self.0).isReset {
-                pg_sys::MemoryContextReset(self.0);
+            if !(*self.context).isReset {
+                pg_sys::MemoryContextReset(self.context);
             }
         }
         result
@@ -69,16 +78,39 @@ impl Arena {
 
 impl Drop for Arena {
     fn drop(&mut self) {
-        // SAFETY: only this value refers to the context.
-        unless_aborting(|| unsafe { pg_sys::MemoryContextDelete(self.0) });
+        if !self.scope.is_gone() && (self.is_top_level || !std::thread::panicking()) {
+            // SAFETY: the context still exists, and only this value refers to it.
+            unsafe { pg_sys::MemoryContextDelete(self.context) }
+        }
     }
 }
 
-/// Runs a destructor's calls to the server, unless an error is on its way to do the same.
-pub(super) fn unless_aborting(release: impl FnOnce()) {
-    if !std::thread::panicking() {
-        release();
+/// # Safety
+/// `context` outlives the call.
+#[inline]
+unsafe fn in_context<T>(context: pg_sys::MemoryContext, work: impl FnOnce() -> T) -> T {
+    struct Restore(pg_sys::MemoryContext);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            // SAFETY: the outer context outlives the call.
+            unsafe { pg_sys::CurrentMemoryContext = self.0 }
+        }
     }
+    // SAFETY: the caller's promise.
+    let _restore = Restore(unsafe { pg_sys::MemoryContextSwitchTo(context) });
+    work()
+}
+
+/// Runs `work` with the server allocating memory that lasts until it is freed by hand.
+pub(super) fn in_process_memory<T>(work: impl FnOnce() -> T) -> T {
+    // SAFETY: that context is never reset.
+    unsafe { in_context(pg_sys::TopMemoryContext, work) }
+}
+
+/// Whether the database's encoding is UTF-8.
+pub fn is_utf8() -> bool {
+    // SAFETY: reads the backend's state.
+    unsafe { pg_sys::GetDatabaseEncoding() == UTF8 }
 }
 
 /// `text` in the database's encoding.
@@ -115,7 +147,7 @@ pub fn with_scratch_memory<T>(work: impl FnOnce() -> T) -> T {
 }
 
 /// Like [`with_scratch_memory`], for a loop whose body is too short to make a context each time.
-pub struct Scratch(Arena);
+pub struct Scratch(pub(super) Arena);
 
 impl Default for Scratch {
     fn default() -> Self {
@@ -127,5 +159,10 @@ impl Scratch {
     #[inline]
     pub fn run<T>(&mut self, work: impl FnOnce() -> T) -> T {
         self.0.scratch(work)
+    }
+
+    /// Frees the values that borrowed it.
+    pub fn reset(&mut self) {
+        self.run(|| ());
     }
 }

@@ -1,39 +1,41 @@
 //! Safe wrappers over the server: the only home of `unsafe` and of version differences.
 //!
-//! Every wrapper runs on the backend's one thread, inside a transaction. A server error unwinds through
-//! them, and the abort that follows frees what they hold, so their destructors do nothing while unwinding.
+//! `README.md` in this folder gives the rules that make them sound.
 
+mod array;
 mod cache;
 mod call;
-mod cells;
 mod clock;
-mod collation;
-mod columnar;
+mod coercion;
+mod comparator;
 mod compat;
 mod convert;
 pub mod ddl;
 mod direct_writer;
 mod domains;
+mod encoding;
 pub mod errand;
 pub mod foreign_scan;
 mod index;
-mod locator;
+mod limits;
 pub mod lock;
 pub mod log_table;
 pub mod lower;
-mod makeup;
 mod memory;
 mod named_row;
 mod nodes;
 pub mod notify;
 mod out_of_memory;
+mod plan_policies;
 pub mod policy;
 mod query;
 mod relation;
 pub mod report;
+mod row_hash;
 mod row_set;
 mod row_statistics;
 mod scan;
+mod scope;
 pub mod session;
 mod setting;
 pub mod shared;
@@ -45,9 +47,11 @@ pub mod thread;
 mod time_zone;
 pub mod timer;
 pub mod transaction;
+mod transaction_events;
 mod transitional;
 pub mod trigger;
 mod tuple;
+mod type_dependencies;
 mod types;
 mod value;
 pub mod worker;
@@ -55,46 +59,31 @@ pub mod worker_channel;
 pub mod worker_hooks;
 pub mod worker_news;
 
+pub use array::{ArrayShape, ArrayType};
 pub use cache::{CatalogCache, Watch};
 pub use call::{Call, Returned, enter};
-pub use cells::{Converter, storable};
-pub use clock::{Stamp, Timestamp};
-pub use columnar::Packer;
-pub use convert::{FromValue, Interval, ToValue};
+pub use clock::Timestamp;
+pub use coercion::{Cast, InputFunction, OutputFunction};
+pub use comparator::Comparator;
+pub use convert::{Interval, ToValue};
 pub use direct_writer::DirectWriter;
+pub use encoding::storable;
 pub use index::{IndexProbe, Seek};
-pub use locator::row_hash;
-pub use memory::{Scratch, with_scratch_memory};
+use limits::check_stack_depth;
+pub use limits::{check_for_interrupts, hash_memory_limit};
+pub use memory::{Scratch, is_utf8, with_scratch_memory};
 pub use named_row::NamedRow;
 pub use pgrx::pg_sys::Oid;
 pub use query::Query;
 pub use relation::{Relation, RelationKind, Table};
-pub use row_set::{Keeper, RowSet};
+pub use row_hash::{Digester, row_hash};
+pub use row_set::RowSet;
 pub use session::Role;
 pub use setting::Setting;
 pub use snapshot::Snapshot;
 pub use sql::{HeldTriggers, Sql};
 pub use time_zone::TimeZone;
-pub use tuple::{Digester, RowChange, RowId, Tuple};
-pub use types::{Column, Comparator, Type};
-pub use value::{Row, Scalar, Value};
-pub use worker_news::Topic;
-
-/// Lets a cancel or a shutdown through.
-#[inline]
-pub fn check_for_interrupts() {
-    pgrx::check_for_interrupts!();
-    out_of_memory::end_if_exhausted();
-}
-
-/// How many bytes one hash table may hold before it must spill.
-pub fn hash_memory_limit() -> usize {
-    // SAFETY: reads two settings.
-    unsafe { pgrx::pg_sys::get_hash_memory_limit() }
-}
-
-/// Raises an error if recursion has used up the stack.
-fn check_stack_depth() {
-    // SAFETY: only compares two addresses.
-    unsafe { pgrx::pg_sys::check_stack_depth() }
-}
+pub use transitional::{Stamp, Topic};
+pub use tuple::{RowChange, RowId, Tuple};
+pub use types::{Column, Type};
+pub use value::{FromValue, Row, Scalar, Value};

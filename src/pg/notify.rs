@@ -4,14 +4,13 @@
 //! wait until the transaction is known to commit, and a worker's go out in a transaction that has nothing to flush.
 
 use std::cell::RefCell;
-use std::ffi::{CString, c_char, c_void};
-use std::sync::Once;
+use std::ffi::{CString, c_char};
 
-use pgrx::pg_guard;
-use pgrx::pg_sys::{self, XactEvent, ffi::pg_guard_ffi_boundary};
+use pgrx::pg_sys::{self, ffi::pg_guard_ffi_boundary};
 
 use super::memory::to_server;
-use super::{out_of_memory, worker};
+use super::transaction_events::{Ending, Event, Listener};
+use super::worker;
 
 unsafe extern "C-unwind" {
     fn Async_Notify(channel: *const c_char, payload: *const c_char);
@@ -29,12 +28,10 @@ thread_local!(static WAITING: RefCell<Vec<Notification>> = const { RefCell::new(
 
 /// Sends nothing if the transaction or the present savepoint is rolled back, or if the transaction is prepared.
 pub fn at_commit(channel: &str, payload: &str) {
-    static REGISTERED: Once = Once::new();
-    // SAFETY: the callback is static, and a transaction is open.
-    let xid = unsafe {
-        REGISTERED.call_once(|| pg_sys::RegisterXactCallback(Some(on_transaction), std::ptr::null_mut()));
-        pg_sys::GetCurrentTransactionId()
-    };
+    static LISTENER: Listener = Listener::new(on_event);
+    LISTENER.listen();
+    // SAFETY: a transaction is open.
+    let xid = unsafe { pg_sys::GetCurrentTransactionId() };
     let notification = Notification { xid, channel: to_server(channel), payload: to_server(payload) };
     WAITING.with_borrow_mut(|waiting| waiting.push(notification));
 }
@@ -58,18 +55,16 @@ fn send(notifications: &[Notification]) {
     }
 }
 
-#[pg_guard]
-unsafe extern "C-unwind" fn on_transaction(event: XactEvent::Type, _argument: *mut c_void) {
+fn on_event(event: Event) {
     match event {
-        _ if out_of_memory::is_exhausted() => {}
-        XactEvent::XACT_EVENT_PRE_COMMIT => {
+        Event::BeforeCommit => {
             let mut waiting = WAITING.take();
             // SAFETY: reads the transaction's state.
             waiting.retain(|it| unsafe { pg_sys::TransactionIdIsCurrentTransactionId(it.xid) });
             if worker::is_worker() { WAITING.set(waiting) } else { send(&waiting) }
         }
         // An exiting process aborts its transaction after its thread's variables have gone.
-        XactEvent::XACT_EVENT_ABORT | XactEvent::XACT_EVENT_PREPARE => _ = WAITING.try_with(RefCell::take),
+        Event::Ended(Ending::RolledBack | Ending::Prepared) => _ = WAITING.try_with(RefCell::take),
         _ => {}
     }
 }

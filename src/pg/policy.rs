@@ -1,22 +1,10 @@
-//! Putting a table's row security on rows that are no longer in it.
-//!
-//! The policies' stored trees are used, not their text: parsed again, a name could mean something else under the
-//! reader's search path, or lie in a schema that the reader can't use.
+//! Applying a table's row security to rows that are no longer in it.
 
-use pgrx::pg_sys::{self, BoolExprType};
 use weir_core::sql::{Fragment, sql};
 
 use super::lock::Mode;
-use super::memory::to_server;
-use super::{NamedRow, Role, RowSet, Sql, Table, nodes, session};
-use crate::error::Error;
-
-/// The `SELECT` policies of one table that apply to the current role.
-pub(super) struct Policies {
-    table: Table,
-    /// Whether each is permissive, and its condition.
-    trees: Vec<(bool, String)>,
-}
+use super::plan_policies::Policies;
+use super::{NamedRow, Role, RowSet, Sql, Table, session};
 
 /// The `columns` of the `SELECT` policies that apply to the current role.
 fn applying(table: Table, columns: &'static str) -> Vec<NamedRow> {
@@ -54,70 +42,4 @@ pub fn filter(table: Table, rows: &RowSet) -> RowSet {
     let row = Fragment::list((1..=columns.last().map_or(0, |(number, _)| *number)).map(place));
     let query = sql!("SELECT c.* FROM __weir_rows c, LATERAL (SELECT {row}) r WHERE false");
     Sql::new(query).with("__weir_rows", rows).under(&policies).collect()
-}
-
-/// Refuses a statement that was prepared without forced row security, if a rule has brought in another table that has it.
-///
-/// # Safety
-/// `plan` is prepared in the current SPI connection.
-pub(super) unsafe fn require_only_unforced(table: Table, plan: pg_sys::SPIPlanPtr) {
-    // SAFETY: each of its statements lists the relations that it uses.
-    let used = unsafe {
-        let statements = nodes::pointers::<pg_sys::CachedPlanSource>(pg_sys::SPI_plan_get_plan_sources(plan));
-        statements.flat_map(|it| nodes::oids((*it).relationOids)).map(Table).collect::<Vec<_>>()
-    };
-    if let Some(other) =
-        used.iter().find(|&&it| it != table && it.is_filtered() && !it.is_filtered_unforced())
-    {
-        Error::unsupported(format!("a rule on {table} uses {other}, and both force row security"))
-            .detail(format!(
-                "A refresh passes the policies of {table}, and the rule would pass those of {other}."
-            ))
-            .hint("Use a trigger instead of the rule.")
-            .raise();
-    }
-}
-
-impl Policies {
-    /// Makes them the condition of [`filter`]'s query.
-    ///
-    /// # Safety
-    /// `plan` is that query's, prepared in the current SPI connection and not kept.
-    pub(super) unsafe fn impose(&self, plan: pg_sys::SPIPlanPtr) {
-        // SAFETY: the plan has one statement, and the catalog holds valid trees.
-        unsafe {
-            let statements = pg_sys::SPI_plan_get_plan_sources(plan);
-            let statement =
-                nodes::pointers::<pg_sys::CachedPlanSource>(statements).next().expect("one statement");
-            let query = nodes::pointers::<pg_sys::Query>((*statement).query_list).next().expect("one query");
-            let combine = |operator, first: *mut pg_sys::Node, permissive| {
-                let trees = self.trees.iter().filter(|tree| tree.0 == permissive);
-                let parts = trees.fold(pg_sys::lappend(std::ptr::null_mut(), first.cast()), |parts, tree| {
-                    pg_sys::lappend(parts, pg_sys::stringToNode(to_server(&tree.1).as_ptr()))
-                });
-                pg_sys::makeBoolExpr(operator, parts, -1).cast()
-            };
-            let any_permits = combine(BoolExprType::OR_EXPR, pg_sys::makeBoolConst(false, false), true);
-            let condition = combine(BoolExprType::AND_EXPR, any_permits, false);
-            self.refuse_system_columns(condition);
-            pg_sys::ChangeVarNodes(condition, 1, 2, 0);
-            ((*(*query).jointree).quals, (*query).hasSubLinks) = (condition, true);
-            // Subqueries have views and policies of their own.
-            pg_sys::AcquireRewriteLocks(query, true, false);
-            (*statement).query_list = pg_sys::QueryRewrite(query);
-        }
-    }
-
-    unsafe fn refuse_system_columns(&self, condition: *mut pg_sys::Node) {
-        // SAFETY: the condition is a valid expression, and before planning the list holds only variables.
-        let reads_one = unsafe {
-            nodes::pointers::<pg_sys::Var>(pg_sys::pull_vars_of_level(condition, 0))
-                .any(|it| (*it).varattno < 0)
-        };
-        if reads_one {
-            Error::unsupported(format!("the policies of {} cannot be applied to its changes", self.table))
-                .detail("One of them reads a system column, which the feed doesn't record.")
-                .raise();
-        }
-    }
 }

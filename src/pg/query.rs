@@ -85,7 +85,7 @@ impl Query {
         let _system = super::session::become_system();
         // SAFETY: the view has the query's columns, and the server is given a copy to keep.
         self.memory.run(|| unsafe {
-            compat::replace_view_query(view.0, pg_sys::copyObjectImpl(self.raw.cast()).cast());
+            compat::replace_view_query(view.0, pg_sys::copyObjectImpl(self.tree().cast()).cast());
             pg_sys::CommandCounterIncrement();
         });
         Ok(view)
@@ -94,7 +94,8 @@ impl Query {
     pub fn columns(&self) -> Vec<Column> {
         // SAFETY: a target list holds target entries, whose visible ones have names.
         unsafe {
-            let entries = nodes::pointers::<pg_sys::TargetEntry>((*self.raw).targetList).map(|entry| &*entry);
+            let entries =
+                nodes::pointers::<pg_sys::TargetEntry>((*self.tree()).targetList).map(|entry| &*entry);
             let column = |entry: &pg_sys::TargetEntry| Column {
                 name: from_server(entry.resname),
                 data_type: Type::of(pg_sys::exprType(entry.expr.cast())),
@@ -109,7 +110,7 @@ impl Query {
     pub fn origins_in(&self, table: Table) -> Vec<Option<i16>> {
         // SAFETY: a target list holds target entries.
         let entries =
-            unsafe { nodes::pointers::<pg_sys::TargetEntry>((*self.raw).targetList).map(|entry| &*entry) };
+            unsafe { nodes::pointers::<pg_sys::TargetEntry>((*self.tree()).targetList).map(|entry| &*entry) };
         entries
             .filter(|it| !it.resjunk)
             .map(|it| (it.resorigtbl == table.0).then_some(it.resorigcol))
@@ -121,14 +122,14 @@ impl Query {
         let _exact = super::session::print_constants_exactly();
         // SAFETY: deparses a copy, as the deparser takes locks by scribbling on its input.
         Fragment::from_server(self.memory.run(|| unsafe {
-            from_server(pg_sys::pg_get_querydef(pg_sys::copyObjectImpl(self.raw.cast()).cast(), false))
+            from_server(pg_sys::pg_get_querydef(pg_sys::copyObjectImpl(self.tree().cast()).cast(), false))
         }))
     }
 
     /// Like [`Self::to_sql`], for a `SELECT` that ends with its `FROM`, which is left out.
     pub fn into_sql_without_from(self) -> Fragment {
         // SAFETY: the query is ours to change, and the deparser finds its columns' names elsewhere.
-        unsafe { (*(*self.raw).jointree).fromlist = null_mut() };
+        unsafe { (*(*self.tree()).jointree).fromlist = null_mut() };
         self.to_sql()
     }
 
@@ -136,8 +137,8 @@ impl Query {
     pub fn formula_of(self, name: &str) -> Self {
         // SAFETY: the query is ours to change, and the other entries stay for the clauses that refer to them.
         unsafe {
-            (*(*self.raw).jointree).quals = null_mut();
-            for entry in nodes::pointers::<pg_sys::TargetEntry>((*self.raw).targetList) {
+            (*(*self.tree()).jointree).quals = null_mut();
+            for entry in nodes::pointers::<pg_sys::TargetEntry>((*self.tree()).targetList) {
                 (*entry).resjunk = (*entry).resjunk || from_server((*entry).resname) != name;
             }
         }
@@ -156,7 +157,7 @@ impl Query {
         let (number, entry) = self.first_from_item();
         // SAFETY: before planning the list holds only variables, and an entry has a name for each of its columns.
         self.memory.run(|| unsafe {
-            let variables = pg_sys::pull_vars_of_level((*self.raw).targetList.cast(), 0);
+            let variables = pg_sys::pull_vars_of_level((*self.tree()).targetList.cast(), 0);
             let variables: Vec<_> = nodes::pointers::<pg_sys::Var>(variables).map(|it| &*it).collect();
             let is_read =
                 |at: i16| variables.iter().any(|it| it.varno == number && [0, at].contains(&it.varattno));
@@ -165,12 +166,17 @@ impl Query {
         })
     }
 
+    fn tree(&self) -> *mut pg_sys::Query {
+        self.memory.scope.assert_not_gone();
+        self.raw
+    }
+
     fn first_from_item(&self) -> (i32, &pg_sys::RangeTblEntry) {
         // SAFETY: the query is valid, and so are the entries that it refers to.
         unsafe {
-            let item = nodes::pointers((*(*self.raw).jointree).fromlist).next().expect("it has a FROM");
+            let item = nodes::pointers((*(*self.tree()).jointree).fromlist).next().expect("it has a FROM");
             let item = nodes::downcast::<pg_sys::RangeTblRef>(item, NodeTag::T_RangeTblRef).expect("no join");
-            let mut entries = nodes::pointers::<pg_sys::RangeTblEntry>((*self.raw).rtable);
+            let mut entries = nodes::pointers::<pg_sys::RangeTblEntry>((*self.tree()).rtable);
             (item.rtindex, &*entries.nth(item.rtindex as usize - 1).expect("it is in the range table"))
         }
     }
@@ -300,7 +306,7 @@ impl Query {
 
     pub fn is_volatile(&self) -> bool {
         // SAFETY: the query is valid.
-        unsafe { pg_sys::contain_volatile_functions(self.raw.cast()) }
+        unsafe { pg_sys::contain_volatile_functions(self.tree().cast()) }
     }
 
     fn any_level(&self, test: impl Fn(&pg_sys::Query) -> bool) -> bool {
@@ -329,7 +335,7 @@ impl Query {
 
     fn walk(&self, mut visit: impl FnMut(*mut pg_sys::Node)) {
         // SAFETY: the query is valid.
-        self.memory.run(|| unsafe { nodes::walk(self.raw.cast(), &mut visit) });
+        self.memory.run(|| unsafe { nodes::walk(self.tree().cast(), &mut visit) });
     }
 }
 

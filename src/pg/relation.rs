@@ -6,7 +6,8 @@ use pgrx::pg_sys::{self, Oid};
 use weir_core::sql::QualifiedName;
 
 use super::lock::Mode;
-use super::memory::{from_server, optional_from_server, to_server, unless_aborting};
+use super::memory::{from_server, optional_from_server, to_server};
+use super::scope::Scope;
 use super::types::attributes;
 use super::{Column, Role, Type, Value, compat, nodes};
 use crate::error::{Error, Result, SqlState};
@@ -219,13 +220,13 @@ impl Table {
     /// Whether this transaction holds exactly this lock on it.
     pub fn is_locked(self, mode: Mode) -> bool {
         // SAFETY: the relation is open for the call.
-        unsafe { pg_sys::CheckRelationLockedByMe(self.open(Mode::AccessShare).0, mode as i32, false) }
+        unsafe { pg_sys::CheckRelationLockedByMe(self.open(Mode::AccessShare).raw(), mode as i32, false) }
     }
 
     /// Whether this transaction holds any lock on it.
     pub fn is_locked_at_all(self) -> bool {
         let tag = pg_sys::LOCKTAG {
-            locktag_field1: super::worker::current_database().to_u32(),
+            locktag_field1: super::session::current_database().to_u32(),
             locktag_field2: self.0.to_u32(),
             locktag_type: pg_sys::LockTagType::LOCKTAG_RELATION as u8,
             locktag_lockmethodid: pg_sys::DEFAULT_LOCKMETHOD as u8,
@@ -270,7 +271,14 @@ impl Table {
     pub fn open(self, mode: Mode) -> Relation {
         // SAFETY: returns null for an unknown table.
         let raw = unsafe { pg_sys::try_relation_open(self.0, mode as i32) };
-        if raw.is_null() { self.missing().raise() } else { Relation(raw) }
+        if raw.is_null() {
+            self.missing().raise();
+        }
+        let relation = Relation { raw, scope: Scope::current() };
+        // SAFETY: the relation is open.
+        let is_unlocked = || unsafe { !pg_sys::CheckRelationLockedByMe(raw, Mode::AccessShare as i32, true) };
+        // Without a lock, another backend could change the table while we read its description.
+        if mode == Mode::Held && is_unlocked() { self.open(Mode::AccessShare) } else { relation }
     }
 
     pub fn columns(self) -> Vec<Column> {
@@ -314,21 +322,32 @@ impl Table {
 
 impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&super::ToValue::to_row(self).value(0).to_text())
+        f.write_str(&Value::from_word(self.0.to_u32().into(), Type::REGCLASS).to_text())
     }
 }
 
 /// An open, locked table.
-pub struct Relation(pg_sys::Relation);
+pub struct Relation {
+    raw: pg_sys::Relation,
+    pub(super) scope: Scope,
+}
 
 impl Relation {
+    #[inline]
     pub(super) fn raw(&self) -> pg_sys::Relation {
-        self.0
+        self.scope.assert_running();
+        self.raw
     }
 
+    #[inline]
     pub(super) fn data(&self) -> &pg_sys::RelationData {
         // SAFETY: an open relation's entry stays where it is.
-        unsafe { &*self.0 }
+        unsafe { &*self.raw() }
+    }
+
+    /// A view or a partitioned table has no access method to call.
+    pub(super) fn assert_has_storage(&self) {
+        assert!(!self.data().rd_tableam.is_null(), "{} holds no rows of its own", self.table());
     }
 
     pub(super) fn attributes(&self) -> impl Iterator<Item = &pg_sys::FormData_pg_attribute> {
@@ -399,7 +418,7 @@ impl Relation {
     pub fn blocks(&self) -> u32 {
         assert_eq!(self.table().kind(), RelationKind::Table);
         // SAFETY: an open table has storage.
-        unsafe { pg_sys::RelationGetNumberOfBlocksInFork(self.0, pg_sys::ForkNumber::MAIN_FORKNUM) }
+        unsafe { pg_sys::RelationGetNumberOfBlocksInFork(self.raw(), pg_sys::ForkNumber::MAIN_FORKNUM) }
     }
 
     pub(super) fn triggers(&self) -> &[pg_sys::Trigger] {
@@ -441,15 +460,6 @@ impl Relation {
     pub fn is_open_elsewhere(&self) -> bool {
         self.data().rd_refcnt > 1
     }
-
-    /// Whether its rows are still in the file that they were in at the active snapshot, which `TRUNCATE` and
-    /// rewrites ignore.
-    pub fn has_kept_its_storage(&self) -> bool {
-        let then = super::Sql::catalog("SELECT relfilenode FROM pg_class WHERE oid = $1")
-            .bind(self.table().0)
-            .fetch_first();
-        then.is_none_or(|row| row.get::<Oid>("relfilenode") == self.table().storage())
-    }
 }
 
 fn is_in_schema(trigger: &pg_sys::Trigger, schema: &str) -> bool {
@@ -463,6 +473,6 @@ fn is_in_schema(trigger: &pg_sys::Trigger, schema: &str) -> bool {
 impl Drop for Relation {
     fn drop(&mut self) {
         // SAFETY: opened by `Table::open`.
-        unless_aborting(|| unsafe { pg_sys::relation_close(self.0, Mode::Held as i32) });
+        self.scope.release(|| unsafe { pg_sys::relation_close(self.raw, Mode::Held as i32) });
     }
 }

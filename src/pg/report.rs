@@ -4,15 +4,18 @@
 //! concerned. So our text is converted here, and the server's errors are copied before pgrx sees them.
 
 use std::any::Any;
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::ptr::null_mut;
+use std::time::{Duration, Instant};
 
 use pgrx::pg_sys::panic::{CaughtError, ErrorReportWithLevel, pgrx_extern_c_guard};
 use pgrx::{PgLogLevel, PgTryBuilder, pg_guard, pg_sys};
 
-use super::memory::{Arena, from_server, to_server};
+use super::memory::{Arena, from_server, is_utf8, to_server};
+use super::scope::Scope;
 use crate::error::{Error, Result};
 
 /// An error or a notice, in the database's encoding.
@@ -46,10 +49,8 @@ fn text_fields(data: &mut pg_sys::ErrorData) -> [*mut *mut c_char; 11] {
 
 impl Report {
     fn of(error: &Error) -> Self {
-        // SAFETY: both read the backend's state.
-        let can_convert = unsafe {
-            pg_sys::IsTransactionState() || pg_sys::GetDatabaseEncoding() == pg_sys::pg_enc::PG_UTF8 as i32
-        };
+        // SAFETY: reads the backend's state.
+        let can_convert = is_utf8() || unsafe { pg_sys::IsTransactionState() };
         let encode = |text: &str| match can_convert {
             true => to_server(text),
             false => to_server(&text.replace(|it: char| !it.is_ascii(), "?")),
@@ -114,8 +115,30 @@ impl Report {
     }
 }
 
-/// Sends a notice, a warning or a line of the server log.
-pub fn send(error: &Error, level: PgLogLevel) {
+impl Error {
+    /// Tells the user, and carries on.
+    pub fn notice(self) {
+        send(&self, PgLogLevel::NOTICE);
+    }
+
+    /// Warns the user and the server log, and carries on.
+    pub fn warn(self) {
+        send(&self, PgLogLevel::WARNING);
+    }
+
+    /// Tells the server log, unless this process has told it about `subject` within the hour.
+    pub fn log_hourly(self, subject: i32) {
+        thread_local!(static TOLD: RefCell<HashMap<i32, Instant>> = Default::default());
+        let is_recent = |told: &Instant| told.elapsed() < Duration::from_secs(3600);
+        if !TOLD.with_borrow(|told| told.get(&subject).is_some_and(is_recent)) {
+            TOLD.with_borrow_mut(|told| told.insert(subject, Instant::now()));
+            send(&self, PgLogLevel::LOG);
+        }
+    }
+}
+
+/// `level` is below `ERROR`.
+fn send(error: &Error, level: PgLogLevel) {
     let report = Report::of(error);
     // SAFETY: the server only reads the texts, and is done with them when it returns.
     unsafe { pg_sys::ThrowErrorData(&mut report.data(level, |text| text.as_ptr().cast_mut())) }
@@ -256,7 +279,7 @@ unsafe extern "C-unwind" fn copy_error(latest: *mut c_void) {
         if pg_sys::geterrcode() == crate::error::SqlState::ERRCODE_OUT_OF_MEMORY as i32 {
             return;
         }
-        Arena::under(pg_sys::TopMemoryContext).run(|| {
+        Arena::under(pg_sys::TopMemoryContext, Scope::current()).run(|| {
             let data = &mut *pg_sys::CopyErrorData();
             if data.elevel == PgLogLevel::ERROR as i32 {
                 let own =

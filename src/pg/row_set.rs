@@ -1,16 +1,20 @@
 //! Rows held for later: in memory up to `work_mem`, then on disk.
 
-use pgrx::pg_sys::{self, Datum};
+use pgrx::pg_sys::{self, Datum, ResourceReleasePhase};
 
-use super::memory::{Arena, unless_aborting};
+use super::memory::Arena;
 use super::tuple::{Picker, split};
 use super::types::describe;
 use super::{Column, Tuple, Type, Value, check_for_interrupts};
 use crate::error::Result;
 
 /// Rust appends to it and reads it in order, and SQL reads it by name: see [`super::Sql::with`].
+///
+/// It lasts until it is dropped or the transaction ends, whatever becomes of the subtransaction that made or filled it.
 pub struct RowSet {
-    pub(super) store: *mut pg_sys::Tuplestorestate,
+    store: *mut pg_sys::Tuplestorestate,
+    /// Holds the store's temporary files, and nothing else.
+    owner: pg_sys::ResourceOwner,
     pub(super) desc: pg_sys::TupleDesc,
     columns: Vec<Column>,
     types: Vec<Type>,
@@ -28,15 +32,38 @@ impl RowSet {
 
     /// One of many that are filled at once, which spills after `bytes`.
     pub fn with_memory(columns: Vec<Column>, bytes: usize) -> Self {
-        let memory = Arena::lasting();
         let kilobytes = (bytes / 1024).clamp(64, i32::MAX as usize) as i32;
-        // SAFETY: both are allocated in the arena, which lives as long as they are used.
-        let (store, desc) = memory
-            .run(|| (unsafe { pg_sys::tuplestore_begin_heap(false, false, kilobytes) }, describe(&columns)));
-        // SAFETY: the store is new. Later readers start wherever this pointer may rewind to.
-        unsafe { pg_sys::tuplestore_set_eflags(store, pg_sys::EXEC_FLAG_REWIND as i32) };
         let types = columns.iter().map(|column| column.data_type).collect();
-        Self { store, desc, columns, types, count: 0, datums: Vec::new(), nulls: Vec::new(), memory }
+        // SAFETY: the arena holds only the store, its descriptor and its readers. A store gives its files to the
+        // owner that was current when it began. If beginning fails, the abort resets the current owner.
+        unsafe {
+            let memory = Arena::top_level();
+            let desc = memory.run(|| describe(&columns));
+            let owner =
+                pg_sys::ResourceOwnerCreate(pg_sys::TopTransactionResourceOwner, c"pg_weir rows".as_ptr());
+            let outer = (&raw mut pg_sys::CurrentResourceOwner).replace(owner);
+            let store = memory.run(|| pg_sys::tuplestore_begin_heap(false, false, kilobytes));
+            pg_sys::CurrentResourceOwner = outer;
+            // Lets each later reader start from the first row.
+            pg_sys::tuplestore_set_eflags(store, pg_sys::EXEC_FLAG_REWIND as i32);
+            Self {
+                store,
+                owner,
+                desc,
+                columns,
+                types,
+                count: 0,
+                datums: Vec::new(),
+                nulls: Vec::new(),
+                memory,
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn store(&self) -> *mut pg_sys::Tuplestorestate {
+        self.memory.scope.assert_not_gone();
+        self.store
     }
 
     pub fn columns(&self) -> &[Column] {
@@ -68,7 +95,7 @@ impl RowSet {
         // SAFETY: there is a datum of the right type for each column, and the store copies them.
         unsafe {
             pg_sys::tuplestore_putvalues(
-                self.store,
+                self.store(),
                 self.desc,
                 self.datums.as_mut_ptr(),
                 self.nulls.as_mut_ptr(),
@@ -86,29 +113,23 @@ impl RowSet {
     }
 }
 
+/// It also runs while an error unwinds, as a rollback to a savepoint would free nothing. So it can't call
+/// `tuplestore_end`, which writes out a file's last block and may raise another error.
 impl Drop for RowSet {
     fn drop(&mut self) {
-        // SAFETY: no reader is used after its row set has gone.
-        unless_aborting(|| unsafe { pg_sys::tuplestore_end(self.store) });
-    }
-}
-
-/// Makes row sets that outlast the subtransactions that begin after it.
-pub struct Keeper(pg_sys::ResourceOwner);
-
-impl Keeper {
-    pub fn current() -> Self {
-        // SAFETY: reads the backend's state.
-        Self(unsafe { pg_sys::CurrentResourceOwner })
-    }
-
-    pub fn row_set(&self, columns: Vec<Column>) -> RowSet {
-        // SAFETY: the owner is that of a caller. A store remembers it for its files, and an abort resets it.
+        if self.memory.scope.is_gone() {
+            return;
+        }
+        // SAFETY: the owner lasts as long as the transaction. Releasing it as for an abort deletes its files quietly.
         unsafe {
-            let inner = std::ptr::replace(&raw mut pg_sys::CurrentResourceOwner, self.0);
-            let rows = RowSet::new(columns);
-            pg_sys::CurrentResourceOwner = inner;
-            rows
+            for phase in [
+                ResourceReleasePhase::RESOURCE_RELEASE_BEFORE_LOCKS,
+                ResourceReleasePhase::RESOURCE_RELEASE_LOCKS,
+                ResourceReleasePhase::RESOURCE_RELEASE_AFTER_LOCKS,
+            ] {
+                pg_sys::ResourceOwnerRelease(self.owner, phase, false, false);
+            }
+            pg_sys::ResourceOwnerDelete(self.owner);
         }
     }
 }

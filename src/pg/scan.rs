@@ -2,10 +2,10 @@
 
 use pgrx::pg_sys;
 
-use super::memory::{Arena, unless_aborting};
+use super::memory::Arena;
 use super::snapshot::Frozen;
 use super::tuple::Picker;
-use super::{Relation, RelationKind, RowId, Snapshot, Tuple, Value, check_for_interrupts};
+use super::{Relation, RelationKind, RowId, Snapshot, Sql, Table, Tuple, Value, check_for_interrupts};
 use crate::error::Result;
 
 impl Relation {
@@ -34,6 +34,15 @@ impl Relation {
         true
     }
 
+    /// Whether its rows are still in the file that they were in at the active snapshot, which `TRUNCATE` and
+    /// rewrites ignore.
+    pub fn has_kept_its_storage(&self) -> bool {
+        let then = Sql::catalog("SELECT relfilenode FROM pg_class WHERE oid = $1")
+            .bind(self.table().0)
+            .fetch_first();
+        then.is_none_or(|row| row.get::<pg_sys::Oid>("relfilenode") == self.table().storage())
+    }
+
     /// Reads the named columns of the table's own rows, on demand.
     pub fn read(&self, columns: &[&str]) -> Result<ColumnScan<'_>> {
         Ok(ColumnScan { picker: Picker::new(self.fields(columns)?), scan: self.scan(), has_row: false })
@@ -46,6 +55,7 @@ pub struct Scan<'a> {
     slot: *mut pg_sys::TupleTableSlot,
     snapshot: Frozen,
     memory: Arena,
+    table: Table,
     _relation: &'a Relation,
 }
 
@@ -65,16 +75,18 @@ impl<'a> Scan<'a> {
             );
             (scan, pg_sys::table_slot_create(relation.raw(), none.cast()))
         });
-        Self { scan, slot, snapshot, memory, _relation: relation }
+        Self { scan, slot, snapshot, memory, table: relation.table(), _relation: relation }
     }
 
     #[inline]
     pub fn next(&mut self) -> Option<Tuple<'_>> {
         check_for_interrupts();
+        self.snapshot.scope.assert_running();
         let forward = pg_sys::ScanDirection::ForwardScanDirection;
         // SAFETY: the slot keeps its row until the next call.
         self.memory.run(|| unsafe {
-            pg_sys::table_scan_getnextslot(self.scan, forward, self.slot).then(|| Tuple::new(self.slot))
+            pg_sys::table_scan_getnextslot(self.scan, forward, self.slot)
+                .then(|| Tuple::of_table(self.slot, self.table))
         })
     }
 
@@ -91,7 +103,7 @@ impl<'a> Scan<'a> {
 impl Drop for Scan<'_> {
     fn drop(&mut self) {
         // SAFETY: both were made by `new`.
-        unless_aborting(|| unsafe {
+        self.snapshot.scope.release(|| unsafe {
             pg_sys::ExecDropSingleTupleTableSlot(self.slot);
             pg_sys::table_endscan(self.scan);
         });
@@ -108,6 +120,7 @@ impl ColumnScan<'_> {
     /// The same row until [`Self::advance`]. Don't call it again after `None`: the scan would start over.
     #[inline]
     pub fn peek(&mut self) -> Option<(RowId, &[Value<'_>])> {
+        self.scan.snapshot.scope.assert_running();
         self.has_row = self.has_row || self.scan.next().is_some();
         // SAFETY: the slot keeps its row until the scan moves on.
         let tuple = self.has_row.then(|| unsafe { Tuple::new(self.scan.slot) })?;

@@ -1,5 +1,6 @@
 //! Who code runs as, and under which settings.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ffi::CStr;
 
@@ -7,8 +8,9 @@ use pgrx::pg_sys::{self, Oid};
 use serde::{Deserialize, Serialize};
 use weir_core::sql::{Ident, list};
 
-use super::memory::{from_server, optional_from_server, to_server, unless_aborting};
+use super::memory::{from_server, optional_from_server, to_server};
 use super::nodes;
+use super::scope::{Scope, unless_aborting};
 
 pub const SAFE_SEARCH_PATH: &str = "pg_catalog, pg_temp";
 
@@ -146,7 +148,11 @@ pub fn is_system() -> bool {
     IS_SYSTEM.get()
 }
 
-thread_local!(static IS_SYSTEM: std::cell::Cell<bool> = const { std::cell::Cell::new(false) });
+thread_local! {
+    static IS_SYSTEM: Cell<bool> = const { Cell::new(false) };
+    /// How many guards there are.
+    static DEPTH: Cell<u32> = const { Cell::new(0) };
+}
 
 /// Lets owners past `FORCE ROW LEVEL SECURITY` until the guard is dropped, as foreign keys do. That holds for all tables
 /// at once, so no user's code may run under it.
@@ -177,14 +183,19 @@ pub struct Guard {
     restrictions: i32,
     settings_level: i32,
     was_system: bool,
+    outer_guards: u32,
+    scope: Scope,
 }
 
 impl Guard {
     fn switch(role: Role, restrict: impl FnOnce(u32) -> u32) -> Self {
         // SAFETY: the guard, or the abort that unwinds it, undoes both changes.
         unsafe {
+            let scope = Scope::current();
             let (settings_level, was_system) = (pg_sys::NewGUCNestLevel(), IS_SYSTEM.replace(false));
-            let mut guard = Self { role: Oid::INVALID, restrictions: 0, settings_level, was_system };
+            let outer_guards = DEPTH.replace(DEPTH.get() + 1);
+            let mut guard =
+                Self { role: Oid::INVALID, restrictions: 0, settings_level, was_system, outer_guards, scope };
             pg_sys::GetUserIdAndSecContext(&mut guard.role, &mut guard.restrictions);
             pg_sys::SetUserIdAndSecContext(role.0, restrict(guard.restrictions as u32) as i32);
             guard
@@ -217,10 +228,18 @@ impl Guard {
 impl Drop for Guard {
     fn drop(&mut self) {
         IS_SYSTEM.set(self.was_system);
-        // SAFETY: guards are dropped in the reverse order of their making.
+        let is_innermost = DEPTH.replace(DEPTH.get() - 1) == self.outer_guards + 1;
+        // SAFETY: the guard is checked to be the innermost, so its level of settings is the server's current one.
         unless_aborting(|| unsafe {
+            // Any other order could leave the wrong role in force. The abort after this panic restores the right one.
+            assert!(is_innermost && self.scope.is_running(), "a role or a setting was restored out of order");
             pg_sys::AtEOXact_GUC(false, self.settings_level);
             pg_sys::SetUserIdAndSecContext(self.role, self.restrictions);
         });
     }
+}
+
+pub fn current_database() -> Oid {
+    // SAFETY: set when the backend connects.
+    unsafe { pg_sys::MyDatabaseId }
 }

@@ -8,6 +8,7 @@ use std::ffi::{CStr, c_int};
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsRawFd;
+use std::sync::atomic::{AtomicI32, AtomicI64, AtomicU32, AtomicU64};
 
 use pgrx::pg_sys::{self, Datum};
 
@@ -17,8 +18,31 @@ use crate::error::{Error, SqlState};
 /// The server empties this folder when it starts, and leaves it out of backups.
 const TEMPORARY_FOLDER: &str = "base/pgsql_tmp";
 
-/// The value that all processes know as `name`. It starts as zeroes, and must hold only atomic numbers.
-pub fn attach<T: Sync>(name: &CStr) -> &'static T {
+/// # Safety
+/// The type holds only atomic numbers, so any bytes are a value of it, and other processes may change them.
+pub unsafe trait Shareable {}
+
+// SAFETY: each is an atomic number.
+unsafe impl Shareable for AtomicI32 {}
+unsafe impl Shareable for AtomicU32 {}
+unsafe impl Shareable for AtomicI64 {}
+unsafe impl Shareable for AtomicU64 {}
+// SAFETY: it holds only `T`s.
+unsafe impl<T: Shareable, const COUNT: usize> Shareable for [T; COUNT] {}
+
+/// Declares a struct that is [`Shareable`]. It doesn't compile unless all of the fields are.
+macro_rules! shareable {
+    ($(#[$outer:meta])* struct $name:ident { $($(#[$inner:meta])* $field:ident: $kind:ty,)+ }) => {
+        $(#[$outer])* struct $name { $($(#[$inner])* $field: $kind,)+ }
+        // SAFETY: the bounds check each field.
+        unsafe impl $crate::pg::shared::Shareable for $name where $($kind: $crate::pg::shared::Shareable,)+ {}
+    };
+}
+pub(crate) use shareable;
+
+/// The value that all processes know as `name`. It starts as zeroes.
+pub fn attach<T: Shareable>(name: &CStr) -> &'static T {
+    const { assert!(align_of::<T>() <= pg_sys::PG_CACHE_LINE_SIZE as usize) };
     let start = in_spare_memory(name, size_of::<T>()).unwrap_or_else(|| {
         in_file(name, size_of::<T>()).unwrap_or_else(|cause| {
             Error::new(SqlState::ERRCODE_OUT_OF_MEMORY, "out of shared memory")

@@ -3,25 +3,25 @@
 
 use pgrx::pg_sys;
 
-use super::memory::unless_aborting;
+use super::scope::{Scope, unless_aborting};
 
 /// Makes a snapshot the active one until dropped.
 #[must_use]
-pub struct Snapshot(());
+pub struct Snapshot(Scope);
 
 impl Snapshot {
     /// What a new statement would get: a new snapshot under `READ COMMITTED`, else the transaction's.
     pub fn fresh() -> Self {
         // SAFETY: the snapshot is copied at once.
         unsafe { pg_sys::PushCopiedSnapshot(pg_sys::GetTransactionSnapshot()) };
-        Self(())
+        Self(Scope::current())
     }
 
     /// Everything that has committed, whatever the isolation level.
     pub fn latest() -> Self {
         // SAFETY: the snapshot is copied at once.
         unsafe { pg_sys::PushCopiedSnapshot(pg_sys::GetLatestSnapshot()) };
-        Self(())
+        Self(Scope::current())
     }
 
     /// The active snapshot, brought up to date with this transaction's own writes.
@@ -43,7 +43,7 @@ impl Snapshot {
                 pg_sys::UpdateActiveSnapshotCommandId();
             }
         }
-        Self(())
+        Self(Scope::current())
     }
 
     pub(super) fn raw(&self) -> pg_sys::Snapshot {
@@ -54,28 +54,36 @@ impl Snapshot {
 
 impl Drop for Snapshot {
     fn drop(&mut self) {
-        // SAFETY: guards are dropped in the reverse order of their pushes.
-        unless_aborting(|| unsafe { pg_sys::PopActiveSnapshot() });
+        if !self.0.is_gone() {
+            // SAFETY: each guard pops once for its one push, which no rollback has undone.
+            unless_aborting(|| unsafe { pg_sys::PopActiveSnapshot() });
+        }
     }
 }
 
 /// The active snapshot and the transaction's writes so far, kept for a scan: later writes stay invisible.
-pub(super) struct Frozen(pg_sys::Snapshot);
+pub(super) struct Frozen {
+    raw: pg_sys::Snapshot,
+    pub scope: Scope,
+}
 
 impl Frozen {
     pub fn now() -> Self {
+        let active = Snapshot::with_own_writes();
         // SAFETY: registering keeps the copy alive after it is popped.
-        Self(unsafe { pg_sys::RegisterSnapshot(Snapshot::with_own_writes().raw()) })
+        Self { raw: unsafe { pg_sys::RegisterSnapshot(active.raw()) }, scope: active.0.clone() }
     }
 
+    #[inline]
     pub fn raw(&self) -> pg_sys::Snapshot {
-        self.0
+        self.scope.assert_running();
+        self.raw
     }
 }
 
 impl Drop for Frozen {
     fn drop(&mut self) {
         // SAFETY: registered by `now`.
-        unless_aborting(|| unsafe { pg_sys::UnregisterSnapshot(self.0) });
+        self.scope.release(|| unsafe { pg_sys::UnregisterSnapshot(self.raw) });
     }
 }

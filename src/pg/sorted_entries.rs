@@ -7,7 +7,8 @@ use std::ptr::null_mut;
 use pgrx::pg_sys::{self, Datum};
 
 use super::check_for_interrupts;
-use super::memory::{Arena, unless_aborting};
+use super::memory::Arena;
+use super::scope::Scope;
 
 const WIDTH: usize = pg_sys::INDEX_MAX_KEYS as usize;
 
@@ -18,6 +19,7 @@ pub(super) struct SortedEntries {
     sort: *mut pg_sys::Tuplesortstate,
     datums: [Datum; WIDTH],
     nulls: [bool; WIDTH],
+    scope: Scope,
 }
 
 impl SortedEntries {
@@ -55,20 +57,27 @@ impl SortedEntries {
                 ),
                 datums: [Datum::null(); WIDTH],
                 nulls: [true; WIDTH],
+                scope: Scope::current(),
             };
             indexes.into_iter().map(begin).collect()
         }
     }
 
-    /// Makes the executor pass over the index, or stop doing so.
-    pub fn hide_index(&self, is_hidden: bool) {
+    /// Makes the executor skip the index until [`Self::show_index`].
+    pub fn hide_index(&self) {
         // SAFETY: the description is the writer's own copy.
-        unsafe { (*self.info).ii_ReadyForInserts = !is_hidden }
+        unsafe { (*self.info).ii_ReadyForInserts = false }
+    }
+
+    pub fn show_index(&self) {
+        // SAFETY: the description is the writer's own copy.
+        unsafe { (*self.info).ii_ReadyForInserts = true }
     }
 
     /// # Safety
     /// `slot` holds a row that was just stored in the index's table, and `state` is the writer's.
     pub unsafe fn add(&mut self, slot: *mut pg_sys::TupleTableSlot, state: *mut pg_sys::EState) {
+        self.scope.assert_running();
         let (datums, nulls) = (self.datums.as_mut_ptr(), self.nulls.as_mut_ptr());
         // SAFETY: the arrays have room for any index's columns, and the sort copies them.
         unsafe {
@@ -87,6 +96,7 @@ impl SortedEntries {
     /// # Safety
     /// `table` is the index's.
     pub unsafe fn insert(mut self, table: pg_sys::Relation, scratch: &mut Arena) {
+        self.scope.assert_running();
         let (datums, nulls) = (self.datums.as_mut_ptr(), self.nulls.as_mut_ptr());
         let unchecked = pg_sys::IndexUniqueCheck::UNIQUE_CHECK_NO;
         // SAFETY: each entry was formed for this index, and lasts until the next is fetched.
@@ -115,6 +125,6 @@ impl SortedEntries {
 impl Drop for SortedEntries {
     fn drop(&mut self) {
         // SAFETY: begun by `of`.
-        unless_aborting(|| unsafe { pg_sys::tuplesort_end(self.sort) });
+        self.scope.release(|| unsafe { pg_sys::tuplesort_end(self.sort) });
     }
 }

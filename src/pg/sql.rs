@@ -11,8 +11,9 @@ use pgrx::pg_guard;
 use pgrx::pg_sys::{self, Oid};
 use weir_core::sql::Fragment;
 
-use super::memory::{Arena, to_server, unless_aborting};
-use super::policy::{self, Policies};
+use super::memory::{Arena, to_server};
+use super::plan_policies::{self, Policies};
+use super::scope::{Scope, unless_aborting};
 use super::tuple::Picker;
 use super::types::attributes;
 use super::{
@@ -274,7 +275,7 @@ impl<'a> Sql<'a> {
                     enrtype: pg_sys::EphemeralNameRelationType::ENR_NAMED_TUPLESTORE,
                     enrtuples: rows.len() as f64,
                 },
-                reldata: rows.store.cast(),
+                reldata: rows.store().cast(),
             })
             .collect();
         // SAFETY: the relations outlive the connection, which an abort closes if we don't.
@@ -308,7 +309,7 @@ impl<'a> Sql<'a> {
         assert!(!plan.is_null(), "SPI could not prepare: {}", self.text);
         drop(unforced);
         // SAFETY: the plan has just been prepared.
-        self.unforced.inspect(|&table| unsafe { policy::require_only_unforced(table, plan) });
+        self.unforced.inspect(|&table| unsafe { plan_policies::require_only_unforced(table, plan) });
         // SAFETY: only the query that the policies were read for has them, and it isn't kept.
         self.policies.inspect(|policies| unsafe { policies.impose(plan) });
         plan
@@ -350,16 +351,17 @@ impl<'a> Sql<'a> {
 /// Where the `AFTER` triggers of several statements queue, as those of a cascade do. Unless they are fired, the
 /// subtransaction must be undone. No inner one that has queued any may be.
 #[must_use]
-pub struct HeldTriggers(());
+pub struct HeldTriggers(Scope);
 
 impl HeldTriggers {
     pub fn begin() -> Self {
         // SAFETY: `fire` or an abort ends the level.
         unsafe { pg_sys::AfterTriggerBeginQuery() };
-        Self(())
+        Self(Scope::current())
     }
 
     pub fn fire(self) {
+        self.0.assert_running();
         // SAFETY: the level is the innermost, as each statement ends its own.
         unsafe {
             let (_snapshot, state) = (Snapshot::with_own_writes(), pg_sys::CreateExecutorState());

@@ -1,7 +1,6 @@
 //! The server's own time zones, so that a schedule and SQL agree on what time it is.
 
 use pgrx::pg_sys;
-use weir_core::schedule::Zone;
 
 /// From 1970 to 2000.
 const EPOCH_SECONDS: i64 = 946_684_800;
@@ -17,10 +16,9 @@ impl TimeZone {
         let zone = unsafe { pg_sys::pg_tzset(name.as_ptr()) };
         (!zone.is_null()).then_some(Self(zone))
     }
-}
 
-impl Zone for TimeZone {
-    fn offset_at(&self, time: i64) -> i64 {
+    /// Its seconds east of UTC at `time`, which is in seconds since 2000.
+    pub fn utc_offset(&self, time: i64) -> i64 {
         // SAFETY: the zone is valid, and the result is null or a static struct.
         let local = unsafe { pg_sys::pg_localtime(&(time + EPOCH_SECONDS), self.0).as_ref() };
         local.map_or(0, |local| local.tm_gmtoff)

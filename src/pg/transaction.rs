@@ -1,21 +1,10 @@
-//! The current transaction: its state, its subtransactions, and news of its end.
+//! The current transaction: its state, and running work in a subtransaction so that its errors can be caught.
 
-use std::cell::Cell;
-use std::ffi::c_void;
+use pgrx::pg_sys;
 
-use pgrx::pg_guard;
-use pgrx::pg_sys::{self, SubXactEvent, XactEvent};
-
-use super::out_of_memory;
 use super::report::{Caught, catch};
+pub use super::transaction_events::{Ending, Event, Listener, nesting_level};
 use crate::error::{Error, Result};
-
-/// 1 outside any savepoint.
-#[inline]
-pub fn nesting_level() -> i32 {
-    // SAFETY: reads the transaction's state.
-    unsafe { pg_sys::GetCurrentTransactionNestLevel() }
-}
 
 /// Whether one snapshot serves the whole transaction: `REPEATABLE READ` or `SERIALIZABLE`.
 pub fn has_fixed_snapshot() -> bool {
@@ -108,88 +97,5 @@ fn in_subtransaction<T>(work: impl FnOnce() -> Result<T>) -> Result<T, Caught> {
         }
         (pg_sys::CurrentMemoryContext, pg_sys::CurrentResourceOwner) = (memory, resources);
         result
-    }
-}
-
-/// Only the `Before` events may raise an error or touch the database.
-#[derive(Clone, Copy)]
-pub enum Event {
-    BeforeCommitOrPrepare,
-    /// Follows the former.
-    BeforePrepare,
-    Ended(Ending),
-    BeforeSavepointRelease,
-    SavepointReleased {
-        level: i32,
-    },
-    SavepointRolledBack {
-        level: i32,
-    },
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Ending {
-    Committed,
-    Prepared,
-    RolledBack,
-}
-
-type Hear = fn(Event);
-
-thread_local!(static LISTENERS: Cell<[Option<Hear>; 2]> = const { Cell::new([None; 2]) });
-
-/// Who listens, in the order in which they are told.
-#[derive(Clone, Copy)]
-pub enum Listener {
-    Capture,
-    Exports,
-}
-
-/// Sends this backend's transaction events to `hear` from now on.
-pub fn listen(listener: Listener, hear: Hear) {
-    let mut listeners = LISTENERS.get();
-    listeners[listener as usize] = Some(hear);
-    if LISTENERS.replace(listeners).iter().all(Option::is_none) {
-        // SAFETY: both callbacks are static.
-        unsafe {
-            pg_sys::RegisterXactCallback(Some(on_transaction), std::ptr::null_mut());
-            pg_sys::RegisterSubXactCallback(Some(on_subtransaction), std::ptr::null_mut());
-        }
-    }
-}
-
-fn tell(event: Event) {
-    if !out_of_memory::is_exhausted() {
-        LISTENERS.get().into_iter().flatten().for_each(|hear| hear(event));
-    }
-}
-
-#[pg_guard]
-unsafe extern "C-unwind" fn on_transaction(event: XactEvent::Type, _argument: *mut c_void) {
-    match event {
-        XactEvent::XACT_EVENT_PRE_COMMIT => tell(Event::BeforeCommitOrPrepare),
-        XactEvent::XACT_EVENT_PRE_PREPARE => {
-            tell(Event::BeforeCommitOrPrepare);
-            tell(Event::BeforePrepare);
-        }
-        XactEvent::XACT_EVENT_COMMIT => tell(Event::Ended(Ending::Committed)),
-        XactEvent::XACT_EVENT_PREPARE => tell(Event::Ended(Ending::Prepared)),
-        XactEvent::XACT_EVENT_ABORT => tell(Event::Ended(Ending::RolledBack)),
-        _ => {}
-    }
-}
-
-#[pg_guard]
-unsafe extern "C-unwind" fn on_subtransaction(
-    event: SubXactEvent::Type,
-    _id: u32,
-    _parent: u32,
-    _argument: *mut c_void,
-) {
-    match event {
-        SubXactEvent::SUBXACT_EVENT_PRE_COMMIT_SUB => tell(Event::BeforeSavepointRelease),
-        SubXactEvent::SUBXACT_EVENT_COMMIT_SUB => tell(Event::SavepointReleased { level: nesting_level() }),
-        SubXactEvent::SUBXACT_EVENT_ABORT_SUB => tell(Event::SavepointRolledBack { level: nesting_level() }),
-        _ => {}
     }
 }

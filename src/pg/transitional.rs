@@ -1,8 +1,10 @@
-//! The older, untyped forms of some wrappers. Delete this file once their callers use the forms that they stand for.
+//! The older, untyped forms of some wrappers, and the older paths of what has moved to `catalog`. Delete this file
+//! once nothing uses them.
 
 use weir_core::sql::Fragment;
 
 use super::{Column, FromValue, NamedRow, Query, Row, Sql};
+pub use crate::catalog::{Object, Stamp, Topic};
 use crate::error::Result;
 
 /// Not yet called outside this folder.

@@ -45,11 +45,11 @@ impl<'a> Trigger<'a> {
     pub fn change(&self) -> Option<RowChange<'a>> {
         // SAFETY: a row trigger has its row in the first slot, and an update its new row in the second.
         (self.0.tg_event & pg_sys::TRIGGER_EVENT_ROW != 0).then(|| unsafe {
-            let row = Tuple::new(self.0.tg_trigslot);
+            let row = Tuple::of_table(self.0.tg_trigslot, self.table());
             match self.0.tg_event & pg_sys::TRIGGER_EVENT_OPMASK {
                 pg_sys::TRIGGER_EVENT_INSERT => RowChange::Insert(row),
                 pg_sys::TRIGGER_EVENT_DELETE => RowChange::Delete(row),
-                _ => RowChange::Update { old: row, new: Tuple::new(self.0.tg_newslot) },
+                _ => RowChange::Update { old: row, new: Tuple::of_table(self.0.tg_newslot, self.table()) },
             }
         })
     }

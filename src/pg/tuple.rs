@@ -5,12 +5,14 @@ use std::marker::PhantomData;
 use pgrx::pg_sys::{self, Oid};
 
 use super::types::attributes;
-use super::{Type, Value};
+use super::{Column, Table, Type, Value};
 
 /// A row of a table, with all its attributes, dropped ones too.
 #[derive(Clone, Copy)]
 pub struct Tuple<'a> {
     pub(super) slot: *mut pg_sys::TupleTableSlot,
+    /// `INVALID` for a tuple that never leaves this folder.
+    table: Oid,
     lifetime: PhantomData<&'a ()>,
 }
 
@@ -18,7 +20,19 @@ impl<'a> Tuple<'a> {
     /// # Safety
     /// `slot` holds a row for `'a`.
     pub(super) unsafe fn new(slot: *mut pg_sys::TupleTableSlot) -> Self {
-        Self { slot, lifetime: PhantomData }
+        Self { slot, table: Oid::INVALID, lifetime: PhantomData }
+    }
+
+    /// # Safety
+    /// `slot` holds a row of `table` for `'a`.
+    pub(super) unsafe fn of_table(slot: *mut pg_sys::TupleTableSlot, table: Table) -> Self {
+        Self { slot, table: table.0, lifetime: PhantomData }
+    }
+
+    /// For code that knows the types of that table's columns, and would misread another's.
+    #[inline]
+    pub(super) fn assert_is_of(self, table: Table) {
+        assert!(self.table == table.0, "a row was taken for one of another table");
     }
 
     /// The attribute at `index`, which must be of `data_type`.
@@ -120,23 +134,6 @@ impl Picker {
     }
 }
 
-/// Hashes some columns of a table's rows, each by itself.
-pub struct Digester(Vec<(usize, Type)>);
-
-impl Digester {
-    pub fn new(table: super::Table, names: &[String]) -> Self {
-        let columns = table.open(super::lock::Mode::Held).numbered_columns();
-        let find = |name: &String| columns.iter().find(|(_, column)| column.name == *name);
-        Self(names.iter().filter_map(find).map(|(number, it)| (*number as usize - 1, it.data_type)).collect())
-    }
-
-    /// `None` for NULL.
-    pub fn digest(&self, tuple: Tuple) -> Vec<Option<i64>> {
-        let values = self.0.iter().map(|&(at, data_type)| tuple.value(at, data_type));
-        values.map(|it| (!it.is_null()).then(|| super::row_hash([it].into_iter()))).collect()
-    }
-}
-
 /// Where one version of a row is stored.
 #[derive(Clone, Copy, Debug)]
 pub struct RowId {
@@ -146,8 +143,8 @@ pub struct RowId {
 
 impl RowId {
     /// The columns that hold one in a row set.
-    pub fn columns() -> [super::Column; 2] {
-        [super::Column::new("__weir_table", Type::OID), super::Column::new("__weir_row", Type::TID)]
+    pub fn columns() -> [Column; 2] {
+        [Column::new("__weir_table", Type::OID), Column::new("__weir_row", Type::TID)]
     }
 
     /// From a row's `tableoid` and `ctid`.
@@ -158,7 +155,7 @@ impl RowId {
     }
 
     /// From the `ctid` of a row of `table`. `None` for NULL.
-    pub fn of(table: super::Table, tid: Value) -> Option<Self> {
+    pub fn of(table: Table, tid: Value) -> Option<Self> {
         // SAFETY: the datum has a TID's size.
         (!tid.is_null())
             .then(|| Self { table: table.0, tid: unsafe { *tid.datum_as(Type::TID).cast_mut_ptr() } })

@@ -1,14 +1,13 @@
-//! Data types, columns, and the order of values.
+//! Data types and columns.
 
-use std::cell::UnsafeCell;
-use std::cmp::Ordering;
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 
-use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::{self, Oid};
 use weir_core::sql::{Fragment, Ident, sql};
 
-use super::memory::{Arena, from_server, to_server};
-use super::{Value, compat};
+use super::compat;
+use super::memory::{from_server, to_server};
 
 /// A data type, with how its values are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -20,21 +19,105 @@ pub struct Type {
 
 impl Type {
     pub const BOOL: Self = Self { oid: pg_sys::BOOLOID, length: 1, by_value: true };
+    pub const INT2: Self = Self { oid: pg_sys::INT2OID, length: 2, by_value: true };
     pub const INT4: Self = Self { oid: pg_sys::INT4OID, length: 4, by_value: true };
     pub const INT8: Self = Self { oid: pg_sys::INT8OID, length: 8, by_value: true };
+    pub const FLOAT4: Self = Self { oid: pg_sys::FLOAT4OID, length: 4, by_value: true };
     pub const FLOAT8: Self = Self { oid: pg_sys::FLOAT8OID, length: 8, by_value: true };
     pub const OID: Self = Self { oid: pg_sys::OIDOID, length: 4, by_value: true };
+    pub const REGCLASS: Self = Self { oid: pg_sys::REGCLASSOID, length: 4, by_value: true };
+    pub const DATE: Self = Self { oid: pg_sys::DATEOID, length: 4, by_value: true };
+    pub const TIME: Self = Self { oid: pg_sys::TIMEOID, length: 8, by_value: true };
+    pub const TIMESTAMP: Self = Self { oid: pg_sys::TIMESTAMPOID, length: 8, by_value: true };
     pub const TIMESTAMPTZ: Self = Self { oid: pg_sys::TIMESTAMPTZOID, length: 8, by_value: true };
+    pub const TID: Self = Self { oid: pg_sys::TIDOID, length: 6, by_value: false };
     pub const INTERVAL: Self = Self { oid: pg_sys::INTERVALOID, length: 16, by_value: false };
+    pub const UUID: Self = Self { oid: pg_sys::UUIDOID, length: 16, by_value: false };
+    pub const BOX: Self = Self { oid: pg_sys::BOXOID, length: 32, by_value: false };
+    pub const NAME: Self = Self { oid: pg_sys::NAMEOID, length: pg_sys::NAMEDATALEN as i16, by_value: false };
+    pub const NUMERIC: Self = Self { oid: pg_sys::NUMERICOID, length: -1, by_value: false };
+    pub const BYTEA: Self = Self { oid: pg_sys::BYTEAOID, length: -1, by_value: false };
     pub const TEXT: Self = Self { oid: pg_sys::TEXTOID, length: -1, by_value: false };
     pub const VARCHAR: Self = Self { oid: pg_sys::VARCHAROID, length: -1, by_value: false };
-    pub const TID: Self = Self { oid: pg_sys::TIDOID, length: 6, by_value: false };
+    pub const BPCHAR: Self = Self { oid: pg_sys::BPCHAROID, length: -1, by_value: false };
+    pub const JSON: Self = Self { oid: pg_sys::JSONOID, length: -1, by_value: false };
+    pub const JSONB: Self = Self { oid: pg_sys::JSONBOID, length: -1, by_value: false };
 
     pub fn of(oid: Oid) -> Self {
         let (mut length, mut by_value) = (0, false);
         // SAFETY: a catalog lookup, which raises an error for an unknown type.
         unsafe { pg_sys::get_typlenbyval(oid, &mut length, &mut by_value) };
         Self { oid, length, by_value }
+    }
+
+    pub(super) fn of_attribute(attribute: &pg_sys::FormData_pg_attribute) -> Self {
+        Self { oid: attribute.atttypid, length: attribute.attlen, by_value: attribute.attbyval }
+    }
+
+    /// The type under any domains, or else itself.
+    pub fn base(self) -> Self {
+        self.base_and_modifier(-1).0
+    }
+
+    /// A domain's own modifier replaces `modifier`.
+    fn base_and_modifier(self, mut modifier: i32) -> (Self, i32) {
+        // SAFETY: a catalog lookup. A domain is stored as its base type is.
+        let oid = unsafe { pg_sys::getBaseTypeAndTypmod(self.oid, &mut modifier) };
+        (Self { oid, ..self }, modifier)
+    }
+
+    pub fn element(self) -> Option<Self> {
+        // SAFETY: a catalog lookup.
+        Self::if_valid(unsafe { pg_sys::get_element_type(self.oid) })
+    }
+
+    pub fn array(self) -> Option<Self> {
+        // SAFETY: a catalog lookup.
+        Self::if_valid(unsafe { pg_sys::get_array_type(self.oid) })
+    }
+
+    /// The type of a range's or a multirange's bounds.
+    pub fn range_subtype(self) -> Option<Self> {
+        // SAFETY: catalog lookups.
+        unsafe {
+            let range = Self::if_valid(pg_sys::get_multirange_range(self.oid)).unwrap_or(self);
+            Self::if_valid(pg_sys::get_range_subtype(range.oid))
+        }
+    }
+
+    fn if_valid(oid: Oid) -> Option<Self> {
+        (oid != Oid::INVALID).then(|| Self::of(oid))
+    }
+
+    /// Whether the functions of `other` can safely read this type's values. Types that are passed by value need only
+    /// have the same size, as such a value points to nothing.
+    pub(super) fn is_readable_as(self, other: Self) -> bool {
+        // A column of a domain asks this for each of its values, so the catalog's answers are kept.
+        thread_local!(static READABLE: RefCell<BTreeSet<[u32; 2]>> = const { RefCell::new(BTreeSet::new()) });
+        if (self.length, self.by_value) != (other.length, other.by_value) {
+            return false;
+        }
+        let pair = [self.oid.to_u32(), other.oid.to_u32()];
+        if self.by_value || self.oid == other.oid || READABLE.with_borrow(|known| known.contains(&pair)) {
+            return true;
+        }
+        let is_readable = self.base().has_format_of(other.base());
+        READABLE.with_borrow_mut(|known| known.extend(is_readable.then_some(pair)));
+        is_readable
+    }
+
+    fn has_format_of(self, other: Self) -> bool {
+        let is_string = |it| matches!(it, Self::TEXT | Self::VARCHAR | Self::BPCHAR | Self::JSON);
+        // SAFETY: catalog lookups.
+        let is_known_to_server = unsafe {
+            pg_sys::IsBinaryCoercible(self.oid, other.oid)
+                || pg_sys::IsBinaryCoercible(other.oid, self.oid)
+                // A composite value names its own type.
+                || (pg_sys::type_is_rowtype(self.oid) && pg_sys::type_is_rowtype(other.oid))
+        };
+        is_known_to_server
+            || (is_string(self) && is_string(other))
+            || self.element().zip(other.element()).is_some_and(|(own, others)| own.is_readable_as(others))
     }
 
     /// Whether `ORDER BY` and b-tree indexes accept it.
@@ -63,17 +146,9 @@ impl Type {
 
     /// Whether reading it from text runs no code that an ordinary role can write, as a domain's constraint is.
     pub fn is_parsed_by_c(self) -> bool {
-        // SAFETY: catalog lookups.
-        let kind = unsafe {
-            let element = Some(pg_sys::get_element_type(self.oid)).filter(|&oid| oid != Oid::INVALID);
-            pg_sys::get_typtype(element.unwrap_or(self.oid)) as u8
-        };
+        // SAFETY: a catalog lookup.
+        let kind = unsafe { pg_sys::get_typtype(self.element().unwrap_or(self).oid) as u8 };
         self.is_built_in() || [pg_sys::TYPTYPE_BASE, pg_sys::TYPTYPE_ENUM].contains(&kind)
-    }
-
-    /// The fields of a composite type, or of none.
-    pub fn fields(self) -> Vec<Column> {
-        super::Table::of_row_type(self).map_or_else(Vec::new, super::Table::columns)
     }
 
     /// Whether a table can have a column of it, unlike `record` or `unknown`.
@@ -101,7 +176,7 @@ impl Type {
         unsafe { pg_sys::can_coerce_type(1, &self.oid, &target.oid, context) }
     }
 
-    fn less_than(self) -> Oid {
+    pub(super) fn less_than(self) -> Oid {
         // SAFETY: type cache entries are never freed.
         unsafe { (*pg_sys::lookup_type_cache(self.oid, pg_sys::TYPECACHE_LT_OPR as i32)).lt_opr }
     }
@@ -143,10 +218,8 @@ impl Column {
 
     /// The column without its domain, whose constraints may change while old values stay.
     pub fn without_domain(&self) -> Self {
-        let mut modifier = self.modifier;
-        // SAFETY: a catalog lookup.
-        let oid = unsafe { pg_sys::getBaseTypeAndTypmod(self.data_type.oid, &mut modifier) };
-        Self { data_type: Type { oid, ..self.data_type }, modifier, ..self.clone() }
+        let (data_type, modifier) = self.data_type.base_and_modifier(self.modifier);
+        Self { data_type, modifier, ..self.clone() }
     }
 
     /// The column without its length, precision or scale.
@@ -213,12 +286,6 @@ impl Column {
     }
 }
 
-impl Type {
-    pub(super) fn of_attribute(attribute: &pg_sys::FormData_pg_attribute) -> Self {
-        Self { oid: attribute.atttypid, length: attribute.attlen, by_value: attribute.attbyval }
-    }
-}
-
 /// # Safety
 /// `desc` is a valid descriptor.
 pub(super) unsafe fn attributes<'a>(
@@ -239,42 +306,5 @@ pub(super) fn describe(columns: &[Column]) -> pg_sys::TupleDesc {
             pg_sys::TupleDescInitEntryCollation(desc, number, column.collation);
         }
         desc
-    }
-}
-
-/// Orders a column's values as `ORDER BY` does, with NULLs equal and last.
-pub struct Comparator {
-    support: Box<UnsafeCell<pg_sys::SortSupportData>>,
-    data_type: Type,
-    _memory: Arena,
-}
-
-impl Comparator {
-    /// `None` if the type has no order.
-    pub fn new(column: &Column) -> Option<Self> {
-        let less_than = Some(column.data_type.less_than()).filter(|&oid| oid != Oid::INVALID)?;
-        let memory = Arena::new();
-        let support = Box::new(UnsafeCell::new(pg_sys::SortSupportData {
-            ssup_cxt: memory.context(),
-            ssup_collation: column.collation,
-            ..Default::default()
-        }));
-        // SAFETY: the struct is zeroed but for what the server asks for, and doesn't move.
-        memory.run(|| unsafe { pg_sys::PrepareSortSupportFromOrderingOp(less_than, support.get()) });
-        Some(Self { support, data_type: column.data_type, _memory: memory })
-    }
-
-    #[inline]
-    pub fn compare(&self, left: Value, right: Value) -> Ordering {
-        if left.is_null() || right.is_null() {
-            return left.is_null().cmp(&right.is_null());
-        }
-        let (left, right) = (left.datum_as(self.data_type), right.datum_as(self.data_type));
-        let support = self.support.get();
-        // SAFETY: both datums are of the comparator's type.
-        unsafe {
-            let compare = (*support).comparator.expect("sort support has a comparator");
-            pg_guard_ffi_boundary(|| compare(left, right, support)).cmp(&0)
-        }
     }
 }

@@ -9,8 +9,12 @@ use std::rc::Rc;
 use pgrx::pg_sys::{self, Datum, Oid};
 use pgrx::varlena;
 
+use super::Type;
 use super::memory::from_server;
-use super::{FromValue, Type};
+
+pub trait FromValue {
+    fn from_value(value: Value) -> Self;
+}
 
 /// A datum or NULL, which knows its type.
 #[derive(Clone, Copy)]
@@ -29,7 +33,7 @@ impl<'a> Value<'a> {
     pub const FALSE: Self = Self::word(Type::BOOL, 0, false);
 
     #[inline]
-    const fn word(data_type: Type, word: u64, null: bool) -> Self {
+    pub(super) const fn word(data_type: Type, word: u64, null: bool) -> Self {
         let Type { oid, length, by_value } = data_type;
         // SAFETY: a datum is a machine word.
         let datum = unsafe { std::mem::transmute::<u64, Datum>(word) };
@@ -41,7 +45,36 @@ impl<'a> Value<'a> {
         }
     }
 
-    pub(super) const fn null(data_type: Type) -> Self {
+    /// A value of a type that is passed by value.
+    #[inline]
+    pub fn from_word(word: i64, data_type: Type) -> Self {
+        assert!(data_type.by_value, "type {:?} is not passed by value", data_type.oid);
+        Self::word(data_type, word as u64, false)
+    }
+
+    /// A value of a type that is passed by reference, from what [`Self::stored_bytes`] would give. The size and the
+    /// header are checked, so the value neither ends outside `bytes` nor points elsewhere. The contents are not.
+    #[inline]
+    pub fn from_stored_bytes(bytes: &'a [u8], data_type: Type) -> Self {
+        let start = bytes.as_ptr().cast::<pg_sys::varlena>();
+        // SAFETY: a header is read only if there are enough bytes for it, and the datum borrows them.
+        unsafe {
+            let size = match data_type.length {
+                -1 if bytes.len() >= 4 && varlena::varatt_is_4b_u(start) => varlena::varsize_4b(start),
+                -1 if !bytes.is_empty()
+                    && varlena::varatt_is_1b(start)
+                    && !varlena::varatt_is_1b_e(start) =>
+                {
+                    varlena::varsize_1b(start)
+                }
+                length => length as usize,
+            };
+            assert!(size == bytes.len() && !data_type.by_value, "not a value of type {:?}", data_type.oid);
+            Self::new(Datum::from(start), false, data_type)
+        }
+    }
+
+    pub const fn null(data_type: Type) -> Self {
         Self::word(data_type, 0, true)
     }
 
@@ -51,10 +84,6 @@ impl<'a> Value<'a> {
 
     pub const fn int8(value: i64) -> Self {
         Self::word(Type::INT8, value as u64, false)
-    }
-
-    pub const fn timestamp(value: super::Timestamp) -> Self {
-        Self::word(Type::TIMESTAMPTZ, value.0 as u64, false)
     }
 
     /// # Safety
@@ -101,13 +130,17 @@ impl<'a> Value<'a> {
         self.datum
     }
 
-    /// The datum, for code that will read it as `expected`: the same type, or a domain over it.
+    /// The datum, if its type is passed by value. It means nothing for NULL.
+    #[inline]
+    pub fn as_word(self) -> Option<i64> {
+        self.is_by_value().then_some(self.datum.value() as i64)
+    }
+
+    /// The datum, for code that will read it as `expected`. Panics unless that is safe.
     #[inline]
     pub(super) fn datum_as(self, expected: Type) -> Datum {
-        let fits =
-            self.is_null() || (self.length(), self.is_by_value()) == (expected.length, expected.by_value);
-        if !fits {
-            mistaken(self.data_type(), expected);
+        if self.description as u32 != expected.oid.to_u32() && !self.is_null() {
+            assert_readable_as(self.data_type(), expected);
         }
         self.datum
     }
@@ -134,7 +167,8 @@ impl<'a> Value<'a> {
         };
         // SAFETY: as above.
         let size = |it: Value| unsafe { pg_sys::toast_raw_datum_size(it.datum) };
-        self.length() != -1 || is_plain(self) && is_plain(other) || size(self) == size(other)
+        let are_varlenas = self.length() == -1 && other.length() == -1;
+        !are_varlenas || is_plain(self) && is_plain(other) || size(self) == size(other)
     }
 
     /// Appends bytes that two values of one type share exactly when they are identical.
@@ -198,7 +232,7 @@ impl<'a> Value<'a> {
 
     /// The contents of a by-reference value, detoasted and without a header.
     #[inline]
-    pub(super) fn bytes(self) -> Cow<'a, [u8]> {
+    pub fn bytes(self) -> Cow<'a, [u8]> {
         assert!(!self.is_null() && !self.is_by_value());
         if let Some(bytes) = self.short_bytes().or_else(|| (self.length() != -1).then(|| self.stored_bytes()))
         {
@@ -219,7 +253,7 @@ impl<'a> Value<'a> {
 
     /// The memory behind the datum, which for a TOASTed value is only its pointer.
     #[inline]
-    pub(super) fn stored_bytes(self) -> &'a [u8] {
+    pub fn stored_bytes(self) -> &'a [u8] {
         if self.is_null() || self.is_by_value() {
             return &[];
         }
@@ -245,6 +279,7 @@ impl<'a> Value<'a> {
     }
 
     /// The value itself in place of a pointer to it, in the current memory context and still compressed.
+    /// The result must be used at once, as it may not last for `'a`.
     #[inline]
     pub(super) fn fetched(self) -> Self {
         if !self.is_external() {
@@ -260,9 +295,14 @@ impl<'a> Value<'a> {
     }
 }
 
-#[cold]
-fn mistaken(given: Type, expected: Type) -> ! {
-    panic!("a value of type {:?} was taken for type {:?}", given.oid, expected.oid)
+#[inline(never)]
+fn assert_readable_as(given: Type, expected: Type) {
+    assert!(
+        given.is_readable_as(expected),
+        "a value of type {:?} was taken for type {:?}",
+        given.oid,
+        expected.oid
+    );
 }
 
 /// Values that own their memory, in one shared allocation. TOAST pointers stay pointers, so a row is good

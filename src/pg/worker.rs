@@ -9,6 +9,7 @@ use pgrx::pg_sys::{self, Oid};
 
 use super::memory::to_server;
 use super::report::{self, Caught};
+pub use super::session::current_database;
 use super::{Role, Snapshot, check_for_interrupts};
 use crate::error::Result;
 
@@ -178,6 +179,7 @@ pub fn in_transaction<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
 fn transact<T>(work: impl FnOnce() -> Result<T>) -> Result<T, Caught> {
     // SAFETY: no transaction is open before or after, and the abort frees what an error leaves behind.
     unsafe {
+        assert!(!pg_sys::IsTransactionOrTransactionBlock(), "a transaction is open already");
         let role = (*pg_sys::MyProc).roleId;
         // A cancel was meant for whatever ran before.
         (&raw mut pg_sys::QueryCancelPending).write_volatile(0);
@@ -310,11 +312,6 @@ pub fn is_claimed(database: Oid) -> bool {
     }
 }
 
-pub fn current_database() -> Oid {
-    // SAFETY: set when the backend connects.
-    unsafe { pg_sys::MyDatabaseId }
-}
-
 /// What a worker is passed, in its `bgw_extra`.
 #[derive(Clone, Copy)]
 pub(super) struct Arguments {
@@ -330,6 +327,9 @@ impl Arguments {
 }
 
 pub(super) fn arguments() -> Arguments {
-    // SAFETY: every background worker has its entry, and any bytes make two numbers.
-    unsafe { (*pg_sys::MyBgworkerEntry).bgw_extra.as_ptr().cast::<Arguments>().read_unaligned() }
+    // SAFETY: the entry is null or valid, and any bytes make two numbers.
+    unsafe {
+        let entry = pg_sys::MyBgworkerEntry.as_ref().expect("this is a background process");
+        entry.bgw_extra.as_ptr().cast::<Arguments>().read_unaligned()
+    }
 }

@@ -6,7 +6,8 @@ use pgrx::pg_sys::{self, BgwHandleStatus, shm_mq_result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::memory::unless_aborting;
+use super::memory::in_process_memory;
+use super::scope::unless_aborting;
 use super::worker;
 
 /// A longer message passes in pieces, while its sender waits.
@@ -47,8 +48,8 @@ impl Channel {
             pg_sys::dsm_pin_mapping(segment);
             pg_sys::shm_mq_set_sender(outgoing, pg_sys::MyProc);
             pg_sys::shm_mq_set_receiver(incoming, pg_sys::MyProc);
-            let [outgoing, incoming] =
-                [outgoing, incoming].map(|it| pg_sys::shm_mq_attach(it, segment, null_mut()));
+            let [outgoing, incoming] = [outgoing, incoming]
+                .map(|it| in_process_memory(|| pg_sys::shm_mq_attach(it, segment, null_mut())));
             Self { segment, outgoing, incoming }
         }
     }
@@ -115,7 +116,7 @@ impl Process {
                 .pass_to(&mut description);
             description.bgw_notify_pid = pg_sys::MyProcPid;
             let mut handle = null_mut();
-            pg_sys::RegisterDynamicBackgroundWorker(&mut description, &mut handle)
+            in_process_memory(|| pg_sys::RegisterDynamicBackgroundWorker(&mut description, &mut handle))
                 .then(|| (Self(handle), channel))
         }
     }

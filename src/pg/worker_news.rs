@@ -1,40 +1,23 @@
-//! Telling the launcher that something has been committed, through counters in shared memory.
+//! Counters in shared memory that tell one listening process, such as a launcher, that something has been committed.
 //!
-//! A commit costs one atomic addition for each topic. It wakes the launcher only if that has asked to be woken,
-//! which it does once and not again until it has acted. Topics may share a counter, so news can be false but is
-//! never lost.
+//! A commit costs one atomic addition for each counter. It wakes the listener only if that has asked to be woken,
+//! which it does once and not again until it has acted.
 
 use std::cell::{Cell, RefCell};
-use std::ffi::c_void;
-use std::ptr::null_mut;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicPtr, AtomicU32};
 
-use pgrx::pg_guard;
-use pgrx::pg_sys::{self, Oid};
+use pgrx::{pg_guard, pg_sys};
 
-use super::{out_of_memory, worker};
+use super::transaction_events::{Event, Listener};
 
-const COUNTERS_PER_KIND: usize = 16_384;
-
-/// A counter's lowest bit asks for a wake-up, and the others count.
+/// A counter's lowest bit asks for a wake-up, and the other bits count.
 const WAKE: u32 = 1;
-
-#[derive(Clone, Copy)]
-pub enum Topic {
-    /// The database's schedules, flows or feeds have changed.
-    Catalog,
-    /// The feed has new changes.
-    Feed(i32),
-    /// The dataset was redefined, rescheduled or refreshed by hand.
-    Dataset(i32),
-}
 
 #[repr(C)]
 struct Board {
-    launcher: AtomicPtr<pg_sys::Latch>,
-    any_catalog: AtomicU32,
-    counters: [[AtomicU32; COUNTERS_PER_KIND]; 3],
+    listener: AtomicPtr<pg_sys::Latch>,
+    counters: [AtomicU32; Counter::COUNT],
 }
 
 thread_local! {
@@ -51,41 +34,29 @@ pub fn is_preloaded() -> bool {
 /// Has this process woken from now on.
 pub fn become_listener() {
     // SAFETY: this process's latch lies in shared memory, and setting it after the process has gone is harmless.
-    board().launcher.store(unsafe { pg_sys::MyLatch }, SeqCst);
-}
-
-impl Topic {
-    /// Counts once this transaction has committed or been prepared.
-    pub fn announce(self) {
-        let Some(board) = BOARD.get() else { return };
-        AT_COMMIT.with_borrow_mut(|counters| {
-            let also = matches!(self, Self::Catalog).then_some(Counter(&board.any_catalog));
-            for counter in [self.counter(worker::current_database())].into_iter().chain(also) {
-                if !counters.contains(&counter) {
-                    counters.push(counter);
-                }
-            }
-        });
-    }
-
-    pub fn counter(self, database: Oid) -> Counter {
-        let (kind, id) = match self {
-            Self::Catalog => (0, 0),
-            Self::Feed(id) => (1, id),
-            Self::Dataset(id) => (2, id),
-        };
-        let place = database.to_u32().wrapping_mul(0x9E37_79B1).wrapping_add(id as u32);
-        Counter(&board().counters[kind][place as usize % COUNTERS_PER_KIND])
-    }
+    board().listener.store(unsafe { pg_sys::MyLatch }, SeqCst);
 }
 
 #[derive(Clone, Copy)]
 pub struct Counter(&'static AtomicU32);
 
 impl Counter {
-    /// Counts [`Topic::Catalog`] for all databases.
-    pub fn any_catalog() -> Self {
-        Self(&board().any_catalog)
+    pub const COUNT: usize = 3 * 16_384 + 1;
+
+    /// The library must be preloaded.
+    pub fn at(index: usize) -> Self {
+        Self(&board().counters[index])
+    }
+
+    /// Advances it once this transaction has committed or been prepared.
+    pub fn advance_at_commit(self) {
+        static LISTENER: Listener = Listener::new(on_event);
+        LISTENER.listen();
+        AT_COMMIT.with_borrow_mut(|counters| {
+            if !counters.contains(&self) {
+                counters.push(self);
+            }
+        });
     }
 
     pub fn read(self) -> u32 {
@@ -102,7 +73,7 @@ impl Counter {
         if self.0.fetch_add(2, SeqCst) & WAKE != 0 {
             self.0.fetch_and(!WAKE, SeqCst);
             // SAFETY: whoever asked for the wake-up had stored its latch.
-            unsafe { pg_sys::SetLatch(board().launcher.load(SeqCst)) }
+            unsafe { pg_sys::SetLatch(board().listener.load(SeqCst)) }
         }
     }
 }
@@ -117,14 +88,13 @@ fn board() -> &'static Board {
     BOARD.get().expect("pg_weir is preloaded")
 }
 
-/// Runs in the postmaster, whose children inherit the board and the callback.
+/// Runs in the postmaster, whose children inherit the address of the counters.
 pub fn install() {
-    // SAFETY: the three functions are static, and call the hooks that they replace.
+    // SAFETY: the functions are static, and call the hooks that they replace.
     unsafe {
         EARLIER_HOOKS.set([pg_sys::shmem_request_hook, pg_sys::shmem_startup_hook]);
         pg_sys::shmem_request_hook = Some(request_memory);
         pg_sys::shmem_startup_hook = Some(set_up_memory);
-        pg_sys::RegisterResourceReleaseCallback(Some(on_release), null_mut());
     }
 }
 
@@ -153,19 +123,12 @@ unsafe extern "C-unwind" fn set_up_memory() {
     }
 }
 
-/// Later than a commit callback: a worker that is woken now finds the locks released and its caches invalidated.
-#[pg_guard]
-unsafe extern "C-unwind" fn on_release(
-    phase: pg_sys::ResourceReleasePhase::Type,
-    is_commit: bool,
-    is_top_level: bool,
-    _argument: *mut c_void,
-) {
-    let is_last_phase = phase == pg_sys::ResourceReleasePhase::RESOURCE_RELEASE_AFTER_LOCKS;
-    if is_top_level && is_last_phase && !out_of_memory::is_exhausted() {
+/// It waits for the locks to go, so that a worker that is woken can take them and finds its caches invalidated.
+fn on_event(event: Event) {
+    if let Event::LocksReleased { is_rollback } = event {
         // An exiting process aborts its transaction after its thread's variables have gone.
         _ = AT_COMMIT.try_with(|counters| {
-            counters.borrow_mut().drain(..).filter(|_| is_commit).for_each(Counter::advance);
+            counters.borrow_mut().drain(..).filter(|_| !is_rollback).for_each(Counter::advance);
         });
     }
 }

@@ -6,12 +6,11 @@ use crate::catalog::Dataset;
 use crate::error::Result;
 use crate::flows::table;
 use crate::netting::{self, Difference};
-use crate::pg::{Column, Keeper, RowId, RowSet, Sql, Table, Value, session};
+use crate::pg::{Column, RowId, RowSet, Sql, Table, Value, session};
 use crate::refresh;
 use crate::writer::{Writer, Written};
 
 pub struct Rebuild {
-    keeper: Keeper,
     /// The rows that were sent, in runs that share their columns.
     parts: Vec<Part>,
     /// Why some of the table's rows can't be made again.
@@ -31,12 +30,12 @@ pub struct Mark(usize, u64);
 
 impl Rebuild {
     pub fn new() -> Self {
-        Self { keeper: Keeper::current(), parts: Vec::new(), loss: None, unread_loss: None }
+        Self { parts: Vec::new(), loss: None, unread_loss: None }
     }
 
     pub fn part(&mut self, columns: &[Column]) -> &mut RowSet {
         if self.parts.last().is_none_or(|part| part.rows.columns() != columns) {
-            self.parts.push(Part { rows: self.keeper.row_set(columns.to_vec()), void: Vec::new() });
+            self.parts.push(Part { rows: RowSet::new(columns.to_vec()), void: Vec::new() });
         }
         &mut self.parts.last_mut().expect("there is one now").rows
     }

@@ -36,7 +36,8 @@ pub fn pending_in(path: &str) -> Option<Delivery> {
 
 /// Comes before files are added to the delivery.
 pub fn begin(storage: Opened, delivery: Delivery) {
-    transaction::listen(transaction::Listener::Exports, on_event);
+    static LISTENER: transaction::Listener = transaction::Listener::new(on_event);
+    LISTENER.listen();
     // Files must not outlast a commit that a crash takes back.
     transaction::force_synchronous_commit();
     let pending = Pending { level: Some(transaction::nesting_level()), storage, delivery };
@@ -103,7 +104,7 @@ fn on_event(event: Event) {
         Event::Ended(Ending::Prepared) => _ = PENDING.take(),
         Event::Ended(ending) => settle(PENDING.take(), ending == Ending::Committed),
         Event::BeforePrepare => require_next_runs().unwrap_or_else(|error| error.raise()),
-        Event::BeforeCommitOrPrepare | Event::BeforeSavepointRelease => {}
+        _ => {}
     }
 }
 

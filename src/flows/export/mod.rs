@@ -4,6 +4,7 @@
 //! begins wherever they no longer would.
 
 mod appearance;
+mod columns;
 mod define;
 mod delivery;
 pub mod follow;

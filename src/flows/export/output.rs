@@ -5,9 +5,10 @@ use std::thread::JoinHandle;
 
 use weir_files::export::{self, Batch, Delivery, Encoder, Folder, Written};
 
+use super::columns::ColumnWriter;
 use super::{Definition, METADATA};
 use crate::error::{Error, Result, SqlState};
-use crate::pg::{Column, Packer, Stamp, Type, Value, thread};
+use crate::pg::{Column, Stamp, Type, Value, thread};
 use crate::storage::Opened;
 
 const BATCH_ROWS: usize = 8192;
@@ -20,7 +21,7 @@ type Staged = (Delivery, Vec<Written>);
 /// Dropping it, as an error does too, stops the helper and waits for it.
 pub struct Output {
     /// The source's columns, and then those of [`METADATA`].
-    packers: Vec<Packer>,
+    writers: Vec<ColumnWriter>,
     batch: Batch,
     batch_rows: usize,
     rows: u64,
@@ -39,8 +40,8 @@ impl Output {
     pub fn open(definition: &Definition, delivery: Delivery, columns: &[Column]) -> Result<Self> {
         let metadata = METADATA.into_iter().zip([Type::TEXT, Type::INT8, Type::TIMESTAMPTZ]);
         let columns = columns.iter().cloned().chain(metadata.map(|(name, it)| Column::new(name, it)));
-        let packers: Vec<_> = columns.map(|column| Packer::new(&column)).collect();
-        let (storage, fields) = (definition.open()?, packers.iter().map(|it| it.field.clone()).collect());
+        let writers: Vec<_> = columns.map(|column| ColumnWriter::new(&column)).collect();
+        let (storage, fields) = (definition.open()?, writers.iter().map(|it| it.field.clone()).collect());
         let mut encoder = Encoder::new(Folder::new(&storage)?, delivery, definition.options(), fields);
         let ((requests, inbox), (outbox, answers)) = (mpsc::channel(), mpsc::channel());
         let helper = thread::spawn(move || {
@@ -56,8 +57,8 @@ impl Output {
             }
         })?;
         Ok(Self {
-            batch: empty_batch(&packers),
-            packers,
+            batch: empty_batch(&writers),
+            writers,
             batch_rows: 0,
             rows: 0,
             exceptions: (0, 0),
@@ -75,8 +76,8 @@ impl Output {
         let (columns, [change, version, time]) =
             self.batch.columns.split_last_chunk_mut().expect("the metadata come last");
         let mut size = 0;
-        for (at, ((packer, column), &value)) in self.packers.iter_mut().zip(columns).zip(values).enumerate() {
-            if !packer.push(value, column) {
+        for (at, ((writer, column), &value)) in self.writers.iter_mut().zip(columns).zip(values).enumerate() {
+            if !writer.push(value, column) {
                 self.exceptions =
                     (self.exceptions.0 + 1, if self.exceptions.0 == 0 { at } else { self.exceptions.1 });
             }
@@ -110,7 +111,7 @@ impl Output {
             Error::new(SqlState::ERRCODE_WARNING, message)
                 .detail(format!(
                     "The first is in column \"{}\". A file flow reads them as they are, and others as NULL or a flat list.",
-                    self.packers[at].field.name
+                    self.writers[at].field.name
                 ))
                 .warn();
         }
@@ -122,7 +123,7 @@ impl Output {
     }
 
     fn send_batch(&mut self) -> Result {
-        let batch = std::mem::replace(&mut self.batch, empty_batch(&self.packers));
+        let batch = std::mem::replace(&mut self.batch, empty_batch(&self.writers));
         self.batch_rows = 0;
         self.send(Some(batch))
     }
@@ -143,8 +144,8 @@ impl Output {
     }
 }
 
-fn empty_batch(packers: &[Packer]) -> Batch {
-    let columns = packers.iter().map(|packer| export::Column::new(&packer.field)).collect();
+fn empty_batch(writers: &[ColumnWriter]) -> Batch {
+    let columns = writers.iter().map(|writer| export::Column::new(&writer.field)).collect();
     Batch { columns, versions: [i64::MAX, i64::MIN] }
 }
 

@@ -130,12 +130,12 @@ impl Record {
             self.is_due.to_value(),
             self.is_replacing.to_value(),
             self.has_lost_rows.to_value(),
-            self.path.to_value(),
-            self.identity.to_value(),
-            state.to_value(),
-            self.error.to_value(),
-            progress.to_value(),
-            self.row_paths.to_value(),
+            self.path.to_row().value(0),
+            self.identity.to_row().value(0),
+            state.to_row().value(0),
+            self.error.to_row().value(0),
+            progress.to_row().value(0),
+            self.row_paths.to_row().value(0),
         ])
     }
 

@@ -9,6 +9,7 @@
 use weir_files::ErrorKind;
 use weir_files::load::{Delivery, Ending, Rows};
 
+use super::cells::Converter;
 use super::ledger::{self, Record, State};
 use super::output::Output;
 use super::piece::{Origin, Placed};
@@ -21,7 +22,7 @@ use crate::catalog::{Dataset, Flow};
 use crate::error::{Error, Result, SqlState, remark};
 use crate::flows::append::Sink;
 use crate::observe::progress;
-use crate::pg::{Converter, Sql, Timestamp};
+use crate::pg::{Sql, Timestamp};
 
 /// Small files wait to be written until they have about this many values.
 const QUEUED_VALUES: usize = 50_000;

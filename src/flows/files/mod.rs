@@ -6,6 +6,7 @@
 //! ```
 //! The ledger commits with the rows, so a crash loses or repeats nothing.
 
+mod cells;
 mod define;
 mod evolve;
 mod ledger;

@@ -8,10 +8,11 @@ use weir_files::storage::Entry;
 use weir_files::text::push_json_string;
 use weir_files::{Cell, Cells, Evolution, Fitted, Spelling};
 
+use super::cells::Converter;
 use super::schema::{FILE_PATH, INGESTED_AT, MODIFIED_AT, RESCUED, Schema, Standing};
 use super::storable;
 use crate::error::{Error, Result, SqlState};
-use crate::pg::{self, Converter, Timestamp};
+use crate::pg::{self, Timestamp};
 
 const CORRUPT: &str = "_corrupt_record";
 

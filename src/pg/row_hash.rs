@@ -1,12 +1,11 @@
-//! Finding a row by its values, through an index on a hash of how some of them are stored.
-
-use std::ffi::c_void;
+//! Hashing values by how they are stored, and finding the index that a table has on such a hash.
 
 use pgrx::pg_sys::{self, NodeTag};
 
+use super::lock::Mode;
 use super::memory::from_server;
 use super::table_indexes::key_numbers;
-use super::{Call, Relation, Table, Type, Value, nodes};
+use super::{Relation, Table, Tuple, Type, Value, nodes};
 
 /// The body of `weir_internal.row_hash`. One integer is its own hash, so rows that are near stay near.
 #[inline]
@@ -22,29 +21,25 @@ pub fn row_hash<'a>(values: impl Iterator<Item = Value<'a>>) -> i64 {
     hash as i64
 }
 
-impl Call {
-    /// The arguments of a function that takes `VARIADIC "any"`.
-    #[inline]
-    pub fn arguments(&self) -> impl Iterator<Item = Value<'_>> {
-        // SAFETY: the function's cache is ours, and has room for the type of each argument that the server passes.
-        unsafe {
-            let (function, count) = (&mut *(*self.0).flinfo, (*self.0).nargs as usize);
-            if function.fn_extra.is_null() {
-                let types =
-                    pg_sys::MemoryContextAlloc(function.fn_mcxt, count * size_of::<Type>()).cast::<Type>();
-                (0..count).for_each(|at| {
-                    types.add(at).write(Type::of(pg_sys::get_fn_expr_argtype(function, at as i32)))
-                });
-                function.fn_extra = types.cast::<c_void>();
-            }
-            let types = std::slice::from_raw_parts(function.fn_extra.cast::<Type>(), count);
-            (*self.0)
-                .args
-                .as_slice(count)
-                .iter()
-                .zip(types)
-                .map(|(it, &data_type)| Value::new(it.value, it.isnull, data_type))
-        }
+/// Hashes some columns of a table's rows, each by itself.
+pub struct Digester {
+    table: Table,
+    fields: Vec<(usize, Type)>,
+}
+
+impl Digester {
+    pub fn new(table: Table, names: &[String]) -> Self {
+        let columns = table.open(Mode::Held).numbered_columns();
+        let find = |name: &String| columns.iter().find(|(_, column)| column.name == *name);
+        let fields = names.iter().filter_map(find).map(|(number, it)| (*number as usize - 1, it.data_type));
+        Self { table, fields: fields.collect() }
+    }
+
+    /// `None` for NULL.
+    pub fn digest(&self, tuple: Tuple) -> Vec<Option<i64>> {
+        tuple.assert_is_of(self.table);
+        let values = self.fields.iter().map(|&(at, data_type)| tuple.value(at, data_type));
+        values.map(|it| (!it.is_null()).then(|| row_hash([it].into_iter()))).collect()
     }
 }
 

@@ -1,13 +1,26 @@
-//! Comparing text under the collation that a function was called with.
+//! Text that the database's encoding may be unable to hold: storing it, and comparing it.
 
 use pgrx::pg_sys;
 
-use super::Call;
-use super::cells::is_utf8;
-use super::memory::UTF8;
+use super::memory::{UTF8, is_utf8, to_server};
+use super::{Call, transaction};
+
+/// `text` without NULs, and with `escape` in place of each character that the database's encoding lacks.
+pub fn storable(text: &str, escape: impl Fn(char) -> String) -> String {
+    let is_known = |text: &str| {
+        !text.contains('\0')
+            && (text.is_ascii() || is_utf8() || transaction::attempt(|| Ok(to_server(text))).is_ok())
+    };
+    if is_known(text) {
+        return text.to_owned();
+    }
+    text.chars()
+        .map(|it| Some(it.to_string()).filter(|it| is_known(it)).unwrap_or_else(|| escape(it)))
+        .collect()
+}
 
 impl Call {
-    /// False also if the database's encoding can't hold one of them.
+    /// Compares under the collation that the function was called with. False also if the database's encoding can't hold one of them.
     pub fn are_equal_in_collation(&self, left: &str, right: &str) -> bool {
         let (Some(left), Some(right)) = (encoded(left), encoded(right)) else { return false };
         // SAFETY: the server reads each text up to its length.
