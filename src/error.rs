@@ -15,7 +15,7 @@ pub struct Error {
     pub message: String,
     pub detail: Option<String>,
     pub hint: Option<String>,
-    /// The SQL that the server was reading, cut in two where it found the fault. It isn't shown.
+    /// The SQL that the server was parsing, split at the position of the error. The user doesn't see it.
     pub place: Option<Box<[String; 2]>>,
 }
 
@@ -68,7 +68,8 @@ impl Error {
             || self.is_of_class(SqlState::ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION)
     }
 
-    /// Raises an error that no other way of doing the work would avoid: a cancel, a conflict, a lack of resources.
+    /// Raises it if it is a cancel, a conflict, a lock timeout or a lack of resources. Doing the work in another way
+    /// would not avoid those, so a caller that has a fallback must not catch them.
     pub fn raise_if_transient(&self) {
         let classes = [
             SqlState::ERRCODE_TRANSACTION_ROLLBACK,

@@ -1,4 +1,4 @@
-//! An error that a savepoint catches leaves no memory and no temporary file behind in its transaction.
+//! Memory and temporary files are freed when a savepoint catches an error, but not while they are still needed.
 
 use weir_testkit::{Session, session};
 
@@ -66,4 +66,14 @@ fn a_cursor_on_a_feed_survives_a_rollback_to_a_savepoint() {
     s.run("CLOSE c");
     assert_eq!(held(&mut s), before);
     s.run("COMMIT");
+}
+
+/// A history sets its log's keys aside in a subtransaction, and reads them after that has committed.
+#[test]
+fn rows_on_disk_survive_the_subtransaction_that_wrote_them() {
+    let mut s = with_many_changes();
+    s.run("SELECT weir.create_auto_cdc_flow('h', 't', '{id}', sequence_by => 'n')");
+    s.notices();
+    s.run("ALTER TABLE t ALTER n TYPE int USING n + 0");
+    assert_eq!(s.notices(), [""; 0]);
 }

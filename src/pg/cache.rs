@@ -49,7 +49,7 @@ impl<K: Hash + Eq, V> CatalogCache<K, V> {
     }
 }
 
-/// Notices changes to a few tables alone, for what must survive unrelated DDL.
+/// Notices changes to a few chosen tables. Unlike a [`CatalogCache`], it ignores all other DDL.
 #[derive(Default)]
 pub struct Watch(Rc<Cell<bool>>);
 
@@ -69,7 +69,7 @@ impl Watch {
         self.0.get()
     }
 
-    /// Takes in what other backends have changed, as acquiring a new lock does.
+    /// Processes the invalidation messages of other backends, as acquiring a new lock does.
     pub fn catch_up() {
         // SAFETY: allowed anywhere in a transaction.
         unsafe { pg_sys::AcceptInvalidationMessages() }

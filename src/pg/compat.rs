@@ -39,7 +39,8 @@ pub unsafe fn is_new_in_transaction(relation: pg_sys::Relation) -> bool {
     unsafe { (*relation).rd_createSubid != 0 }
 }
 
-/// `CheckRelationOidLockedByMe` would do, but came in a minor release: a library that names it won't load before that.
+/// `CheckRelationOidLockedByMe` would be simpler, but it was added in a minor release, and a library that refers to it
+/// won't load on earlier ones.
 pub unsafe fn holds_lock(tag: &pg_sys::LOCKTAG, mode: i32) -> bool {
     #[cfg(any(feature = "pg15", feature = "pg16"))]
     return unsafe { pg_sys::LockHeldByMe(tag, mode) };
@@ -47,7 +48,7 @@ pub unsafe fn holds_lock(tag: &pg_sys::LOCKTAG, mode: i32) -> bool {
     return unsafe { pg_sys::LockHeldByMe(tag, mode, false) };
 }
 
-/// 15.0 has only the older name, which 15 has kept.
+/// The function was renamed after 15.0. Every release of 15 has the older name.
 pub unsafe fn return_set(call: pg_sys::FunctionCallInfo) {
     #[cfg(feature = "pg15")]
     return unsafe { pg_sys::SetSingleFuncCall(call, 0) };
@@ -214,7 +215,7 @@ pub unsafe fn expand_entry(
     (names, variables)
 }
 
-/// The expressions that a range table entry's columns stand for, if they are only names for others.
+/// The expressions behind a range table entry's columns, if those are aliases, as the columns of a join are.
 pub fn alias_meanings(entry: &pg_sys::RangeTblEntry) -> *mut pg_sys::List {
     #[cfg(feature = "pg18")]
     if entry.rtekind == pg_sys::RTEKind::RTE_GROUP {

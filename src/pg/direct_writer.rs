@@ -7,7 +7,7 @@ use pgrx::pg_sys;
 use super::compat::{self, IndexWork};
 use super::lock::Mode;
 use super::memory::Arena;
-use super::snapshot::Frozen;
+use super::snapshot::RegisteredSnapshot;
 use super::sorted_entries::SortedEntries;
 use super::{Relation, RelationKind, RowChange, RowId, Table, Tuple, Type, Value, check_for_interrupts};
 use crate::error::{Error, Result};
@@ -28,7 +28,8 @@ pub struct DirectWriter {
     observer: Option<Observer>,
     /// Indexes of a table that is new and empty are built afterwards, which is far quicker.
     defers_indexes: bool,
-    /// Begun once the buffer has filled, as a few entries gain nothing by being sorted.
+    /// Index entries that wait to be inserted in order. It starts once the buffer has filled, as sorting a few entries
+    /// gains nothing.
     sorted: Option<Vec<SortedEntries>>,
     buffer: Vec<Slot>,
     buffered_rows: usize,
@@ -40,7 +41,7 @@ pub struct DirectWriter {
     command: pg_sys::CommandId,
     state: *mut pg_sys::EState,
     target: *mut pg_sys::ResultRelInfo,
-    snapshot: Frozen,
+    snapshot: RegisteredSnapshot,
     relation: Relation,
     scratch: Arena,
     memory: Arena,
@@ -48,20 +49,21 @@ pub struct DirectWriter {
 
 impl DirectWriter {
     /// `None` if the table needs the executor: for partitions, rules, generated columns, a lack of privileges,
-    /// or a trigger whose function isn't in the schema `ours` and that isn't one of the constraints `vouched` for.
+    /// or a trigger. The caller does the work of the triggers whose functions are in `own_schema`, and of those that
+    /// belong to `checked_constraints`, so these don't count.
     pub fn open(
         table: Table,
         columns: &[&str],
-        ours: &str,
-        vouched: &[pg_sys::Oid],
+        own_schema: &str,
+        checked_constraints: &[pg_sys::Oid],
         observer: Option<Observer>,
     ) -> Result<Option<Self>> {
         let relation = table.open(Mode::RowExclusive);
         let fields = relation.fields(columns)?;
-        if !is_plain(&relation, ours, vouched) {
+        if !is_plain(&relation, own_schema, checked_constraints) {
             return Ok(None);
         }
-        let (memory, snapshot) = (Arena::new(), Frozen::now());
+        let (memory, snapshot) = (Arena::new(), RegisteredSnapshot::now());
         // SAFETY: the same set-up as the server's for a replicated row; it all lives in `memory`.
         let (state, target, others, old, new) = memory.run(|| unsafe {
             let state = pg_sys::CreateExecutorState();
@@ -136,7 +138,7 @@ impl DirectWriter {
     }
 
     pub fn update(&mut self, mut id: RowId, values: &[Value]) -> Result {
-        self.prepare_change(&mut id, pg_sys::CmdType::CMD_UPDATE, !self.others.is_empty());
+        self.prepare_change(&mut id, pg_sys::CmdType::CMD_UPDATE);
         // SAFETY: `old` holds the stored row wherever it is read, and `new` is this table's.
         unsafe {
             let (old, new) = (self.tuple(self.old), self.tuple(self.new));
@@ -159,7 +161,7 @@ impl DirectWriter {
     }
 
     pub fn delete(&mut self, mut id: RowId) -> Result {
-        self.prepare_change(&mut id, pg_sys::CmdType::CMD_DELETE, false);
+        self.prepare_change(&mut id, pg_sys::CmdType::CMD_DELETE);
         let (table, snapshot, mut failure) = (self.relation.raw(), self.snapshot.raw(), Default::default());
         // SAFETY: `old` holds the stored row if there is an observer to read it.
         unsafe {
@@ -197,8 +199,8 @@ impl DirectWriter {
         Ok(())
     }
 
-    /// The slots share a copy of the table's descriptor. Each would pin the original, and the server takes quadratic
-    /// time over a thousand pins of one thing.
+    /// The slots share a copy of the table's descriptor. Each slot would otherwise pin the original, and the server's
+    /// time to track the pins of one descriptor grows with the square of their number.
     fn add_slot(&mut self) {
         // SAFETY: the copy and the slot live in `memory`, and the lock keeps the table's columns as they are.
         let slot = self.memory.run(|| unsafe {
@@ -273,17 +275,20 @@ impl DirectWriter {
         }
     }
 
-    fn prepare_change(&mut self, id: &mut RowId, command: pg_sys::CmdType::Type, needs_old: bool) {
+    fn prepare_change(&mut self, id: &mut RowId, command: pg_sys::CmdType::Type) {
         check_for_interrupts();
         assert_eq!(id.table, self.relation.data().rd_id);
-        let checked = &mut self.checked[usize::from(command == pg_sys::CmdType::CMD_DELETE)];
+        let is_delete = command == pg_sys::CmdType::CMD_DELETE;
+        // An update keeps the old row's values in the columns that it doesn't write.
+        let needs_old = self.observer.is_some() || !(is_delete || self.others.is_empty());
+        let checked = &mut self.checked[usize::from(is_delete)];
         let (table, any) = (self.relation.raw(), &raw mut pg_sys::SnapshotAnyData);
         // SAFETY: the id came from this table under a snapshot that still keeps the row from being vacuumed.
         unsafe {
             if !std::mem::replace(checked, true) {
                 self.memory.run(|| pg_sys::CheckCmdReplicaIdentity(table, command));
             }
-            if needs_old || self.observer.is_some() {
+            if needs_old {
                 assert!(pg_sys::table_tuple_fetch_row_version(table, &mut id.tid, any, self.old));
             }
         }
@@ -347,12 +352,12 @@ impl Table {
     }
 }
 
-fn is_plain(relation: &Relation, ours: &str, vouched: &[pg_sys::Oid]) -> bool {
+fn is_plain(relation: &Relation, own_schema: &str, checked_constraints: &[pg_sys::Oid]) -> bool {
     // SAFETY: reads the open relation's entry.
     let (table, class) = (relation.table(), unsafe { &*relation.data().rd_rel });
     table.kind() == RelationKind::Table
         && !(class.relhassubclass || class.relispartition || class.relhasrules)
-        && relation.has_only_triggers_of(ours, vouched)
+        && relation.has_only_triggers_of(own_schema, checked_constraints)
         && relation.attributes().all(|attribute| attribute.attgenerated == 0)
         && [pg_sys::ACL_INSERT, pg_sys::ACL_UPDATE, pg_sys::ACL_DELETE].into_iter().all(|it| table.allows(it))
 }

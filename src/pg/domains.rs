@@ -5,7 +5,7 @@ use pgrx::pg_sys;
 use super::{Column, Row, Table, Type, Value};
 
 impl Type {
-    /// The fields of a composite type, or of none.
+    /// The fields of a composite type. Other types have none.
     pub fn fields(self) -> Vec<Column> {
         Table::of_row_type(self).map_or_else(Vec::new, Table::columns)
     }
@@ -21,7 +21,8 @@ impl Type {
 }
 
 impl Value<'_> {
-    /// Adds the domains of which it is or holds a NULL. It allocates in the server's current memory context.
+    /// Adds to `found` each domain that has a NULL in this value: the value itself, an element or a field.
+    /// It allocates in the server's current memory context.
     pub fn find_null_domains(self, data_type: Type, found: &mut Vec<Type>) {
         let (base, datum) = (data_type.base(), self.datum_as(data_type));
         if self.is_null() {

@@ -1,4 +1,5 @@
-//! Handing a message to a short-lived process, whose work no rollback here takes back. It needs no preloading.
+//! Handing a message to a background worker that starts for it alone. The worker has its own transaction, so a
+//! rollback here doesn't undo its work. The library need not be preloaded.
 
 use std::ptr::null_mut;
 use std::time::Duration;
@@ -9,10 +10,10 @@ use serde::de::DeserializeOwned;
 
 use super::worker::{self, wait};
 
-/// Other errands and parallel queries soon give their slots back.
+/// Other such workers and parallel queries soon give their slots back.
 const WAIT_FOR_SLOT: Duration = Duration::from_secs(1);
 
-/// The process might itself wait for a lock of ours, which the server wouldn't know for a deadlock.
+/// The worker might wait for one of our locks while we wait for it, and the server can't detect that deadlock.
 const WAIT_FOR_EXIT: Duration = Duration::from_secs(30);
 
 /// Starts the process for this database, and waits for its end. False if the server has no slot for it.

@@ -31,7 +31,7 @@ pub struct Condition {
     pub value: Row,
 }
 
-/// Gives a foreign table's rows, with the listed columns alone.
+/// Gives a foreign table's rows, with only the listed columns.
 pub type Producer = fn(Table, &[Column], &[Condition]) -> Result<RowSet>;
 
 thread_local!(static PRODUCER: Cell<Option<Producer>> = const { Cell::new(None) });
@@ -166,7 +166,7 @@ unsafe extern "C-unwind" fn begin(state: *mut pg_sys::ForeignScanState, _flags: 
 struct Rows {
     reader: Reader,
     rows: RowSet,
-    /// Where each of their columns goes.
+    /// For each column of `rows`, the foreign table's attribute that it fills.
     fields: Vec<(usize, Type)>,
 }
 

@@ -6,8 +6,8 @@ use pgrx::pg_sys::{self, Oid};
 
 use super::lock::Mode;
 use super::memory::Arena;
-use super::snapshot::Frozen;
-use super::tuple::Picker;
+use super::snapshot::RegisteredSnapshot;
+use super::tuple::Projection;
 use super::{Relation, RowId, Table, Tuple, Type, Value, check_for_interrupts, compat};
 use crate::error::Result;
 
@@ -42,10 +42,10 @@ pub struct IndexProbe {
     bounds: Vec<pg_sys::ScanKeyData>,
     types: Vec<Type>,
     slot: *mut pg_sys::TupleTableSlot,
-    picker: Picker,
+    projection: Projection,
     index: Relation,
     table: Relation,
-    snapshot: Frozen,
+    snapshot: RegisteredSnapshot,
     /// Set if the scans also find rows of transactions in progress.
     dirty: Option<Box<pg_sys::SnapshotData>>,
     memory: Arena,
@@ -100,12 +100,12 @@ impl IndexProbe {
             conditions,
             bounds,
             types,
-            picker: Picker::new(table.fields(output)?),
+            projection: Projection::new(table.fields(output)?),
             // SAFETY: the table is open, and the slot is dropped before it is closed.
             slot: memory.run(|| unsafe { pg_sys::table_slot_create(table.raw(), null_mut()) }),
             index,
             table,
-            snapshot: Frozen::now(),
+            snapshot: RegisteredSnapshot::now(),
             dirty: None,
             memory,
         })
@@ -191,7 +191,7 @@ impl IndexProbe {
                         self.slot,
                         self.snapshot.raw(),
                     );
-                if !visit(tuple.id(), self.picker.pick(tuple), is_visible) {
+                if !visit(tuple.id(), self.projection.project(tuple), is_visible) {
                     break;
                 }
                 check_for_interrupts();

@@ -11,8 +11,8 @@ use pgrx::pg_sys::{self, HeapTupleHeaderData};
 use super::lock::Mode;
 use super::memory::{Arena, in_process_memory};
 use super::scope::unless_aborting;
-use super::snapshot::Frozen;
-use super::tuple::Picker;
+use super::snapshot::RegisteredSnapshot;
+use super::tuple::Projection;
 use super::{Relation, Table, Tuple, Type, Value, check_for_interrupts, out_of_memory};
 use crate::error::{Error, Result};
 
@@ -21,7 +21,7 @@ const HEADER_BYTES: usize = std::mem::offset_of!(HeapTupleHeaderData, t_bits);
 
 /// How one table's rows become rows of one log. It lasts across transactions.
 pub struct Layout {
-    /// Where each of the log's further columns comes from.
+    /// Where each of the log's columns after the leading two comes from.
     fields: Vec<Field>,
     /// Whether a stored row's bytes can follow the leading columns as they are.
     is_verbatim: bool,
@@ -89,7 +89,7 @@ impl Layout {
                 Value::new(datum, null, data_type)
             },
         };
-        // The source's TOAST table won't keep the value for us.
+        // A TOAST pointer would go bad once the source's row is vacuumed.
         value.fetched()
     }
 }
@@ -152,7 +152,7 @@ impl Buffer {
         }
     }
 
-    /// Gives the bits of `mask`, in the step of the last row, their values in `bits`.
+    /// In the step column of the last row, replaces the bits that `mask` selects with those of `bits`.
     pub fn mark_last(&mut self, mask: i64, bits: i64) {
         let start = self.words.len() - words_in(*self.lengths.last().expect("there is a row"));
         // SAFETY: a row starts with its header.
@@ -161,7 +161,7 @@ impl Buffer {
         *step = *step & !mask as u64 | (bits & mask) as u64;
     }
 
-    /// Adds a row given as a value for each of the log's further columns.
+    /// Adds a row given as a value for each of the log's columns after the leading two.
     pub fn push_values(&mut self, layout: &Layout, batch: i64, step: i64, values: &[Value]) {
         let mut values = values.iter().map(|&value| value.fetched());
         let next = |field: &Field| match *field {
@@ -196,7 +196,7 @@ impl Buffer {
         }
     }
 
-    /// Copies the stored row's bytes, unless it is not stored whole.
+    /// Copies the stored row's bytes. False if it has a TOASTed value, or lacks columns that were added later.
     #[inline]
     fn push_verbatim(&mut self, layout: &Layout, batch: i64, step: i64, tuple: Tuple) -> bool {
         let width = layout.fields.len();
@@ -229,7 +229,7 @@ impl Buffer {
         true
     }
 
-    /// Makes zeroed room for a row, and gives its header and the start of its data.
+    /// Appends zeroed space for a row, and gives its header and the start of its data.
     #[inline]
     fn begin_row(
         &mut self,
@@ -252,6 +252,7 @@ impl Buffer {
     }
 
     /// Inserts the rows from `start` on into `log`, which the caller has locked, and tells `placed` each one's block.
+    /// They must have been added with a layout for a log that has these columns.
     pub fn insert_into(&mut self, log: Table, start: Position, mut placed: impl FnMut(u32)) {
         if start == self.end() {
             return;
@@ -300,7 +301,7 @@ impl Buffer {
     }
 }
 
-/// Inserts rows into one of our own tables, which has nothing to keep up but plain indexes.
+/// Inserts rows into one of our own tables, which must have no triggers, constraints or indexes on expressions.
 pub struct Appender {
     indexes: pg_sys::CatalogIndexState,
     table: Relation,
@@ -342,8 +343,8 @@ impl Drop for Appender {
 pub struct BlockReader {
     scan: pg_sys::TableScanDesc,
     slot: *mut pg_sys::TupleTableSlot,
-    picker: Picker,
-    snapshot: Frozen,
+    projection: Projection,
+    snapshot: RegisteredSnapshot,
     _log: Relation,
     scratch: Arena,
     memory: Arena,
@@ -351,16 +352,16 @@ pub struct BlockReader {
 
 impl BlockReader {
     pub fn open(log: Table, columns: &[&str]) -> Result<Self> {
-        let (log, snapshot, memory) = (log.open(Mode::AccessShare), Frozen::now(), Arena::new());
+        let (log, snapshot, memory) = (log.open(Mode::AccessShare), RegisteredSnapshot::now(), Arena::new());
         log.assert_has_storage();
-        let picker = Picker::new(log.fields(columns)?);
+        let projection = Projection::new(log.fields(columns)?);
         let (mut first, mut last) = bounds(&(0..=0));
         // SAFETY: the relation, the snapshot and the memory outlive the scan.
         let (scan, slot) = memory.run(|| unsafe {
             let scan = pg_sys::table_beginscan_tidrange(log.raw(), snapshot.raw(), &mut first, &mut last);
             (scan, pg_sys::table_slot_create(log.raw(), null_mut()))
         });
-        Ok(Self { scan, slot, picker, snapshot, _log: log, scratch: Arena::new(), memory })
+        Ok(Self { scan, slot, projection, snapshot, _log: log, scratch: Arena::new(), memory })
     }
 
     pub fn for_each(
@@ -376,7 +377,7 @@ impl BlockReader {
             self.memory.run(|| pg_sys::table_rescan_tidrange(self.scan, &mut first, &mut last));
             while self.memory.run(|| pg_sys::table_scan_getnextslot_tidrange(self.scan, forward, self.slot)) {
                 check_for_interrupts();
-                let values = self.picker.pick(Tuple::new(self.slot));
+                let values = self.projection.project(Tuple::new(self.slot));
                 self.scratch.scratch(|| visit(values))?;
             }
         }

@@ -1,4 +1,4 @@
-//! `NOTIFY`, without what it does to the transaction that sends it.
+//! `NOTIFY`, put off until the commit so that it doesn't hinder the transaction that sends it.
 //!
 //! A transaction that has notified can't be prepared, and holds a lock of the whole cluster across its flush. So ours
 //! wait until the transaction is known to commit, and a worker's go out in a transaction that has nothing to flush.
@@ -18,7 +18,7 @@ unsafe extern "C-unwind" {
 
 #[derive(PartialEq)]
 struct Notification {
-    /// Of the transaction or the savepoint that it belongs to.
+    /// The id of the transaction or the subtransaction that it belongs to.
     xid: pg_sys::TransactionId,
     channel: CString,
     payload: CString,
@@ -36,7 +36,7 @@ pub fn at_commit(channel: &str, payload: &str) {
     WAITING.with_borrow_mut(|waiting| waiting.push(notification));
 }
 
-/// Sends what a worker's last transaction has left.
+/// Sends the notifications of a worker's last transaction.
 pub fn send_from_worker() {
     let waiting = WAITING.take();
     if !waiting.is_empty() {

@@ -37,7 +37,8 @@ pub(super) fn is_exhausted() -> bool {
     IS_EXHAUSTED.load(Ordering::Relaxed)
 }
 
-/// For the backend's thread while it waits for helpers, as one of them may have stopped for good.
+/// Ends the connection if a helper thread has run out of memory. Such a thread stops for good, so the backend's
+/// thread calls this while it waits for helpers.
 pub(super) fn end_if_exhausted() {
     if is_exhausted() {
         end_connection();

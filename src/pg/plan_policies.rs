@@ -16,7 +16,8 @@ pub(super) struct Policies {
     pub trees: Vec<(bool, String)>,
 }
 
-/// Refuses a statement that was prepared without forced row security, if a rule has brought in another table that has it.
+/// For a statement that was prepared to bypass `table`'s `FORCE ROW LEVEL SECURITY`. Raises an error if a rule has
+/// brought in another table that forces it, as that table's policies would be bypassed too.
 ///
 /// # Safety
 /// `plan` is prepared in the current SPI connection.
@@ -50,15 +51,17 @@ impl Policies {
             let statement =
                 nodes::pointers::<pg_sys::CachedPlanSource>(statements).next().expect("one statement");
             let query = nodes::pointers::<pg_sys::Query>((*statement).query_list).next().expect("one query");
-            let combine = |operator, first: *mut pg_sys::Node, permissive| {
+            let combine = |operator, first: *mut pg_sys::Node| {
+                // Permissive policies are joined by OR, and restrictive ones by AND.
+                let permissive = operator == BoolExprType::OR_EXPR;
                 let trees = self.trees.iter().filter(|tree| tree.0 == permissive);
                 let parts = trees.fold(pg_sys::lappend(std::ptr::null_mut(), first.cast()), |parts, tree| {
                     pg_sys::lappend(parts, pg_sys::stringToNode(to_server(&tree.1).as_ptr()))
                 });
                 pg_sys::makeBoolExpr(operator, parts, -1).cast()
             };
-            let any_permits = combine(BoolExprType::OR_EXPR, pg_sys::makeBoolConst(false, false), true);
-            let condition = combine(BoolExprType::AND_EXPR, any_permits, false);
+            let any_permits = combine(BoolExprType::OR_EXPR, pg_sys::makeBoolConst(false, false));
+            let condition = combine(BoolExprType::AND_EXPR, any_permits);
             self.refuse_system_columns(condition);
             pg_sys::ChangeVarNodes(condition, 1, 2, 0);
             ((*(*query).jointree).quals, (*query).hasSubLinks) = (condition, true);

@@ -8,6 +8,7 @@ use weir_core::sql::{Fragment, QualifiedName, sql};
 
 use super::lock::Mode;
 use super::memory::{Arena, from_server, to_server};
+use super::report::{self, Author};
 use super::{Column, RelationKind, Sql, Table, Type, compat, nodes};
 use crate::error::{Error, Result, SqlState};
 
@@ -20,8 +21,9 @@ impl Query {
     /// Analyses a user's text as the current role. `argument` names it in errors.
     pub fn from_sql(text: &Fragment, argument: &str) -> Result<Self> {
         let text = text.as_str();
-        // Other arguments are short, and come inside a statement of ours.
-        super::report::pointing_into(text, argument == "query", || Self::parse(text, argument))
+        // Other arguments are short, and come inside a statement of ours, whose lines would mean nothing to the user.
+        let author = if argument == "query" { Author::User } else { Author::Extension };
+        report::with_error_position(text, author, || Self::parse(text, argument))
     }
 
     fn parse(text: &str, argument: &str) -> Result<Self> {
@@ -65,7 +67,7 @@ impl Query {
         Self { raw, memory }
     }
 
-    /// Creates the view `name`, owned by the system. Nothing of the user's is parsed or run with its rights.
+    /// Creates the view `name`, owned by the system. None of the user's SQL is parsed or run as a superuser.
     pub fn store_as(&self, name: &QualifiedName) -> Result<Table> {
         let columns = self.columns();
         for (at, column) in columns.iter().enumerate() {
@@ -120,7 +122,7 @@ impl Query {
     /// The query as SQL that means the same under the current search path.
     pub fn to_sql(&self) -> Fragment {
         let _exact = super::session::print_constants_exactly();
-        // SAFETY: deparses a copy, as the deparser takes locks by scribbling on its input.
+        // SAFETY: deparses a copy, as the deparser changes its input while it takes locks.
         Fragment::from_server(self.memory.run(|| unsafe {
             from_server(pg_sys::pg_get_querydef(pg_sys::copyObjectImpl(self.tree().cast()).cast(), false))
         }))
@@ -133,7 +135,7 @@ impl Query {
         self.to_sql()
     }
 
-    /// The query for that one of its columns, without its `WHERE`. It is good only for its text.
+    /// The query with only the column `name`, and without its `WHERE`. The result can only be deparsed, not run.
     pub fn formula_of(self, name: &str) -> Self {
         // SAFETY: the query is ours to change, and the other entries stay for the clauses that refer to them.
         unsafe {
@@ -181,11 +183,11 @@ impl Query {
         }
     }
 
-    /// Whether the two differ in spelling at most.
+    /// Whether the two are the same query, however each was written.
     pub fn is_same_as(&self, other: &Self) -> bool {
         // Version 15 deparses a view's query with qualified names, and the same query by itself without.
-        let spelling = |query: &Self| Self::from_sql(&query.to_sql(), "query").ok().map(|it| it.to_sql());
-        spelling(self).is_some_and(|own| Some(own) == spelling(other))
+        let normalized = |query: &Self| Self::from_sql(&query.to_sql(), "query").ok().map(|it| it.to_sql());
+        normalized(self).is_some_and(|own| Some(own) == normalized(other))
     }
 
     /// The relations that it names, in order, with repeats.
@@ -210,7 +212,7 @@ impl Query {
         seen
     }
 
-    /// Makes it read `table`'s columns from the common table expression `name`. It is then good only for its text.
+    /// Makes it read `table`'s columns from the common table expression `name`. It can then only be deparsed.
     pub fn substitute(&mut self, table: Table, name: &str) {
         let (name, relation) = (to_server(name), table.open(Mode::AccessShare));
         // SAFETY: the deparser reads nothing of such an entry but its name, aliases and column names.
@@ -246,7 +248,7 @@ impl Query {
 
     /// Whether a row of `table` can have its result changed by the table's other rows, as under `GROUP BY`.
     pub fn combines_rows_of(&self, table: Table) -> bool {
-        // The common table expressions that stand for it, each of which can follow only those before it.
+        // The common table expressions that read the table. One pass finds them, as each can refer only to earlier ones.
         let (mut aliases, mut is_reused) = (Vec::new(), false);
         let is_it = |entry: &pg_sys::RangeTblEntry, aliases: &[String]| {
             // SAFETY: such an entry has a name.

@@ -40,7 +40,8 @@ impl Table {
         (oid != Oid::INVALID).then_some(Self(oid))
     }
 
-    /// What a user means by `text`: a table on the search path, or else the place where it would be created.
+    /// The full name that a user means by `text`: that of a table on the search path, or else the one that
+    /// `CREATE TABLE` would give it.
     pub fn resolve(text: &str) -> QualifiedName {
         // SAFETY: each step returns a valid value or raises an error.
         unsafe {
@@ -118,7 +119,7 @@ impl Table {
         self.existing_class(|class| class.relpersistence as u8 == pg_sys::RELPERSISTENCE_UNLOGGED)
     }
 
-    /// Whether it came with the server.
+    /// Whether `initdb` created it.
     pub fn is_system(self) -> bool {
         self.0.to_u32() < pg_sys::FirstNormalObjectId
     }
@@ -136,7 +137,7 @@ impl Table {
         }
     }
 
-    /// Whether it would without `FORCE ROW LEVEL SECURITY`.
+    /// Whether row security would still hide rows from the current role without `FORCE ROW LEVEL SECURITY`.
     pub fn is_filtered_unforced(self) -> bool {
         let _unforced = super::session::unforce_row_security();
         self.is_filtered()
@@ -252,7 +253,7 @@ impl Table {
             .collect()
     }
 
-    /// With those of its partitions.
+    /// The planner's estimate, including the rows of its partitions.
     pub fn estimated_rows(self) -> f64 {
         self.with_descendants(Mode::AccessShare).iter().map(|it| it.open(Mode::Held).estimated_rows()).sum()
     }
@@ -393,7 +394,7 @@ impl Relation {
         names.iter().map(field).collect()
     }
 
-    /// What the rows that are older than the column hold in it, if it was added with a constant default.
+    /// The value that the column has in rows that predate it, if it was added with a constant default.
     pub fn initial_value(&self, column: &str) -> Result<Option<String>> {
         let (index, data_type) = self.fields(&[column])?[0];
         let mut null = true;
@@ -405,7 +406,6 @@ impl Relation {
         Ok(value.get())
     }
 
-    /// As the planner would guess.
     fn estimated_rows(&self) -> f64 {
         let (mut pages, mut rows, mut visible) = (0, 0.0, 0.0);
         // SAFETY: the relation is open.

@@ -66,7 +66,7 @@ impl Report {
         self.read(|text| unsafe { from_server(text.as_ptr()) })
     }
 
-    /// For where [`Self::decoded`] fails.
+    /// The fallback for when [`Self::decoded`] fails.
     pub fn in_ascii(&self) -> Error {
         self.read(|text| {
             text.to_bytes().iter().map(|&it| if it.is_ascii() { it.into() } else { '?' }).collect()
@@ -77,11 +77,11 @@ impl Report {
     pub fn raise(&self) -> ! {
         // SAFETY: the texts last as long as the transaction that the error ends.
         unsafe {
-            let place =
+            let store =
                 |text: &CStr| pg_sys::MemoryContextStrdup(pg_sys::CurTransactionContext, text.as_ptr());
-            let mut data = self.data(PgLogLevel::ERROR, place);
+            let mut data = self.data(PgLogLevel::ERROR, store);
             if let Some(statement) = &self.statement {
-                (data.internalquery, data.internalpos) = (place(statement), self.position);
+                (data.internalquery, data.internalpos) = (store(statement), self.position);
             }
             pg_sys::ThrowErrorData(&mut data);
         }
@@ -103,13 +103,13 @@ impl Report {
         offsets.nth(usize::try_from(self.position - 1).ok()?).map(|at| statement.split_at(at))
     }
 
-    /// `place` gives each text an address that lasts for as long as the server needs it.
-    fn data(&self, level: PgLogLevel, place: impl Fn(&CStr) -> *mut c_char) -> pg_sys::ErrorData {
+    /// `store` gives each text an address that lasts for as long as the server needs it.
+    fn data(&self, level: PgLogLevel, store: impl Fn(&CStr) -> *mut c_char) -> pg_sys::ErrorData {
         let (elevel, sqlerrcode, lineno) = (level as i32, self.state, self.line);
         let mut data = pg_sys::ErrorData { elevel, sqlerrcode, lineno, ..Default::default() };
         for (field, text) in text_fields(&mut data).into_iter().zip(&self.texts) {
             // SAFETY: the field is one of `data`'s.
-            unsafe { field.write(text.as_deref().map_or(null_mut(), &place)) };
+            unsafe { field.write(text.as_deref().map_or(null_mut(), &store)) };
         }
         data
     }
@@ -128,10 +128,10 @@ impl Error {
 
     /// Tells the server log, unless this process has told it about `subject` within the hour.
     pub fn log_hourly(self, subject: i32) {
-        thread_local!(static TOLD: RefCell<HashMap<i32, Instant>> = Default::default());
-        let is_recent = |told: &Instant| told.elapsed() < Duration::from_secs(3600);
-        if !TOLD.with_borrow(|told| told.get(&subject).is_some_and(is_recent)) {
-            TOLD.with_borrow_mut(|told| told.insert(subject, Instant::now()));
+        thread_local!(static LOGGED_AT: RefCell<HashMap<i32, Instant>> = Default::default());
+        let is_recent = |logged: &Instant| logged.elapsed() < Duration::from_secs(3600);
+        if !LOGGED_AT.with_borrow(|logged| logged.get(&subject).is_some_and(is_recent)) {
+            LOGGED_AT.with_borrow_mut(|logged| logged.insert(subject, Instant::now()));
             send(&self, PgLogLevel::LOG);
         }
     }
@@ -151,14 +151,23 @@ pub fn set_context(text: &str) {
     CONTEXT.set(Some(to_server(text)));
 }
 
-/// Runs `work`, in which the server reads `query`, and notes where in that an error is. If the query is a user's own
-/// text, the error's detail says so too.
-pub(super) fn pointing_into<T>(query: &str, is_own: bool, work: impl FnOnce() -> T) -> T {
-    watch(work).unwrap_or_else(|unwound| match unwound.cause() {
+/// Who wrote a query's text.
+#[derive(PartialEq)]
+pub(super) enum Author {
+    User,
+    Extension,
+}
+
+/// Runs `work`, in which the server parses `query`, and records where in the query any error is. If the user wrote
+/// the text, the error's detail also names the line.
+pub(super) fn with_error_position<T>(query: &str, author: Author, work: impl FnOnce() -> T) -> T {
+    catch_with_report(work).unwrap_or_else(|unwound| match unwound.cause() {
         (_, Some(report)) if report.statement.is_some() => report.raise(),
         (_, Some(mut report)) => {
             report.statement = Some(to_server(query));
-            if let Some((before, rest)) = report.split(query).filter(|(_, rest)| is_own && !rest.is_empty()) {
+            if let Some((before, rest)) =
+                report.split(query).filter(|(_, rest)| author == Author::User && !rest.is_empty())
+            {
                 let line = before.matches('\n').count() + 1;
                 let words: String = rest.lines().next().unwrap_or_default().chars().take(40).collect();
                 let place = format!("It is in line {line} of the query, at: {words}");
@@ -178,7 +187,7 @@ pub(super) fn pointing_into<T>(query: &str, is_own: bool, work: impl FnOnce() ->
 #[inline]
 pub(super) unsafe fn guard<T>(work: impl FnOnce() -> T) -> T {
     // SAFETY: the caller's promise.
-    watch(work).unwrap_or_else(|unwound| unsafe { throw(unwound) })
+    catch_with_report(work).unwrap_or_else(|unwound| unsafe { throw(unwound) })
 }
 
 #[cold]
@@ -195,9 +204,9 @@ unsafe fn throw(unwound: Box<Unwound>) -> ! {
                 (CaughtError::ErrorReport(ours), _) => Report::of(&to_error(&ours)),
                 (bug, _) => bug.rethrow(),
             };
-            let place = |text: &CStr| pg_sys::MemoryContextStrdup(pg_sys::ErrorContext, text.as_ptr());
-            let context = CONTEXT.take().map_or(null_mut(), |text| place(&text));
-            pg_sys::ErrorData { context, ..report.data(PgLogLevel::ERROR, place) }
+            let store = |text: &CStr| pg_sys::MemoryContextStrdup(pg_sys::ErrorContext, text.as_ptr());
+            let context = CONTEXT.take().map_or(null_mut(), |text| store(&text));
+            pg_sys::ErrorData { context, ..report.data(PgLogLevel::ERROR, store) }
         });
         ThrowErrorData(&mut data);
     }
@@ -206,14 +215,14 @@ unsafe fn throw(unwound: Box<Unwound>) -> ! {
 
 pub(super) enum Caught {
     Ours(Error),
-    Servers(Box<Report>),
+    Server(Box<Report>),
 }
 
 /// Turns a raised error into a returned one. The caller must then abort what `work` ran in.
 pub(super) fn catch<T>(work: impl FnOnce() -> Result<T>) -> Result<T, Caught> {
-    match watch(work).map_err(|unwound| unwound.cause()) {
+    match catch_with_report(work).map_err(|unwound| unwound.cause()) {
         Ok(result) => result.map_err(Caught::Ours),
-        Err((_, Some(original))) => Err(Caught::Servers(Box::new(original))),
+        Err((_, Some(original))) => Err(Caught::Server(Box::new(original))),
         Err((
             CaughtError::PostgresError(report)
             | CaughtError::ErrorReport(report)
@@ -223,7 +232,7 @@ pub(super) fn catch<T>(work: impl FnOnce() -> Result<T>) -> Result<T, Caught> {
     }
 }
 
-/// What pgrx puts for bytes that aren't UTF-8 has no place in other encodings.
+/// pgrx replaces bytes that aren't UTF-8 with U+FFFD, which other encodings can't hold.
 fn to_error(report: &ErrorReportWithLevel) -> Error {
     let own = |text: &str| text.replace(char::REPLACEMENT_CHARACTER, "?");
     let (detail, hint) = (report.detail().map(own), report.hint().map(own));
@@ -237,7 +246,7 @@ struct Unwound {
 }
 
 impl Unwound {
-    /// With the server's own report, if the error is the server's.
+    /// The error, and the server's original report if the server raised it.
     fn cause(self) -> (CaughtError, Option<Report>) {
         let caught = PgTryBuilder::new(AssertUnwindSafe(|| resume_unwind(self.payload)))
             .catch_others(|caught| caught)
@@ -255,8 +264,9 @@ impl Unwound {
 
 type Latest = Cell<Option<Box<Report>>>;
 
+/// Catches what `work` raises, with a copy of the server's report from before pgrx has read it.
 #[inline]
-fn watch<T>(work: impl FnOnce() -> T) -> Result<T, Box<Unwound>> {
+fn catch_with_report<T>(work: impl FnOnce() -> T) -> Result<T, Box<Unwound>> {
     let latest = Latest::new(None);
     // SAFETY: the entry leaves the server's stack before it or `latest` goes.
     let result = unsafe {
@@ -274,7 +284,7 @@ fn watch<T>(work: impl FnOnce() -> T) -> Result<T, Box<Unwound>> {
 /// The server calls it with each report that it has completed.
 #[pg_guard]
 unsafe extern "C-unwind" fn copy_error(latest: *mut c_void) {
-    // SAFETY: `watch` passed the cell. The copy's texts are null or strings, and are read before the arena goes.
+    // SAFETY: `catch_with_report` passed the cell. The copy's texts are null or strings, and are read before the arena goes.
     unsafe {
         if pg_sys::geterrcode() == crate::error::SqlState::ERRCODE_OUT_OF_MEMORY as i32 {
             return;

@@ -52,7 +52,7 @@ pub struct Locator {
 impl Relation {
     pub fn locator(&self) -> Option<Locator> {
         // SAFETY: the index is open, and the server gives us our own copy of its expressions.
-        self.whole_indexes().find_map(|index| unsafe {
+        self.full_indexes().find_map(|index| unsafe {
             let expression = nodes::pointers(pg_sys::RelationGetIndexExpressions(index.raw())).next()?;
             let call = nodes::downcast::<pg_sys::FuncExpr>(expression, NodeTag::T_FuncExpr)?;
             let schema = from_server(pg_sys::get_namespace_name(pg_sys::get_func_namespace(call.funcid)));

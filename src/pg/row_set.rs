@@ -3,7 +3,7 @@
 use pgrx::pg_sys::{self, Datum, ResourceReleasePhase};
 
 use super::memory::Arena;
-use super::tuple::{Picker, split};
+use super::tuple::{Projection, split};
 use super::types::describe;
 use super::{Column, Tuple, Type, Value, check_for_interrupts};
 use crate::error::Result;
@@ -30,7 +30,7 @@ impl RowSet {
         Self::with_memory(columns, unsafe { pg_sys::work_mem } as usize * 1024)
     }
 
-    /// One of many that are filled at once, which spills after `bytes`.
+    /// A set that spills to disk after `bytes`, for when many are filled at once and must share `work_mem`.
     pub fn with_memory(columns: Vec<Column>, bytes: usize) -> Self {
         let kilobytes = (bytes / 1024).clamp(64, i32::MAX as usize) as i32;
         let types = columns.iter().map(|column| column.data_type).collect();
@@ -139,7 +139,7 @@ pub(super) struct Reader {
     store: *mut pg_sys::Tuplestorestate,
     pointer: i32,
     slot: *mut pg_sys::TupleTableSlot,
-    picker: Picker,
+    projection: Projection,
 }
 
 impl Reader {
@@ -150,7 +150,7 @@ impl Reader {
             pg_sys::tuplestore_select_read_pointer(rows.store, pointer);
             pg_sys::tuplestore_rescan(rows.store);
             let slot = pg_sys::MakeSingleTupleTableSlot(rows.desc, &raw const pg_sys::TTSOpsMinimalTuple);
-            Self { store: rows.store, pointer, slot, picker: Picker::all(rows.desc) }
+            Self { store: rows.store, pointer, slot, projection: Projection::all(rows.desc) }
         })
     }
 
@@ -165,6 +165,6 @@ impl Reader {
                 pg_sys::tuplestore_gettupleslot(self.store, true, false, self.slot)
                     .then(|| Tuple::new(self.slot))
             })
-            .map(|tuple| self.picker.pick(tuple))
+            .map(|tuple| self.projection.project(tuple))
     }
 }

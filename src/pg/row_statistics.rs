@@ -12,7 +12,7 @@ use super::lock::Mode;
 use super::memory::from_server;
 use super::{RowSet, Table};
 
-/// How many hashes are kept to count by.
+/// The most hashes that are kept to estimate the count from.
 const SAMPLE: usize = 4096;
 /// The last ten columns of `pg_statistic` are arrays, which may be NULL.
 const STATISTIC_COLUMNS: usize = pg_sys::Natts_pg_statistic as usize;
@@ -91,7 +91,8 @@ fn distinct_values(name: &str, column: usize) -> Option<f32> {
     })
 }
 
-/// Keeps the hashes that end in so many zeros that they fit the sample, and scales their number up.
+/// Adaptive sampling: keeps only the hashes that end in `zeros` zero bits, and raises `zeros` whenever the sample
+/// overflows. Each hash that is left then stands for 2^`zeros` values.
 fn count_distinct(rows: &RowSet, column: usize) -> f32 {
     let (mut sample, mut zeros) = (HashSet::new(), 0);
     let counted = rows.for_each(|values| {

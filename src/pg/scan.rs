@@ -3,8 +3,8 @@
 use pgrx::pg_sys;
 
 use super::memory::Arena;
-use super::snapshot::Frozen;
-use super::tuple::Picker;
+use super::snapshot::RegisteredSnapshot;
+use super::tuple::Projection;
 use super::{Relation, RelationKind, RowId, Snapshot, Sql, Table, Tuple, Value, check_for_interrupts};
 use crate::error::Result;
 
@@ -18,7 +18,7 @@ impl Relation {
     pub fn is_seen_whole(&self) -> bool {
         let latest = {
             let _latest = Snapshot::latest();
-            Frozen::now()
+            RegisteredSnapshot::now()
         };
         let mut scan = Scan::new(self, Some(&raw mut pg_sys::SnapshotAnyData));
         let active = scan.snapshot.raw();
@@ -34,8 +34,8 @@ impl Relation {
         true
     }
 
-    /// Whether its rows are still in the file that they were in at the active snapshot, which `TRUNCATE` and
-    /// rewrites ignore.
+    /// False if `TRUNCATE` or a rewrite has replaced its file since the active snapshot, which then can't show the
+    /// rows as they were.
     pub fn has_kept_its_storage(&self) -> bool {
         let then = Sql::catalog("SELECT relfilenode FROM pg_class WHERE oid = $1")
             .bind(self.table().0)
@@ -45,7 +45,11 @@ impl Relation {
 
     /// Reads the named columns of the table's own rows, on demand.
     pub fn read(&self, columns: &[&str]) -> Result<ColumnScan<'_>> {
-        Ok(ColumnScan { picker: Picker::new(self.fields(columns)?), scan: self.scan(), has_row: false })
+        Ok(ColumnScan {
+            projection: Projection::new(self.fields(columns)?),
+            scan: self.scan(),
+            has_row: false,
+        })
     }
 }
 
@@ -53,7 +57,7 @@ impl Relation {
 pub struct Scan<'a> {
     scan: pg_sys::TableScanDesc,
     slot: *mut pg_sys::TupleTableSlot,
-    snapshot: Frozen,
+    snapshot: RegisteredSnapshot,
     memory: Arena,
     table: Table,
     _relation: &'a Relation,
@@ -62,7 +66,7 @@ pub struct Scan<'a> {
 impl<'a> Scan<'a> {
     fn new(relation: &'a Relation, special: Option<pg_sys::Snapshot>) -> Self {
         assert_eq!(relation.table().kind(), RelationKind::Table);
-        let (snapshot, memory, none) = (Frozen::now(), Arena::new(), std::ptr::null_mut());
+        let (snapshot, memory, none) = (RegisteredSnapshot::now(), Arena::new(), std::ptr::null_mut());
         // SAFETY: the relation, the snapshot and the memory outlive the scan.
         let (scan, slot) = memory.run(|| unsafe {
             let scan = pg_sys::table_beginscan_strat(
@@ -112,7 +116,7 @@ impl Drop for Scan<'_> {
 
 pub struct ColumnScan<'a> {
     scan: Scan<'a>,
-    picker: Picker,
+    projection: Projection,
     has_row: bool,
 }
 
@@ -124,7 +128,7 @@ impl ColumnScan<'_> {
         self.has_row = self.has_row || self.scan.next().is_some();
         // SAFETY: the slot keeps its row until the scan moves on.
         let tuple = self.has_row.then(|| unsafe { Tuple::new(self.scan.slot) })?;
-        Some((tuple.id(), self.picker.pick(tuple)))
+        Some((tuple.id(), self.projection.project(tuple)))
     }
 
     #[inline]

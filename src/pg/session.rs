@@ -60,7 +60,7 @@ impl Role {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Settings(BTreeMap<String, String>);
 
-/// Flows that release 0.1.0 stored lack these. They get the value that a session begins with, as its workers did.
+/// Release 0.1.0 didn't store these. Its flows get the value that a new session has, which is what its workers used.
 const NOT_ALWAYS_STORED: [&str; 3] =
     ["quote_all_identifiers", "timezone_abbreviations", "transform_null_equals"];
 
@@ -160,7 +160,7 @@ pub(super) fn unforce_row_security() -> Guard {
     Guard::switch(Role::current(), |now| now | pg_sys::SECURITY_NOFORCE_RLS)
 }
 
-/// For settings that last until the guard is dropped.
+/// A guard that leaves the role as it is, to change only settings.
 pub fn keep_role() -> Guard {
     Guard::switch(Role::current(), |now| now)
 }

@@ -25,7 +25,7 @@ impl Setting {
         self.define(name, description, pg_sys::GUC_UNIT_S as i32, 1, GucContext::PGC_SIGHUP);
     }
 
-    /// One that each connection may set for itself, and to 0.
+    /// Unlike the others, it may be set by each connection for itself, and may be 0.
     pub fn define_own_milliseconds(&'static self, name: &'static CStr, description: &'static CStr) {
         self.define(name, description, pg_sys::GUC_UNIT_MS as i32, 0, GucContext::PGC_USERSET);
     }

@@ -1,8 +1,8 @@
 //! A little shared memory that needs no preloading.
 //!
-//! The server keeps some spare for allocations this small, but a lock table that overflows takes all of that until
-//! the next restart. A mapped file then stands in. Spare memory is never given back, so every process comes to the
-//! same choice.
+//! The server keeps some spare shared memory for allocations this small. A lock table that overflows can use all of
+//! it up, and we then map a file instead. The server never gets spare memory back before a restart, so once one
+//! process has had to use the file, all later ones do too.
 
 use std::ffi::{CStr, c_int};
 use std::fs::{self, File};

@@ -62,12 +62,12 @@ impl Drop for Snapshot {
 }
 
 /// The active snapshot and the transaction's writes so far, kept for a scan: later writes stay invisible.
-pub(super) struct Frozen {
+pub(super) struct RegisteredSnapshot {
     raw: pg_sys::Snapshot,
     pub scope: Scope,
 }
 
-impl Frozen {
+impl RegisteredSnapshot {
     pub fn now() -> Self {
         let active = Snapshot::with_own_writes();
         // SAFETY: registering keeps the copy alive after it is popped.
@@ -81,7 +81,7 @@ impl Frozen {
     }
 }
 
-impl Drop for Frozen {
+impl Drop for RegisteredSnapshot {
     fn drop(&mut self) {
         // SAFETY: registered by `now`.
         self.scope.release(|| unsafe { pg_sys::UnregisterSnapshot(self.raw) });

@@ -12,7 +12,7 @@ use super::scope::Scope;
 
 const WIDTH: usize = pg_sys::INDEX_MAX_KEYS as usize;
 
-/// Those of one index.
+/// The waiting entries of one index.
 pub(super) struct SortedEntries {
     index: pg_sys::Relation,
     info: *mut pg_sys::IndexInfo,
@@ -23,7 +23,7 @@ pub(super) struct SortedEntries {
 }
 
 impl SortedEntries {
-    /// One for each of the whole b-trees that enforce nothing. They share `work_mem`.
+    /// One for each b-tree that is neither partial nor part of a constraint. They share `work_mem`.
     ///
     /// # Safety
     /// `target`'s indexes are open for longer than the result lives, and so is the current memory context.

@@ -14,7 +14,7 @@ use weir_core::sql::Fragment;
 use super::memory::{Arena, to_server};
 use super::plan_policies::{self, Policies};
 use super::scope::{Scope, unless_aborting};
-use super::tuple::Picker;
+use super::tuple::Projection;
 use super::types::attributes;
 use super::{
     Column, FromValue, NamedRow, Row, RowSet, Snapshot, Table, ToValue, Tuple, Value, report, session,
@@ -36,7 +36,7 @@ pub struct Sql<'a> {
     as_system: bool,
     by_index: bool,
     parallel: bool,
-    counts_values: bool,
+    has_statistics: bool,
     fires_triggers: bool,
 }
 
@@ -52,7 +52,7 @@ impl<'a> Sql<'a> {
             as_system: false,
             by_index: false,
             parallel: false,
-            counts_values: false,
+            has_statistics: false,
             fires_triggers: true,
         }
     }
@@ -67,8 +67,8 @@ impl<'a> Sql<'a> {
         Self::system(text).kept()
     }
 
-    /// Like [`Self::catalog`], for a few rows of tables that grow. A plan kept from when they were small would read
-    /// them whole until they are next analysed.
+    /// Like [`Self::catalog`], and avoids sequential scans. It is for a few rows of a table that grows: a plan that was
+    /// kept from when the table was small would scan all of it until it is next analysed.
     pub fn catalog_by_index(text: impl Into<Fragment>) -> Self {
         Self { by_index: true, ..Self::catalog(text) }
     }
@@ -107,7 +107,7 @@ impl<'a> Sql<'a> {
 
     /// Also tells the planner how many distinct values the row sets have, at the cost of reading them to plan.
     pub fn with_statistics(self) -> Self {
-        Self { counts_values: true, ..self }
+        Self { has_statistics: true, ..self }
     }
 
     /// Runs any statement, and says how many rows it processed.
@@ -163,11 +163,11 @@ impl<'a> Sql<'a> {
         self.execute_to_memory(|count, table| unsafe {
             let table = table.as_ref().expect("the statement returns rows");
             let slot = pg_sys::MakeSingleTupleTableSlot(table.tupdesc, &raw const pg_sys::TTSOpsHeapTuple);
-            let mut picker = Picker::all(table.tupdesc);
+            let mut projection = Projection::all(table.tupdesc);
             let tuple = |index| Tuple::new(pg_sys::ExecStoreHeapTuple(*table.vals.add(index), slot, false));
             read(
                 table.tupdesc,
-                (0..count as usize).map(|index| Row::new(picker.pick(tuple(index)))).collect(),
+                (0..count as usize).map(|index| Row::new(projection.project(tuple(index)))).collect(),
             )
         })
     }
@@ -260,11 +260,11 @@ impl<'a> Sql<'a> {
     fn connected<T>(&self, execute: impl FnOnce(pg_sys::SPIPlanPtr, pg_sys::Snapshot) -> T) -> T {
         let system = self.as_system.then(session::become_system);
         if let Some(system) = system.as_ref().filter(|_| self.by_index) {
-            // A scan that can't be avoided then seems dear enough to compile.
+            // With `enable_seqscan` off, a scan that can't be avoided gets a cost high enough to start the JIT.
             ["enable_seqscan", "jit"].iter().for_each(|setting| system.set(setting, "off"));
         }
         let snapshot = Snapshot::with_own_writes();
-        let _statistics = self.counts_values.then(|| super::row_statistics::offer(&self.row_sets));
+        let _statistics = self.has_statistics.then(|| super::row_statistics::offer(&self.row_sets));
         let names: Vec<CString> = self.row_sets.iter().map(|(name, _)| to_server(name)).collect();
         let mut relations: Vec<_> = (names.iter().zip(&self.row_sets))
             .map(|(name, (_, rows))| pg_sys::EphemeralNamedRelationData {
@@ -322,7 +322,7 @@ impl<'a> Sql<'a> {
             row_sets: self
                 .row_sets
                 .iter()
-                .map(|(_, rows)| (shape(rows), rows.len().checked_ilog(8)))
+                .map(|(_, rows)| (hash_columns(rows), rows.len().checked_ilog(8)))
                 .collect(),
             parallel: self.parallel,
         };
@@ -348,8 +348,10 @@ impl<'a> Sql<'a> {
     }
 }
 
-/// Where the `AFTER` triggers of several statements queue, as those of a cascade do. Unless they are fired, the
-/// subtransaction must be undone. No inner one that has queued any may be.
+/// A queue for the `AFTER` triggers of several statements, so that they fire together, as those of a cascade do.
+///
+/// Either fire them or roll back the subtransaction that began the queue. Don't roll back an inner subtransaction
+/// that has added to the queue.
 #[must_use]
 pub struct HeldTriggers(Scope);
 
@@ -373,7 +375,7 @@ impl HeldTriggers {
     }
 }
 
-fn shape(rows: &RowSet) -> u64 {
+fn hash_columns(rows: &RowSet) -> u64 {
     let mut hasher = DefaultHasher::new();
     rows.columns().hash(&mut hasher);
     hasher.finish()
@@ -388,7 +390,7 @@ struct PlanKey {
     parallel: bool,
 }
 
-/// With the generation of types that it was made under.
+/// A plan, and the [`super::cache::type_generation`] that it was made in.
 struct KeptPlan(pg_sys::SPIPlanPtr, u64);
 
 impl Drop for KeptPlan {
@@ -409,7 +411,7 @@ struct Receiver<'a> {
     base: pg_sys::DestReceiver,
     start: &'a mut dyn FnMut(Vec<Column>),
     visit: &'a mut dyn FnMut(&[Value]) -> Result,
-    picker: Picker,
+    projection: Projection,
     scratch: Arena,
     outcome: Result,
 }
@@ -423,7 +425,14 @@ impl<'a> Receiver<'a> {
             rDestroy: Some(on_end),
             mydest: pg_sys::CommandDest::DestTuplestore,
         };
-        Self { base, start, visit, picker: Picker::new(Vec::new()), scratch: Arena::new(), outcome: Ok(()) }
+        Self {
+            base,
+            start,
+            visit,
+            projection: Projection::new(Vec::new()),
+            scratch: Arena::new(),
+            outcome: Ok(()),
+        }
     }
 }
 
@@ -436,7 +445,7 @@ unsafe extern "C-unwind" fn on_start(
     // SAFETY: the executor passes our receiver back, with the descriptor of the rows to come.
     unsafe {
         let receiver = &mut *receiver.cast::<Receiver>();
-        receiver.picker = Picker::all(desc);
+        receiver.projection = Projection::all(desc);
         (receiver.start)(attributes(desc).map(Column::of_attribute).collect());
     }
 }
@@ -449,7 +458,7 @@ unsafe extern "C-unwind" fn on_row(
     unsafe {
         report::guard(|| {
             let receiver = &mut *receiver.cast::<Receiver>();
-            let values = receiver.picker.pick(Tuple::new(slot));
+            let values = receiver.projection.project(Tuple::new(slot));
             receiver.outcome = receiver.scratch.scratch(|| (receiver.visit)(values));
             receiver.outcome.is_ok()
         })

@@ -13,10 +13,10 @@ impl Relation {
         Ok(self.index_on(&self.fields(columns)?).is_some())
     }
 
-    /// A whole, valid b-tree that begins with `fields`, each in its default ascending order.
+    /// A valid b-tree without a condition that begins with `fields`, each in its default ascending order.
     pub(super) fn index_on(&self, fields: &[(usize, Type)]) -> Option<Relation> {
         // SAFETY: the relations are open, and each array has an entry for each key column.
-        self.whole_indexes().find(|index| unsafe {
+        self.full_indexes().find(|index| unsafe {
             let (data, numbers) = (index.data(), key_numbers(index));
             let matches = |(at, &(field, data_type)): (usize, &(usize, Type))| {
                 let family =
@@ -32,11 +32,11 @@ impl Relation {
     }
 
     pub fn primary_key(&self) -> Vec<String> {
-        let index = self.whole_indexes().find(|index| definition(index).indisprimary);
+        let index = self.full_indexes().find(|index| definition(index).indisprimary);
         index.iter().flat_map(key_numbers).filter_map(|number| self.column_name(number)).collect()
     }
 
-    /// The columns that unique indexes and exclusion constraints watch. `None` if one has an expression or a condition.
+    /// The columns that unique indexes and exclusion constraints cover. `None` if one has an expression or a condition.
     pub fn unique_columns(&self) -> Option<Vec<String>> {
         let unique =
             self.indexes().filter(|index| definition(index).indisunique || definition(index).indisexclusion);
@@ -45,7 +45,7 @@ impl Relation {
     }
 
     pub fn leading_index_columns(&self) -> Vec<String> {
-        self.whole_indexes().filter_map(|index| self.column_name(key_numbers(&index)[0])).collect()
+        self.full_indexes().filter_map(|index| self.column_name(key_numbers(&index)[0])).collect()
     }
 
     fn indexes(&self) -> impl Iterator<Item = Relation> + use<> {
@@ -54,7 +54,8 @@ impl Relation {
         oids.into_iter().map(|oid| Table(oid).open(Mode::AccessShare))
     }
 
-    pub(super) fn whole_indexes(&self) -> impl Iterator<Item = Relation> + use<> {
+    /// Those that have an entry for every row.
+    pub(super) fn full_indexes(&self) -> impl Iterator<Item = Relation> + use<> {
         self.indexes().filter(|index| definition(index).indisvalid && !is_partial(index))
     }
 

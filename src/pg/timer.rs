@@ -7,12 +7,12 @@ use pgrx::pg_sys::{self, ffi::pg_guard_ffi_boundary};
 
 use super::Timestamp;
 
-/// Any id from `USER_TIMEOUT` on asks the server for a free one, and this is past it in every supported version.
+/// An id of `USER_TIMEOUT` or more asks the server for a free one. That constant is below 20 in every supported version.
 const ANY_FREE_ID: c_int = 20;
 
 const SIGINT: c_int = 2;
 
-/// Well below the usual `deadlock_timeout`, after which the other party looks.
+/// Well below the usual `deadlock_timeout`, after which the other backend checks for a deadlock.
 const RECHECK_MILLISECONDS: c_int = 200;
 
 unsafe extern "C-unwind" {
@@ -32,7 +32,7 @@ thread_local! {
     static DEADLINE: Cell<Option<Timestamp>> = const { Cell::new(None) };
 }
 
-/// Is in force until dropped. Of several, the earliest counts.
+/// Cancels the statement at a given time, unless it is dropped first. Of several deadlines, the earliest applies.
 #[must_use]
 pub struct Deadline {
     outer: Option<Timestamp>,

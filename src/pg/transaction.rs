@@ -51,8 +51,8 @@ pub fn is_seen_by_all(xid: pg_sys::Oid, table: &super::Relation) -> bool {
     }
 }
 
-/// Runs `work` in a subtransaction. An error, the server's too, undoes it and is returned, unless it is one that no
-/// other way of doing the work would avoid.
+/// Runs `work` in a subtransaction. Any error rolls it back and is returned, including one that the server raises.
+/// A transient error, such as a cancel, is raised again instead: see [`Error::raise_if_transient`].
 pub fn attempt<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     attempt_catching_all(work).inspect_err(Error::raise_if_transient)
 }
@@ -61,7 +61,7 @@ pub fn attempt<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
 pub fn attempt_catching_all<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     in_subtransaction(work).map_err(|caught| match caught {
         Caught::Ours(error) => error,
-        Caught::Servers(report) => report.decoded(),
+        Caught::Server(report) => report.decoded(),
     })
 }
 
@@ -70,7 +70,7 @@ pub fn attempt_catching_all<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
 pub fn on_failure<T>(work: impl FnOnce() -> Result<T>, react: impl FnOnce(&Error) -> Result) -> Result<T> {
     in_subtransaction(work).or_else(|caught| match caught {
         Caught::Ours(error) => react(&error).and(Err(error)),
-        Caught::Servers(report) => react(&report.decoded()).map(|()| report.raise()),
+        Caught::Server(report) => react(&report.decoded()).map(|()| report.raise()),
     })
 }
 

@@ -69,13 +69,14 @@ impl<'a> Tuple<'a> {
         }
     }
 
-    /// For a row that this transaction has inserted, the command that did.
+    /// The id of the command that inserted the row, which this transaction must have done.
     pub fn inserted_by(self) -> Option<u32> {
         // SAFETY: reads the header.
         self.stored().map(|row| unsafe { pg_sys::HeapTupleHeaderGetCmin(row.t_data) })
     }
 
-    /// For a row that this transaction has deleted, the command that did, if that moved it to another partition.
+    /// The id of the command that deleted the row, if that moved it to another partition. This transaction must have
+    /// deleted it.
     pub fn moved_by(self) -> Option<u32> {
         let header = self.stored()?.t_data;
         // SAFETY: reads the header, which no one else changes while the delete is uncommitted.
@@ -97,37 +98,38 @@ pub enum RowChange<'a> {
     Delete(Tuple<'a>),
 }
 
-/// Picks values out of tuples, into one reused buffer.
-pub(super) struct Picker {
-    /// Each value's place in the tuple, and how many attributes it takes to reach them all.
-    places: Vec<usize>,
-    reach: usize,
+/// Reads some attributes of each tuple into one reused buffer.
+pub(super) struct Projection {
+    /// The index of each value's attribute.
+    indexes: Vec<usize>,
+    /// How many attributes must be deformed to reach them all.
+    width: usize,
     values: Vec<Value<'static>>,
 }
 
-impl Picker {
+impl Projection {
     pub fn new(fields: Vec<(usize, Type)>) -> Self {
-        let (places, values): (Vec<_>, _) =
-            fields.into_iter().map(|(place, data_type)| (place, Value::null(data_type))).unzip();
-        Self { reach: places.iter().max().map_or(0, |last| last + 1), places, values }
+        let (indexes, values): (Vec<_>, _) =
+            fields.into_iter().map(|(index, data_type)| (index, Value::null(data_type))).unzip();
+        Self { width: indexes.iter().max().map_or(0, |last| last + 1), indexes, values }
     }
 
     /// # Safety
-    /// `desc` is valid, and describes every tuple that is passed to [`Self::pick`].
+    /// `desc` is valid, and describes every tuple that is passed to [`Self::project`].
     pub unsafe fn all(desc: pg_sys::TupleDesc) -> Self {
         // SAFETY: the caller's promise.
         Self::new(unsafe { attributes(desc) }.map(Type::of_attribute).enumerate().collect())
     }
 
     #[inline]
-    pub fn pick<'a>(&'a mut self, tuple: Tuple<'a>) -> &'a [Value<'a>] {
+    pub fn project<'a>(&'a mut self, tuple: Tuple<'a>) -> &'a [Value<'a>] {
         // SAFETY: the slot holds a row of these types, is deformed before it is read, and the values leave only with
         // its lifetime.
         unsafe {
-            tuple.deform(self.reach);
+            tuple.deform(self.width);
             let (datums, nulls) = ((*tuple.slot).tts_values, (*tuple.slot).tts_isnull);
-            for (value, &place) in self.values.iter_mut().zip(&self.places) {
-                value.set(*datums.add(place), *nulls.add(place));
+            for (value, &index) in self.values.iter_mut().zip(&self.indexes) {
+                value.set(*datums.add(index), *nulls.add(index));
             }
         }
         &self.values
@@ -142,7 +144,7 @@ pub struct RowId {
 }
 
 impl RowId {
-    /// The columns that hold one in a row set.
+    /// The two columns that hold a `RowId` in a row set.
     pub fn columns() -> [Column; 2] {
         [Column::new("__weir_table", Type::OID), Column::new("__weir_row", Type::TID)]
     }
@@ -164,7 +166,7 @@ impl RowId {
     /// A number that orders TIDs as they are stored.
     pub fn place(tid: Value) -> i64 {
         let bytes = tid.bytes();
-        bytes.chunks(2).fold(0, |place, part| place << 16 | i64::from(u16::from_ne_bytes([part[0], part[1]])))
+        bytes.chunks(2).fold(0, |key, part| key << 16 | i64::from(u16::from_ne_bytes([part[0], part[1]])))
     }
 
     /// As `tableoid` and `ctid`.

@@ -15,8 +15,8 @@ const PARTS: &str = "WITH RECURSIVE parts (class, id) AS (
     types AS (SELECT t.* FROM parts JOIN pg_type t ON class = t.tableoid AND id = t.oid)";
 
 impl Type {
-    /// Whether only roles that have all of the current role's privileges can attach code to it. A domain's owner does
-    /// that with a constraint, and any type's with a cast.
+    /// Whether every role that can attach code to it has all of the current role's privileges. The owner of a domain
+    /// can attach code with a constraint, and the owner of any type with a cast.
     pub fn is_trusted(self) -> bool {
         let query = sql!(
             "{PARTS} SELECT bool_and(pg_has_role(owner, $2, 'USAGE')) FROM (
@@ -26,8 +26,8 @@ impl Type {
         Sql::catalog(query).bind(self.oid).bind(Role::current().oid()).value()
     }
 
-    /// The enum labels and the sets of fields that its text depends on. While each of them stands, a value is spelt as
-    /// it was. They hold no OIDs, which a dump would change.
+    /// The enum labels and the lists of fields that its values' text depends on. As long as all of them still exist, a
+    /// value prints as it did before. They hold no OIDs, which a dump and restore would change.
     pub fn spellings(self) -> Vec<String> {
         if self.is_built_in() {
             return Vec::new();

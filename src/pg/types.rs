@@ -144,7 +144,7 @@ impl Type {
         self.oid.to_u32() < pg_sys::FirstUnpinnedObjectId
     }
 
-    /// Whether reading it from text runs no code that an ordinary role can write, as a domain's constraint is.
+    /// Whether reading it from text runs only C code. A domain fails this, as any role can write its constraint.
     pub fn is_parsed_by_c(self) -> bool {
         // SAFETY: a catalog lookup.
         let kind = unsafe { pg_sys::get_typtype(self.element().unwrap_or(self).oid) as u8 };
@@ -162,7 +162,7 @@ impl Type {
         self.can_become(target, pg_sys::CoercionContext::COERCION_ASSIGNMENT)
     }
 
-    /// Whether the server turns it into `target` unasked, as it does for a widening.
+    /// Whether the server turns it into `target` implicitly, as it does for a widening.
     pub fn widens_to(self, target: Self) -> bool {
         self.can_become(target, pg_sys::CoercionContext::COERCION_IMPLICIT)
     }

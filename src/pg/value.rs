@@ -20,7 +20,8 @@ pub trait FromValue {
 #[derive(Clone, Copy)]
 pub struct Value<'a> {
     datum: Datum,
-    /// The `Type` and the NULL flag. Two whole words travel in registers, where small fields stall each copy.
+    /// The `Type` and the NULL flag. As one word it is passed in a register, whereas separate small fields would
+    /// slow down each copy.
     description: u64,
     memory: PhantomData<&'a [u8]>,
 }
@@ -158,7 +159,7 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// False only if the sizes differ. It spares fetching a value in TOAST.
+    /// False only if the sizes differ. It avoids fetching a TOASTed value just to compare it.
     #[inline]
     fn has_size_of(self, other: Value) -> bool {
         // SAFETY: both are varlenas, and not NULL.
@@ -321,8 +322,8 @@ impl Row {
                 values.iter().map(|&value| if value.points_into_memory() { value.fetched() } else { value });
             return Self::new(&flat.collect::<Vec<_>>());
         }
-        let room = |value: &Value| value.stored_bytes().len().next_multiple_of(8);
-        let bytes: usize = values.iter().map(room).sum();
+        let padded_size = |value: &Value| value.stored_bytes().len().next_multiple_of(8);
+        let bytes: usize = values.iter().map(padded_size).sum();
         let mut storage = Rc::<[Value]>::new_uninit_slice(values.len() + bytes.div_ceil(size_of::<Value>()));
         let start = Rc::get_mut(&mut storage).expect("not yet shared").as_mut_ptr().cast::<Value>();
         // SAFETY: the allocation has room for each value and its aligned bytes, and never moves.

@@ -172,7 +172,7 @@ pub fn log_in_as(role: Role) {
 pub fn in_transaction<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     transact(work).map_err(|caught| match caught {
         Caught::Ours(error) => error,
-        Caught::Servers(report) => transact(|| Ok(report.decoded())).unwrap_or_else(|_| report.in_ascii()),
+        Caught::Server(report) => transact(|| Ok(report.decoded())).unwrap_or_else(|_| report.in_ascii()),
     })
 }
 
@@ -181,7 +181,7 @@ fn transact<T>(work: impl FnOnce() -> Result<T>) -> Result<T, Caught> {
     unsafe {
         assert!(!pg_sys::IsTransactionOrTransactionBlock(), "a transaction is open already");
         let role = (*pg_sys::MyProc).roleId;
-        // A cancel was meant for whatever ran before.
+        // A pending cancel was meant for an earlier transaction, and must not end this one.
         (&raw mut pg_sys::QueryCancelPending).write_volatile(0);
         let result = report::catch(|| {
             pg_sys::SetCurrentStatementStartTimestamp();
@@ -242,7 +242,7 @@ pub fn serve_interrupts() {
     unsafe {
         // There is nothing to cancel.
         (&raw mut pg_sys::QueryCancelPending).write_volatile(0);
-        // Nothing is lost with an idle worker, so its end is no error to log.
+        // An idle worker loses no work, so it exits without logging the usual error.
         if (&raw const pg_sys::ProcDiePending).read_volatile() != 0 && current_database() != Oid::INVALID {
             pg_sys::proc_exit(0);
         }

@@ -1,4 +1,4 @@
-//! The DDL that the scheduler must hear of in any database.
+//! Hearing of some DDL in any database, through the server's object access hook.
 
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
@@ -13,7 +13,7 @@ const EVENT_TRIGGERS: Oid = Oid::from_u32(3466);
 pub enum Ddl {
     CreatedOrDroppedExtension,
     CreatedEventTrigger,
-    /// The caller may drop it, and has locked it.
+    /// The statement has checked its privileges and has locked the database.
     DroppingDatabase(Oid),
 }
 

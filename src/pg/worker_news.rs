@@ -15,26 +15,26 @@ use super::transaction_events::{Event, Listener};
 const WAKE: u32 = 1;
 
 #[repr(C)]
-struct Board {
+struct SharedState {
     listener: AtomicPtr<pg_sys::Latch>,
     counters: [AtomicU32; Counter::COUNT],
 }
 
 thread_local! {
-    static BOARD: Cell<Option<&'static Board>> = const { Cell::new(None) };
+    static SHARED: Cell<Option<&'static SharedState>> = const { Cell::new(None) };
     static EARLIER_HOOKS: Cell<[pg_sys::shmem_request_hook_type; 2]> = const { Cell::new([None; 2]) };
     static AT_COMMIT: RefCell<Vec<Counter>> = const { RefCell::new(Vec::new()) };
 }
 
-/// Whether this server has a launcher, or will have once it is promoted.
+/// Whether the library is in `shared_preload_libraries`. Otherwise there are no counters.
 pub fn is_preloaded() -> bool {
-    BOARD.get().is_some()
+    SHARED.get().is_some()
 }
 
-/// Has this process woken from now on.
+/// Makes this process the one that counters wake.
 pub fn become_listener() {
     // SAFETY: this process's latch lies in shared memory, and setting it after the process has gone is harmless.
-    board().listener.store(unsafe { pg_sys::MyLatch }, SeqCst);
+    shared().listener.store(unsafe { pg_sys::MyLatch }, SeqCst);
 }
 
 #[derive(Clone, Copy)]
@@ -45,7 +45,7 @@ impl Counter {
 
     /// The library must be preloaded.
     pub fn at(index: usize) -> Self {
-        Self(&board().counters[index])
+        Self(&shared().counters[index])
     }
 
     /// Advances it once this transaction has committed or been prepared.
@@ -73,7 +73,7 @@ impl Counter {
         if self.0.fetch_add(2, SeqCst) & WAKE != 0 {
             self.0.fetch_and(!WAKE, SeqCst);
             // SAFETY: whoever asked for the wake-up had stored its latch.
-            unsafe { pg_sys::SetLatch(board().listener.load(SeqCst)) }
+            unsafe { pg_sys::SetLatch(shared().listener.load(SeqCst)) }
         }
     }
 }
@@ -84,8 +84,8 @@ impl PartialEq for Counter {
     }
 }
 
-fn board() -> &'static Board {
-    BOARD.get().expect("pg_weir is preloaded")
+fn shared() -> &'static SharedState {
+    SHARED.get().expect("pg_weir is preloaded")
 }
 
 /// Runs in the postmaster, whose children inherit the address of the counters.
@@ -109,17 +109,17 @@ fn call_earlier_hook(index: usize) {
 unsafe extern "C-unwind" fn request_memory() {
     call_earlier_hook(0);
     // SAFETY: this is the hook for it.
-    unsafe { pg_sys::RequestAddinShmemSpace(size_of::<Board>()) }
+    unsafe { pg_sys::RequestAddinShmemSpace(size_of::<SharedState>()) }
 }
 
 #[pg_guard]
 unsafe extern "C-unwind" fn set_up_memory() {
     call_earlier_hook(1);
-    // SAFETY: no other process runs yet, and zeroes are an empty board.
+    // SAFETY: no other process runs yet, and zeroes are a valid start.
     unsafe {
-        let board = pg_sys::ShmemInitStruct(c"pg_weir news".as_ptr(), size_of::<Board>(), &mut false);
-        board.write_bytes(0, size_of::<Board>());
-        BOARD.set(Some(&*board.cast()));
+        let shared = pg_sys::ShmemInitStruct(c"pg_weir news".as_ptr(), size_of::<SharedState>(), &mut false);
+        shared.write_bytes(0, size_of::<SharedState>());
+        SHARED.set(Some(&*shared.cast()));
     }
 }
 
