@@ -46,7 +46,7 @@ impl Rewrite {
 fn visit_every_row(table: Table, select: &str, visit: impl FnMut(&[Value])) {
     let settings = session::keep_role();
     settings.set("row_security", "off");
-    Sql::new(select.to_owned()).unforced(table).visit(visit);
+    Sql::new(&String::from(select)).unforced(table).visit(visit);
 }
 
 /// SQL for the column's old value in its new type. Unless the cast is built in it goes by text, as from one enum to

@@ -142,7 +142,7 @@ fn query(text: &str) -> Vec<Row> {
     settings.set("search_path", session::SAFE_SEARCH_PATH);
     // The planner's guess at the views' cost would have it compile them.
     settings.set("jit", "off");
-    Sql::new(text.to_owned()).rows()
+    Sql::new(&String::from(text)).rows()
 }
 
 fn count(row: &Row, column: usize) -> u64 {

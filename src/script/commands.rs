@@ -78,7 +78,7 @@ fn run_ordinary(ordinary: &Ordinary, progress: &mut Progress) -> Result {
 
 fn rehearse(sql: &str, progress: &mut Progress) {
     match Rehearsal::of(sql) {
-        Rehearsal::Run => return Sql::new(sql.to_owned()).run_as_typed(),
+        Rehearsal::Run => return Sql::new(&String::from(sql)).run_as_typed(),
         Rehearsal::Check(check) => Sql::new(&check).run_as_typed(),
         Rehearsal::Skip => {}
     }

@@ -243,7 +243,7 @@ impl SqlWriter {
     }
 
     fn sql<'a>(&self, text: &'a str) -> Sql<'a> {
-        Sql::new(text.to_owned()).kept().unforced(self.table)
+        Sql::new(&String::from(text)).kept().unforced(self.table)
     }
 
     fn require(&self, has_changed_all: bool) -> Result {

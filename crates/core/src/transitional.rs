@@ -2,12 +2,6 @@
 
 use crate::sql::Fragment;
 
-impl From<String> for Fragment {
-    fn from(text: String) -> Self {
-        Self::from_user(text)
-    }
-}
-
 impl From<&String> for Fragment {
     fn from(text: &String) -> Self {
         Self::from_user(text)

@@ -269,7 +269,7 @@ impl<'a> Events<'a> {
         let sql = self
             .parameters
             .iter()
-            .fold(Sql::new(text.to_owned()).kept(), |sql, row| sql.bind_value(row.value(0)));
+            .fold(Sql::new(&String::from(text)).kept(), |sql, row| sql.bind_value(row.value(0)));
         self.row_sets.iter().fold(sql, |sql, (name, rows)| sql.with(name, rows))
     }
 

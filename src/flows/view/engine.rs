@@ -38,7 +38,7 @@ struct Engine<'a> {
 impl Engine<'_> {
     fn sql<'a>(&'a self, query: &'a str) -> Sql<'a> {
         let read = self.sets.iter().filter(|(name, _)| query.contains(name));
-        read.fold(Sql::new(query.to_owned()).kept().with_statistics(), |sql, (name, rows)| {
+        read.fold(Sql::new(&String::from(query)).kept().with_statistics(), |sql, (name, rows)| {
             sql.with(name, rows)
         })
     }

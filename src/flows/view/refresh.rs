@@ -182,7 +182,7 @@ impl View<'_> {
     }
 
     fn reconcile(&self, locator: Option<&[usize]>, query: &str) -> Result<(u64, Written)> {
-        let rows = self.check(Sql::new(query.to_owned()).collect(), Batch::Whole)?;
+        let rows = self.check(Sql::new(&String::from(query)).collect(), Batch::Whole)?;
         Ok((rows.len(), self.target.reconcile(&rows, locator)?))
     }
 
