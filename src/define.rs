@@ -7,7 +7,7 @@ use crate::catalog::{Dataset, DatasetKind, Flow, FlowKind, Input, Schedule, sche
 use crate::error::{Error, Result, SqlState};
 use crate::feed::commits;
 use crate::flows::source::source_of;
-use crate::pg::timer::LosingDeadlocks;
+use crate::pg::timer::DeadlockVictim;
 use crate::pg::{Call, Query, Snapshot, Sql, Table, Topic, transaction};
 use crate::{refresh, writer};
 
@@ -150,7 +150,7 @@ pub enum Reading {
 
 /// Replaces the flow's inputs. Each captured one is placed at what a fresh snapshot sees.
 pub fn set_inputs(dataset: &Dataset, flow: &Flow, readings: Vec<(Table, Reading)>) -> Result {
-    let _losing = LosingDeadlocks::begin();
+    let _losing = DeadlockVictim::begin();
     Topic::Catalog.announce();
     Topic::Dataset(dataset.id).announce();
     let former = Input::of(flow);

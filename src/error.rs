@@ -16,12 +16,12 @@ pub struct Error {
     pub detail: Option<String>,
     pub hint: Option<String>,
     /// The SQL that the server was parsing, split at the position of the error. The user doesn't see it.
-    pub place: Option<Box<[String; 2]>>,
+    pub split_statement: Option<Box<[String; 2]>>,
 }
 
 impl Error {
     pub fn new(state: SqlState, message: impl Into<String>) -> Self {
-        Self { state, message: message.into(), detail: None, hint: None, place: None }
+        Self { state, message: message.into(), detail: None, hint: None, split_statement: None }
     }
 
     pub fn invalid_argument(message: impl Into<String>) -> Self {

@@ -18,7 +18,7 @@ fn fold_key(call: &Call) -> Result<String> {
 }
 
 fn row_place(call: &Call) -> Result<i64> {
-    Ok(call.arguments().map(RowId::place).sum())
+    Ok(call.arguments().map(RowId::sort_key).sum())
 }
 
 fn create_auto_cdc_flow(call: &Call) -> Result<Table> {

@@ -3,7 +3,7 @@
 use crate::catalog::{Dataset, Schedule, schedule};
 use crate::error::Result;
 use crate::pg::lock::Mode;
-use crate::pg::{Call, Sql, Table, Timestamp, ToValue, transaction, worker_news};
+use crate::pg::{Call, Sql, Table, Timestamp, ToValue, commit_counters, transaction};
 use crate::scheduler::failures::Failures;
 
 crate::export!(set_schedule, pause, resume, set_time_limit, set_notify_channel, cancel, schedule_state);
@@ -55,7 +55,7 @@ fn schedule_state(call: &Call) -> Result {
     let mut add_row = call.result_rows();
     let dataset = call.optional("dataset").and_then(Dataset::of);
     let Some(dataset) = dataset.filter(|it| it.table.exists() && it.table.is_owned()) else { return Ok(()) };
-    let has_launcher = worker_news::is_preloaded();
+    let has_launcher = commit_counters::is_preloaded();
     let schedule = schedule::of(&dataset).filter(|_| has_launcher && !schedule::is_paused(&dataset));
     let next = schedule
         .and_then(|it| Failures::of(&dataset).retry_at.or_else(|| it.timing().next(Timestamp::now())));

@@ -2,7 +2,7 @@
 
 use super::{ChangeKind, triggers};
 use crate::pg::lock::Mode;
-use crate::pg::{Digester, RelationKind, Sql, Table, Tuple, worker};
+use crate::pg::{ColumnHasher, RelationKind, Sql, Table, Tuple, worker};
 
 /// Set in the steps of both halves of a move.
 pub(super) const MOVED: i64 = 4;
@@ -41,7 +41,7 @@ impl Sight {
 
 /// What a moved row has in common with its former self: columns that decide no partition.
 pub(super) struct Likeness {
-    columns: Digester,
+    columns: ColumnHasher,
     evidence: Evidence,
 }
 
@@ -73,7 +73,7 @@ impl Likeness {
         } else {
             Evidence::SpentKey
         };
-        Self { columns: Digester::new(partition, &names), evidence }
+        Self { columns: ColumnHasher::new(partition, &names), evidence }
     }
 
     /// The mark of an insert that follows a delete from another partition.

@@ -93,7 +93,7 @@ pub fn block_writers(source: Table) -> Result<Vec<Table>> {
     // What committed between a fixed snapshot and this lock would be in neither the first load nor the log.
     let _fresh = Snapshot::fresh();
     if transaction::has_fixed_snapshot()
-        && !members.iter().all(|member| member.open(Mode::Held).is_seen_whole())
+        && !members.iter().all(|member| member.open(Mode::Held).is_unchanged_since_snapshot())
     {
         return Err(Error::conflict(format!("{source} has changed since this transaction's snapshot"))
             .hint("Retry the transaction, or start capture under READ COMMITTED."));

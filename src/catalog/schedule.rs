@@ -6,7 +6,7 @@ use weir_core::schedule::{Cron, Period, SECOND};
 use super::Dataset;
 use super::rows::Rows;
 use crate::error::{Error, Result};
-use crate::pg::{Interval, Row, Sql, TimeZone, Timestamp, Topic, session, transaction, worker_news};
+use crate::pg::{Interval, Row, Sql, TimeZone, Timestamp, Topic, commit_counters, session, transaction};
 
 const CONTINUOUS: &str = "continuous";
 const LONGEST_INTERVAL: i64 = 100 * 366 * 86_400 * SECOND;
@@ -139,7 +139,7 @@ pub fn set(dataset: &Dataset, schedule: Option<&Schedule>) {
     if changed.run() > 0 {
         announce(dataset);
     }
-    if schedule.is_some() && !worker_news::is_preloaded() {
+    if schedule.is_some() && !commit_counters::is_preloaded() {
         Error::wrong_state(format!("the schedule of {} is stored, but will not run", dataset.table))
             .detail("Schedules need pg_weir in shared_preload_libraries.")
             .hint("Add it there and restart the server, or call weir.refresh() yourself.")

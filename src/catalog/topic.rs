@@ -1,6 +1,6 @@
 //! What a commit tells the scheduler. Topics may share a counter, so it may be told in vain, but it misses nothing.
 
-use crate::pg::worker_news::{self, Counter};
+use crate::pg::commit_counters::{self, Counter};
 use crate::pg::{Oid, worker};
 
 /// The last counter is for [`Counter::any_catalog`], and each kind of topic has a third of the others.
@@ -19,7 +19,7 @@ pub enum Topic {
 impl Topic {
     /// Takes effect once this transaction has committed or been prepared.
     pub fn announce(self) {
-        if worker_news::is_preloaded() {
+        if commit_counters::is_preloaded() {
             self.counter(worker::current_database()).advance_at_commit();
             if matches!(self, Self::Catalog) {
                 Counter::any_catalog().advance_at_commit();

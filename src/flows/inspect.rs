@@ -46,7 +46,7 @@ pub fn verify(dataset: &Dataset, visit: impl FnMut(&[Value])) -> Result {
     }
     // Reading files writes their ledger.
     transaction::require_writable("weir.verify() of a file flow");
-    transaction::undone(|| {
+    transaction::run_and_roll_back(|| {
         dataset.lock();
         compare(dataset, visit)
     })

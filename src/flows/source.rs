@@ -6,7 +6,7 @@ use crate::capture::{log, setup};
 use crate::catalog::{Dataset, Feed, Flow, Input, objects};
 use crate::define::{self, Reading};
 use crate::error::{Error, Result, SqlState, remark};
-use crate::pg::timer::LosingDeadlocks;
+use crate::pg::timer::DeadlockVictim;
 use crate::pg::{Column, Query, Snapshot, Sql, Table};
 use crate::refresh::{self, Run};
 
@@ -80,7 +80,7 @@ pub fn connect(dataset: &Dataset, flow: &Flow, source: Table, others: &[String],
 /// Makes the flow read further columns of its source. Unread changes that lack them are applied first.
 pub fn read_also(dataset: &Dataset, flow: &Flow, source: Table, columns: &[String]) -> Result {
     if let Some(feed) = Feed::of(source).filter(|_| Input::of_source(flow, source).is_captured) {
-        let _losing = LosingDeadlocks::begin();
+        let _losing = DeadlockVictim::begin();
         setup::lock_for_release(source);
         let recorded = log::columns(&feed);
         let missing: Vec<_> =

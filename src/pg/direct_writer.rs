@@ -329,7 +329,7 @@ impl DirectWriter {
         if result == pg_sys::TM_Result::TM_Ok {
             Ok(())
         } else {
-            Err(self.relation.table().changed_under_us())
+            Err(self.relation.table().concurrent_change_error())
         }
     }
 }
@@ -347,7 +347,7 @@ impl Drop for DirectWriter {
 }
 
 impl Table {
-    pub fn changed_under_us(self) -> Error {
+    pub fn concurrent_change_error(self) -> Error {
         Error::conflict(format!("a row of {self} was changed while it was being refreshed"))
     }
 }

@@ -67,9 +67,9 @@ impl IndexProbe {
     }
 
     /// Finds rows by their [`super::row_hash`]. `None` if the table has no such index.
-    pub fn by_locator(table: Table, output: &[&str]) -> Result<Option<Self>> {
+    pub fn by_row_hash(table: Table, output: &[&str]) -> Result<Option<Self>> {
         let table = table.open(Mode::AccessShare);
-        let index = table.locator().map(|locator| locator.index.open(Mode::AccessShare));
+        let index = table.row_hash_index().map(|it| it.index.open(Mode::AccessShare));
         index.map(|index| Self::through(table, index, vec![Type::INT8], 1, output)).transpose()
     }
 
@@ -137,7 +137,11 @@ impl IndexProbe {
                 &mut Default::default(),
             )
         });
-        if result == pg_sys::TM_Result::TM_Ok { Ok(()) } else { Err(self.table.table().changed_under_us()) }
+        if result == pg_sys::TM_Result::TM_Ok {
+            Ok(())
+        } else {
+            Err(self.table.table().concurrent_change_error())
+        }
     }
 
     /// Shows `visit` the key's rows for as long as it returns true.

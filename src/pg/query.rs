@@ -136,7 +136,7 @@ impl Query {
     }
 
     /// The query with only the column `name`, and without its `WHERE`. The result can only be deparsed, not run.
-    pub fn formula_of(self, name: &str) -> Self {
+    pub fn only_column(self, name: &str) -> Self {
         // SAFETY: the query is ours to change, and the other entries stay for the clauses that refer to them.
         unsafe {
             (*(*self.tree()).jointree).quals = null_mut();

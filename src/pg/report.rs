@@ -90,11 +90,17 @@ impl Report {
 
     fn read(&self, decode: impl Fn(&CStr) -> String) -> Error {
         let [message, detail, hint] = [0, 1, 2].map(|at| self.texts[at].as_deref().map(&decode));
-        let place = self.statement.as_deref().map(&decode).and_then(|statement| {
+        let split_statement = self.statement.as_deref().map(&decode).and_then(|statement| {
             let (before, rest) = self.split(&statement)?;
             Some(Box::new([before, rest].map(str::to_owned)))
         });
-        Error { state: self.state.into(), message: message.unwrap_or_default(), detail, hint, place }
+        Error {
+            state: self.state.into(),
+            message: message.unwrap_or_default(),
+            detail,
+            hint,
+            split_statement,
+        }
     }
 
     /// Cuts the statement at the position, which may be its end.
@@ -236,7 +242,13 @@ pub(super) fn catch<T>(work: impl FnOnce() -> Result<T>) -> Result<T, Caught> {
 fn to_error(report: &ErrorReportWithLevel) -> Error {
     let own = |text: &str| text.replace(char::REPLACEMENT_CHARACTER, "?");
     let (detail, hint) = (report.detail().map(own), report.hint().map(own));
-    Error { state: report.sql_error_code(), message: own(report.message()), detail, hint, place: None }
+    Error {
+        state: report.sql_error_code(),
+        message: own(report.message()),
+        detail,
+        hint,
+        split_statement: None,
+    }
 }
 
 struct Unwound {

@@ -22,12 +22,12 @@ pub fn row_hash<'a>(values: impl Iterator<Item = Value<'a>>) -> i64 {
 }
 
 /// Hashes some columns of a table's rows, each by itself.
-pub struct Digester {
+pub struct ColumnHasher {
     table: Table,
     fields: Vec<(usize, Type)>,
 }
 
-impl Digester {
+impl ColumnHasher {
     pub fn new(table: Table, names: &[String]) -> Self {
         let columns = table.open(Mode::Held).numbered_columns();
         let find = |name: &String| columns.iter().find(|(_, column)| column.name == *name);
@@ -44,13 +44,13 @@ impl Digester {
 }
 
 /// An index on `weir_internal.row_hash(columns)`.
-pub struct Locator {
+pub struct RowHashIndex {
     pub index: Table,
     pub columns: Vec<String>,
 }
 
 impl Relation {
-    pub fn locator(&self) -> Option<Locator> {
+    pub fn row_hash_index(&self) -> Option<RowHashIndex> {
         // SAFETY: the index is open, and the server gives us our own copy of its expressions.
         self.full_indexes().find_map(|index| unsafe {
             let expression = nodes::pointers(pg_sys::RelationGetIndexExpressions(index.raw())).next()?;
@@ -63,7 +63,7 @@ impl Relation {
                 self.column_name(nodes::downcast::<pg_sys::Var>(argument, NodeTag::T_Var)?.varattno)
             };
             let columns = nodes::pointers(call.args).map(column).collect::<Option<_>>()?;
-            (is_ours && is_plain).then(|| Locator { index: index.table(), columns })
+            (is_ours && is_plain).then(|| RowHashIndex { index: index.table(), columns })
         })
     }
 }

@@ -15,7 +15,7 @@ impl Relation {
     }
 
     /// Whether the active snapshot sees exactly the rows that a new one would.
-    pub fn is_seen_whole(&self) -> bool {
+    pub fn is_unchanged_since_snapshot(&self) -> bool {
         let latest = {
             let _latest = Snapshot::latest();
             RegisteredSnapshot::now()

@@ -121,7 +121,7 @@ impl<'a> Sql<'a> {
     }
 
     /// Runs a user's statement as a client would, under a snapshot of its own. Its rows go nowhere.
-    pub fn run_as_typed(self) {
+    pub fn run_as_client(self) {
         let text = to_server(self.text.as_str());
         // SAFETY: the server only reads the text and the options, and an abort closes the connection.
         let status = unsafe {

@@ -37,7 +37,7 @@ pub fn join(helper: JoinHandle<()>) {
 }
 
 /// Lowers the calling helper's priority, so that where cores are few it doesn't take the backend's.
-pub fn give_way() {
+pub fn lower_priority() {
     // SAFETY: Linux keeps a niceness for each thread, and failing changes nothing.
     unsafe { libc::nice(5) };
 }

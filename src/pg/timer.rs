@@ -57,11 +57,11 @@ impl Drop for Deadline {
 /// The server fails whoever finds the deadlock, and each waiter looks only once. That tends to be the last to come,
 /// such as a writer that queues behind us. So we look again and again.
 #[must_use]
-pub struct LosingDeadlocks {
+pub struct DeadlockVictim {
     is_outermost: bool,
 }
 
-impl LosingDeadlocks {
+impl DeadlockVictim {
     pub fn begin() -> Self {
         let (id, first) =
             (RECHECK.with(|id| *id), Timestamp::now().0 + i64::from(RECHECK_MILLISECONDS) * 1000);
@@ -74,7 +74,7 @@ impl LosingDeadlocks {
     }
 }
 
-impl Drop for LosingDeadlocks {
+impl Drop for DeadlockVictim {
     fn drop(&mut self) {
         if self.is_outermost {
             // SAFETY: the id is registered.

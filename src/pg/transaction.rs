@@ -75,7 +75,7 @@ pub fn on_failure<T>(work: impl FnOnce() -> Result<T>, react: impl FnOnce(&Error
 }
 
 /// Runs `work` in a subtransaction, and undoes it even if it succeeds.
-pub fn undone(work: impl FnOnce() -> Result) -> Result {
+pub fn run_and_roll_back(work: impl FnOnce() -> Result) -> Result {
     let mut has_succeeded = false;
     let fail_afterwards = || {
         work()?;

@@ -164,7 +164,7 @@ impl RowId {
     }
 
     /// A number that orders TIDs as they are stored.
-    pub fn place(tid: Value) -> i64 {
+    pub fn sort_key(tid: Value) -> i64 {
         let bytes = tid.bytes();
         bytes.chunks(2).fold(0, |key, part| key << 16 | i64::from(u16::from_ne_bytes([part[0], part[1]])))
     }

@@ -28,7 +28,7 @@ impl Type {
 
     /// The enum labels and the lists of fields that its values' text depends on. As long as all of them still exist, a
     /// value prints as it did before. They hold no OIDs, which a dump and restore would change.
-    pub fn spellings(self) -> Vec<String> {
+    pub fn text_dependencies(self) -> Vec<String> {
         if self.is_built_in() {
             return Vec::new();
         }

@@ -295,7 +295,7 @@ pub fn databases() -> Vec<Oid> {
 
 /// Whether someone is dropping, renaming, moving or cloning the database. They hold a lock that keeps new
 /// connections out, and give the present ones five seconds to leave.
-pub fn is_claimed(database: Oid) -> bool {
+pub fn is_database_locked(database: Oid) -> bool {
     let tag = pg_sys::LOCKTAG {
         locktag_field1: 0,
         locktag_field2: pg_sys::DatabaseRelationId.to_u32(),

@@ -7,7 +7,7 @@ use super::{Options, Place, Report};
 use crate::catalog::{Dataset, readiness};
 use crate::error::{Error, Result, SqlState};
 use crate::observe::notifications;
-use crate::pg::{Timestamp, Topic, errand, notify, report, transaction, worker};
+use crate::pg::{Timestamp, Topic, notify, one_shot_worker, report, transaction, worker};
 
 #[derive(Serialize, Deserialize)]
 struct Message {
@@ -51,7 +51,7 @@ fn kind_of(error: &Error, place: Option<Place>, options: Options) -> Kind {
 
 /// The refresh's own error matters more than one in logging it.
 fn send(message: &Message) {
-    if let Ok(false) = transaction::attempt_catching_all(|| Ok(errand::send(message))) {
+    if let Ok(false) = transaction::attempt_catching_all(|| Ok(one_shot_worker::send(message))) {
         Error::new(SqlState::ERRCODE_CONFIGURATION_LIMIT_EXCEEDED, "could not log that the refresh failed")
             .detail("No background worker slot is free.")
             .hint("Raise max_worker_processes.")
@@ -62,7 +62,7 @@ fn send(message: &Message) {
 /// The process that logs and notifies a failure. It leaves out a dataset that hasn't been committed.
 pub fn run_recorder() {
     worker::connect_as_worker();
-    let Some(Message { datasets, failure }) = errand::receive() else { return };
+    let Some(Message { datasets, failure }) = one_shot_worker::receive() else { return };
     // The caller is waiting, with its transaction's locks.
     worker::override_setting("lock_timeout", "1s");
     worker::override_setting("synchronous_commit", "local");

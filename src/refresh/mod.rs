@@ -22,7 +22,7 @@ use crate::error::{Error, Result, SqlState};
 use crate::expectations::Counts;
 use crate::feed::cleanup::{self, Effort};
 use crate::flows;
-use crate::pg::timer::LosingDeadlocks;
+use crate::pg::timer::DeadlockVictim;
 use crate::pg::{Snapshot, Table, Timestamp, Topic, transaction};
 use crate::writer::Written;
 
@@ -100,7 +100,7 @@ pub fn run(mut requested: Vec<Dataset>, options: Options) -> Result<Vec<Report>>
     let _running = graph::Running::begin(&plan)?;
     let (sources, locked) = locks::take(&plan);
     // Repairing capture, or following a change of a source, takes more locks, which writers may wait for.
-    let _losing = LosingDeadlocks::begin();
+    let _losing = DeadlockVictim::begin();
     let feeds = prepare(&plan, &sources, &locked)?;
 
     let (mut reports, mut cascaded) = (Vec::new(), Vec::new());

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::database::Database;
 use super::pool::Pool;
 use super::{Alarm, after};
-use crate::pg::worker_news::{self, Counter};
+use crate::pg::commit_counters::{self, Counter};
 use crate::pg::{Oid, Timestamp, worker};
 
 /// How soon a database that was cloned, or opened to connections, is found.
@@ -22,7 +22,7 @@ struct Launcher {
 
 pub fn run() {
     worker::connect_as_launcher();
-    worker_news::become_listener();
+    commit_counters::become_listener();
     let mut launcher = Launcher::default();
     loop {
         launcher.step().sleep();

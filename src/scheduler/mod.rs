@@ -22,8 +22,8 @@ pub use upkeep::clean_up;
 use std::time::Duration;
 
 use crate::observe::progress;
-use crate::pg::worker_hooks::{self, Ddl};
-use crate::pg::{self, Setting, Sql, Timestamp, Topic, worker_news};
+use crate::pg::object_hook::{self, Ddl};
+use crate::pg::{self, Setting, Sql, Timestamp, Topic, commit_counters};
 use crate::refresh::log;
 
 static MAX_WORKERS: Setting = Setting::new(4);
@@ -40,8 +40,8 @@ pub fn install() {
     );
     log::RETENTION.define_seconds(c"pg_weir.log_retention", c"How long weir.refresh_log keeps a refresh.");
     if pg::worker::is_being_preloaded() {
-        worker_news::install();
-        worker_hooks::listen(on_ddl);
+        commit_counters::install();
+        object_hook::listen(on_ddl);
         pg::worker::register_launcher();
     }
 }

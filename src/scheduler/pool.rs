@@ -70,7 +70,7 @@ impl Pool {
     pub fn dismiss(&mut self, databases: &HashMap<Oid, Database>, alarm: &mut Alarm) {
         for (place, worker) in self.workers.iter_mut().enumerate() {
             alarm.ring_within(POLL);
-            match databases.get(&worker.database).filter(|_| !worker::is_claimed(worker.database)) {
+            match databases.get(&worker.database).filter(|_| !worker::is_database_locked(worker.database)) {
                 None if worker.job.is_some() => worker.process.terminate(),
                 _ if worker.job.is_some() => {}
                 Some(it) if it.has_extension() && place < limit() && !alarm.has_reached(worker.leaves_at) => {
@@ -86,7 +86,7 @@ impl Pool {
         for &(database, job) in jobs {
             let mut place = self.workers.iter().position(|it| it.is_idle() && it.database == database);
             if place.is_none() {
-                if worker::is_claimed(database) {
+                if worker::is_database_locked(database) {
                     alarm.ring_within(POLL);
                     continue;
                 }

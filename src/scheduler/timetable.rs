@@ -12,7 +12,7 @@ use super::job::{Attempt, Entry};
 use super::{Alarm, after};
 use crate::catalog::Schedule;
 use crate::catalog::schedule::Timing;
-use crate::pg::worker_news::Counter;
+use crate::pg::commit_counters::Counter;
 use crate::pg::{Oid, Timestamp, Topic};
 
 /// Under a stream of commits, `'continuous'` takes them in batches of this long.

@@ -63,7 +63,7 @@ fn run_ordinary(ordinary: &Ordinary, progress: &mut Progress) -> Result {
     capture::close_batches();
     match &ordinary.sql {
         Some(sql) if progress.is_dry_run => rehearse(sql, progress),
-        sql => sql.iter().for_each(|sql| Sql::new(sql).run_as_typed()),
+        sql => sql.iter().for_each(|sql| Sql::new(sql).run_as_client()),
     }
     capture::close_batches();
     if ordinary.effect == Effect::Other {
@@ -78,8 +78,8 @@ fn run_ordinary(ordinary: &Ordinary, progress: &mut Progress) -> Result {
 
 fn rehearse(sql: &str, progress: &mut Progress) {
     match Rehearsal::of(sql) {
-        Rehearsal::Run => return Sql::new(&String::from(sql)).run_as_typed(),
-        Rehearsal::Check(check) => Sql::new(&check).run_as_typed(),
+        Rehearsal::Run => return Sql::new(&String::from(sql)).run_as_client(),
+        Rehearsal::Check(check) => Sql::new(&check).run_as_client(),
         Rehearsal::Skip => {}
     }
     progress.has_left_out = true;

@@ -58,7 +58,7 @@ pub fn apply(script: &str, statements: &[Statement], is_dry_run: bool) -> Result
     };
     let located =
         || transaction::on_failure(work, |error| progress.borrow_mut().locate(error, script, statements));
-    if is_dry_run { transaction::undone(located) } else { located() }?;
+    if is_dry_run { transaction::run_and_roll_back(located) } else { located() }?;
     Ok(progress.into_inner().steps)
 }
 
@@ -140,7 +140,7 @@ impl Progress {
 /// For a function's body, the server may count from the start of the client's statement instead. The word that the
 /// message quotes tells.
 fn syntax_place(error: &Error) -> Option<&[String; 2]> {
-    let place = error.place.as_deref().filter(|_| error.state == SqlState::ERRCODE_SYNTAX_ERROR)?;
+    let place = error.split_statement.as_deref().filter(|_| error.state == SqlState::ERRCODE_SYNTAX_ERROR)?;
     let word = error.message.strip_suffix('"').and_then(|message| message.rsplit('"').next());
     word.is_none_or(|word| place[1].starts_with(word)).then_some(place)
 }

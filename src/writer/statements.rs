@@ -186,7 +186,7 @@ impl SqlWriter {
     /// would leave its triggers held.
     fn run_singly(&self, [delete, update, insert]: &[String; 3], mend: &dyn Fn() -> Result) -> Result {
         let mut ordered = RowSet::new(self.updates.columns().to_vec());
-        transaction::undone(|| {
+        transaction::run_and_roll_back(|| {
             self.change(delete, DELETES, &self.deletes, Some(&HeldTriggers::begin()))?;
             self.update_singly(update, |values| ordered.push(values))
         })?;
@@ -250,7 +250,7 @@ impl SqlWriter {
         if !has_changed_all {
             return Err(self
                 .table
-                .changed_under_us()
+                .concurrent_change_error()
                 .detail("A trigger or another transaction got in the way."));
         }
         Ok(())

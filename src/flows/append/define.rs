@@ -125,7 +125,7 @@ fn redefined(flow: &Flow, source: Table, former: &Definition, new: &Definition) 
             None => Query::analyze(&all, "source")?,
         };
         let after = Query::analyze(new.arguments.query.as_ref().unwrap_or(&all), "query")?;
-        if !former.carried.contains(place) || !before.formula_of(from).is_same_as(&after.formula_of(from)) {
+        if !former.carried.contains(place) || !before.only_column(from).is_same_as(&after.only_column(from)) {
             columns.push(to.clone());
         }
     }

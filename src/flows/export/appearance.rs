@@ -19,7 +19,7 @@ impl Appearance {
     /// To the current role. `columns` bear the names that they have in the files.
     pub fn of(source: Table, columns: &[Column]) -> Self {
         let spellings =
-            columns.iter().map(|it| (it.name.clone(), BTreeSet::from_iter(it.data_type.spellings())));
+            columns.iter().map(|it| (it.name.clone(), BTreeSet::from_iter(it.data_type.text_dependencies())));
         Self {
             policies: source.is_filtered().then(|| policy::describe(source)),
             spellings: spellings.filter(|(_, all)| !all.is_empty()).collect(),

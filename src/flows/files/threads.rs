@@ -53,7 +53,7 @@ impl Threads {
         for _ in 0..count.min(jobs.len()) {
             let (pool, reader, jobs) = (started.pool.clone(), started.reader.clone(), jobs.clone());
             started.threads.push(thread::spawn(move || {
-                thread::give_way();
+                thread::lower_priority();
                 pool.serve(|job, outbox| reader.read(&jobs[job], outbox));
             })?);
         }

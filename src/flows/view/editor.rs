@@ -25,7 +25,7 @@ impl Store {
         let relation = table.open(Mode::RowExclusive);
         let place = |name: &String| columns.iter().position(|column| column.name == *name);
         let indexed =
-            relation.locator().and_then(|it| it.columns.iter().map(place).collect::<Option<Vec<_>>>());
+            relation.row_hash_index().and_then(|it| it.columns.iter().map(place).collect::<Option<Vec<_>>>());
         let locator = indexed.unwrap_or_else(|| locator.to_vec());
         let is_located = |name: &String| place(name).is_some_and(|at| locator.contains(&at));
         let may_update =
@@ -94,7 +94,7 @@ impl Store {
     ) -> Result {
         let hashed: Option<Vec<_>> =
             self.locator.iter().map(|at| places.iter().position(|it| it == at)).collect();
-        let (Some(hashed), Some(mut probe)) = (hashed, IndexProbe::by_locator(self.table, &self.names())?)
+        let (Some(hashed), Some(mut probe)) = (hashed, IndexProbe::by_row_hash(self.table, &self.names())?)
         else {
             return Err(Error::wrong_state(format!("{} lacks the index that finds its rows", self.table)));
         };
@@ -167,7 +167,7 @@ impl Editor<'_> {
         }
         // They often come nearly in order, which this sort profits from.
         self.edits.sort_by_key(|it| (it.hash, matches!(it.edit, Edit::Insert)));
-        let mut probe = IndexProbe::by_locator(self.store.table, &self.store.names())?;
+        let mut probe = IndexProbe::by_row_hash(self.store.table, &self.store.names())?;
         let (mut writer, mut ids, mut scratch) = (self.store.writer()?, Vec::new(), pg::Scratch::default());
         for run in self.edits.chunk_by(|left, right| left.hash == right.hash) {
             let (went, came) = run.split_at(run.partition_point(|it| matches!(it.edit, Edit::Delete(_))));

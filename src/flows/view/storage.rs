@@ -26,7 +26,7 @@ pub struct Storage(Vec<Option<Table>>);
 impl Storage {
     /// `None` if someone has dropped one of the tables, or an index that the plan can't do without.
     pub fn of(dataset: &Dataset, plan: &Plan) -> Option<Self> {
-        let has_locator = |table: Table| table.open(Mode::AccessShare).locator().is_some();
+        let has_locator = |table: Table| table.open(Mode::AccessShare).row_hash_index().is_some();
         let is_whole = |(table, state): (&Option<Table>, &State)| match table {
             Some(table) => !state.is_located || has_locator(*table),
             None => state.drawn_from.is_some(),
@@ -174,7 +174,7 @@ pub fn create_locator(table: Table, columns: &[Column], places: &[usize]) {
 }
 
 pub fn drop_locator(table: Table) {
-    let index = table.open(Mode::AccessShare).locator().map(|locator| locator.index);
+    let index = table.open(Mode::AccessShare).row_hash_index().map(|locator| locator.index);
     if let Some(index) = index {
         Sql::system(&format!("DROP INDEX {}", index.qualified())).run();
     }

@@ -32,7 +32,7 @@ impl Target for OwnTable<'_> {
     fn reconcile(&self, rows: &RowSet, locator: Option<&[usize]>) -> Result<Written> {
         let Self(table, columns) = *self;
         let written = Store::new(table, columns.to_vec(), locator.unwrap_or_default()).reconcile(rows)?;
-        if let Some(locator) = locator.filter(|_| table.open(Mode::Held).locator().is_none()) {
+        if let Some(locator) = locator.filter(|_| table.open(Mode::Held).row_hash_index().is_none()) {
             storage::create_locator(table, columns, locator);
         }
         Ok(written)
