@@ -1,10 +1,10 @@
 -- Each view shows a role only what it owns.
 
+CREATE FUNCTION weir_internal.kind_label(kind text)
+    RETURNS text IMMUTABLE STRICT PARALLEL SAFE LANGUAGE c AS 'MODULE_PATHNAME', 'weir_kind_label';
+
 CREATE VIEW weir_internal.own_datasets WITH (security_barrier) AS
-SELECT d.id, d.target,
-       CASE d.kind WHEN 'view' THEN 'materialized view' WHEN 'fact' THEN 'fact table' WHEN 'calendar' THEN 'date dimension'
-                   WHEN 'export' THEN 'export' ELSE 'streaming table' END AS kind,
-       d.definition, d.state_tables, d.declaration
+SELECT d.id, d.target, weir_internal.kind_label(d.kind) AS kind, d.definition, d.state_tables, d.declaration
 FROM weir_internal.datasets d JOIN pg_class c ON c.oid = d.target
 WHERE pg_has_role(c.relowner, 'USAGE');
 

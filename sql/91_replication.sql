@@ -19,6 +19,9 @@ $$;
 CREATE EVENT TRIGGER pg_weir_after_publication ON ddl_command_end WHEN TAG IN ('CREATE PUBLICATION')
     EXECUTE FUNCTION weir_internal.warn_of_publication();
 
+CREATE FUNCTION weir_internal.kind_is_derived(kind text)
+    RETURNS boolean IMMUTABLE STRICT PARALLEL SAFE LANGUAGE c AS 'MODULE_PATHNAME', 'weir_kind_is_derived';
+
 -- Another server's catalog and logs would corrupt ours. No command takes one table out of a subscription, but the apply
 -- worker passes over those that are not listed, and an error here would leave a replication slot behind.
 -- The command has yet to commit the rows that it listed, so no worker has begun to copy those tables.
@@ -35,7 +38,7 @@ BEGIN
     -- Their guard is a statement trigger, which the apply worker doesn't fire.
     FOR dataset IN
         DELETE FROM pg_subscription_rel USING weir_internal.datasets
-        WHERE target = srrelid AND kind IN ('view', 'fact') RETURNING target
+        WHERE target = srrelid AND weir_internal.kind_is_derived(kind) RETURNING target
     LOOP
         RAISE WARNING 'table % is left out of the subscription', dataset
             USING DETAIL = 'It is a materialized view or a fact table of this database, which only its refreshes change.';

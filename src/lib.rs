@@ -6,18 +6,18 @@
 //! `docs/architecture.md` gives the invariants and the reasons.
 
 mod api;
-mod capture;
 mod catalog;
 mod ddl;
-mod define;
 mod error;
 mod expectations;
 mod feed;
+mod flow;
 mod flows;
 mod netting;
-mod observe;
 mod pg;
+mod progress;
 mod refresh;
+mod report;
 mod scheduler;
 mod script;
 mod storage;
@@ -26,8 +26,14 @@ mod writer;
 pgrx::pg_module_magic!();
 
 export_entry_points!(
-    init: scheduler::install,
+    init: install,
     launcher: scheduler::launcher::run,
     worker: scheduler::worker::run,
     recorder: refresh::run_recorder,
 );
+
+/// Runs when the library is loaded.
+fn install() {
+    refresh::register_kinds();
+    scheduler::install();
+}

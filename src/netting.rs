@@ -247,7 +247,7 @@ pub fn compare<'a>(
     mut visit: impl FnMut(Difference) -> Result,
 ) -> Result {
     let names: Vec<_> = columns.iter().map(|column| column.name.as_str()).chain(passed_over).collect();
-    let members = crate::capture::triggers::members(table, pg::lock::Mode::AccessShare);
+    let members = table.leaves(pg::lock::Mode::AccessShare);
     let relations: Vec<_> = members.iter().map(|member| member.open(pg::lock::Mode::Held)).collect();
     let mut scans = relations.iter().map(|relation| relation.read(&names)).collect::<Result<Vec<_>>>()?;
     let mut netting = Netting::new(columns.to_vec(), RowId::columns().to_vec());
@@ -284,7 +284,7 @@ pub fn compare<'a>(
         false
     };
     produce(&mut |wanted| {
-        crate::observe::progress::read(1);
+        crate::progress::read(1);
         catch_up(&mut netting, Some(wanted));
         Ok(())
     })?;

@@ -1,9 +1,9 @@
 //! `sql/60_export.sql`
 
-use crate::define::Options;
 use crate::error::Result;
+use crate::flow::RefreshOptions;
+use crate::flow::define::CreateOptions;
 use crate::flows::export::{self, Arguments};
-use crate::flows::files;
 use crate::pg::{Call, Sql, Table, transaction};
 use crate::refresh;
 
@@ -11,22 +11,19 @@ crate::export!(create_export, run_export, drop_export);
 
 fn create_export(call: &Call) -> Result<Table> {
     transaction::require_writable("weir.create_export()");
-    let arguments = Arguments {
-        path: call.required("path")?,
-        options: files::Arguments::read_options(call.optional("options"))?,
-    };
+    let arguments = Arguments { path: call.required("path")?, options: super::files::options_of(call)? };
     export::create(
         &call.required::<String>("name")?,
         call.required("source")?,
         arguments,
-        &Options::of(call)?,
+        &CreateOptions::of(call)?,
     )
 }
 
 fn run_export(call: &Call) -> Result {
     transaction::require_writable("weir.run_export()");
     let dataset = export::named(&call.required::<String>("name")?)?;
-    let options = refresh::Options { upstream: true, ..Default::default() };
+    let options = RefreshOptions { upstream: true, ..Default::default() };
     super::refresh::report(call, &refresh::run_by_hand(vec![dataset], options)?);
     Ok(())
 }

@@ -2,11 +2,11 @@
 
 use weir_core::sql::list;
 
-use crate::capture::ChangeKind;
-use crate::capture::log::STEP;
 use crate::catalog::readiness;
 use crate::error::{Error, Result};
 use crate::feed::bounds::{Bounds, Moment};
+use crate::feed::capture::ChangeKind;
+use crate::feed::capture::log::STEP;
 use crate::feed::changes::{TIME, VERSION};
 use crate::feed::cleanup::Effort;
 use crate::feed::{as_of, public};

@@ -3,8 +3,8 @@
 use weir_core::history::folding;
 
 use crate::catalog::Dataset;
-use crate::define::{self, Options};
 use crate::error::Result;
+use crate::flow::define::{self, CreateOptions};
 use crate::flows::history::{self, Arguments};
 use crate::pg::{Call, RowId, Table, check_for_interrupts, transaction};
 
@@ -58,7 +58,7 @@ fn shared_arguments(call: &Call) -> Result<Arguments> {
 
 fn create(call: &Call, source: Option<Table>, arguments: Arguments) -> Result<Table> {
     let target = define::target_name(&call.required::<String>("target")?)?;
-    history::create(&target, source, call.optional("name"), arguments, &Options::of(call)?)
+    history::create(&target, source, call.optional("name"), arguments, &CreateOptions::of(call)?)
 }
 
 fn erase_key(call: &Call) -> Result<i64> {

@@ -4,6 +4,7 @@ mod export;
 mod feed;
 mod files;
 mod history;
+mod kinds;
 mod observe;
 mod refresh;
 mod schedule;

@@ -4,9 +4,9 @@ use weir_core::report::{graph, page};
 
 use crate::catalog::Dataset;
 use crate::error::{Error, Result};
-use crate::flows::inspect;
-use crate::observe::{pipeline, progress};
 use crate::pg::{Call, ToValue, Value};
+use crate::refresh::inspect;
+use crate::{progress, report};
 
 crate::export!(explain, verify, graph, report, running_flows);
 
@@ -29,11 +29,11 @@ fn graph(call: &Call) -> Result<String> {
                 .hint("The formats are text, mermaid and dot."));
         }
     };
-    Ok(draw(&pipeline::outline().0))
+    Ok(draw(&report::outline().0))
 }
 
 fn report(_: &Call) -> Result<String> {
-    Ok(page(&pipeline::report()))
+    Ok(page(&report::report()))
 }
 
 fn running_flows(call: &Call) -> Result {

@@ -1,16 +1,16 @@
 //! `sql/04_refresh.sql`
 
 use crate::catalog::{Dataset, Flow};
-use crate::define;
 use crate::error::{Error, Result, SqlState};
+use crate::flow::{RefreshOptions, Run, define};
 use crate::pg::{Call, Snapshot, Table, ToValue, Value, transaction};
-use crate::refresh::{self, Options, Report, Run};
+use crate::refresh::{self, Report};
 
 crate::export!(refresh, refresh_all, drop_flow, pending_changes);
 
 fn refresh(call: &Call) -> Result {
     transaction::require_writable("weir.refresh()");
-    let options = Options {
+    let options = RefreshOptions {
         full: call.required("full_refresh")?,
         upstream: call.required("upstream")?,
         allow_data_loss: call.required("allow_data_loss")?,
@@ -27,7 +27,11 @@ fn refresh_all(call: &Call) -> Result {
     datasets.retain(|dataset| dataset.table.exists() && dataset.table.is_owned());
     report(
         call,
-        &if datasets.is_empty() { Vec::new() } else { refresh::run_by_hand(datasets, Options::default())? },
+        &if datasets.is_empty() {
+            Vec::new()
+        } else {
+            refresh::run_by_hand(datasets, RefreshOptions::default())?
+        },
     );
     Ok(())
 }

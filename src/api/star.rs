@@ -1,9 +1,10 @@
 //! `sql/50_star.sql`
 
-use crate::define::{self, Options};
 use crate::error::Result;
+use crate::flow::define::{self, CreateOptions};
+use crate::flow::text::spell;
+use crate::flows::calendar;
 use crate::flows::fact::{self, Arguments};
-use crate::flows::{calendar, spell};
 use crate::pg::{Call, Row, Table, transaction};
 
 crate::export!(create_date_dimension, create_fact_flow);
@@ -26,5 +27,5 @@ fn create_fact_flow(call: &Call) -> Result<Table> {
         lookback: call.optional::<Row>("lookback").map(|lookback| spell(lookback.value(0))),
     };
     let target = define::target_name(&call.required::<String>("target")?)?;
-    fact::create(&target, call.optional("name"), arguments, &Options::of(call)?)
+    fact::create(&target, call.optional("name"), arguments, &CreateOptions::of(call)?)
 }

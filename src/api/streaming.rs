@@ -1,18 +1,18 @@
 //! `sql/30_streaming.sql`
 
 use crate::catalog::{Declaration, OnViolation, Schedule};
-use crate::define::{self, Options};
 use crate::error::Result;
-use crate::expectations;
+use crate::flow::define::{self, CreateOptions};
+use crate::flow::expect::{self, Aliases};
 use crate::flows::append::{self, Arguments, OnUpdate};
-use crate::flows::declare;
+use crate::flows::declared;
 use crate::pg::{Call, Table, transaction};
 
 crate::export!(create_streaming_table, create_append_flow, add_expectation, drop_expectation);
 
 fn create_streaming_table(call: &Call) -> Result<Table> {
     transaction::require_writable("weir.create_streaming_table()");
-    declare::create(
+    declared::create(
         &define::table_name("name", &call.required::<String>("name")?)?,
         Declaration { columns: call.optional("columns"), comment: call.optional("comment") },
         call.optional("schedule").map(|text| Schedule::parse(text, None)).transpose()?,
@@ -28,22 +28,28 @@ fn create_append_flow(call: &Call) -> Result<Table> {
         once: call.required("once")?,
     };
     let target = define::target_name(&call.required::<String>("target")?)?;
-    append::create(&target, call.required("source")?, call.optional("name"), arguments, &Options::of(call)?)
+    append::create(
+        &target,
+        call.required("source")?,
+        call.optional("name"),
+        arguments,
+        &CreateOptions::of(call)?,
+    )
 }
 
 fn add_expectation(call: &Call) -> Result {
     transaction::require_writable("weir.add_expectation()");
-    expectations::add(
+    expect::add(
         call.required("dataset")?,
         call.required("name")?,
         call.required("condition")?,
         OnViolation::named(&call.required::<String>("on_violation")?)?,
         call.required("replace")?,
-        &expectations::Aliases::new(),
+        &Aliases::new(),
     )
 }
 
 fn drop_expectation(call: &Call) -> Result {
     transaction::require_writable("weir.drop_expectation()");
-    expectations::drop(call.required("dataset")?, &call.required::<String>("name")?)
+    expect::drop(call.required("dataset")?, &call.required::<String>("name")?)
 }

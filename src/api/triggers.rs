@@ -1,11 +1,13 @@
 //! What the server calls on its own.
 
 use crate::error::Result;
+use crate::feed::{self, capture};
+use crate::flow::kinds;
 use crate::pg::Call;
 use crate::pg::ddl::Event;
 use crate::pg::foreign_scan::Handler;
 use crate::pg::trigger::Trigger;
-use crate::{capture, ddl, feed, writer};
+use crate::{ddl, writer};
 
 crate::export!(capture, refuse_direct_write, changes_handler, before_ddl, after_ddl, after_drop);
 
@@ -27,7 +29,7 @@ fn capture(call: &Call) -> Result {
 }
 
 fn refuse_direct_write(call: &Call) -> Result {
-    writer::refuse_direct_write(Trigger::of(call)?.table())
+    writer::refuse_direct_write(Trigger::of(call)?.table(), |dataset| kinds::of(dataset).profile().label)
 }
 
 fn changes_handler(_: &Call) -> Result<Handler> {

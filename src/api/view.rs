@@ -1,8 +1,9 @@
 //! `sql/20_views.sql`
 
-use crate::define::Options;
 use crate::error::Result;
-use crate::flows::view::{self, RefreshMode};
+use crate::flow::define::CreateOptions;
+use crate::flow::engine::RefreshMode;
+use crate::flows::view;
 use crate::pg::{self, Call, transaction};
 
 crate::export!(create_materialized_view, row_hash);
@@ -14,7 +15,7 @@ fn create_materialized_view(call: &Call) -> Result {
         &name,
         &query,
         RefreshMode::named(&call.required::<String>("refresh_mode")?)?,
-        &Options::of(call)?,
+        &CreateOptions::of(call)?,
     )
 }
 

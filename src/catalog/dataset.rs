@@ -4,45 +4,13 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use weir_core::sql::suffixed;
 
-use super::rows::{self, Rows};
+use super::rows::Rows;
 use super::{objects, stored, version};
 use crate::error::{Error, Result};
 use crate::pg::lock::{Mode, Object};
 use crate::pg::{Row, Sql, Table, Topic};
 
 const ROWS: Rows = Rows("datasets", &["id", "target", "kind", "definition", "state_tables", "declaration"]);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum DatasetKind {
-    /// A streaming table that has had no flow yet, and perhaps has no columns.
-    Declared,
-    /// Written by append flows and file flows.
-    Append,
-    /// Written by AUTO CDC and snapshot flows, as type 1 or type 2.
-    History,
-    View,
-    Fact,
-    /// A date dimension, which has no flow.
-    Calendar,
-    /// The manifest of an export's files.
-    Export,
-}
-
-impl DatasetKind {
-    /// As in "the target is ...".
-    pub fn description(self) -> &'static str {
-        match self {
-            Self::Declared => "a streaming table",
-            Self::Append => "a table that rows are appended to",
-            Self::History => "a type 1 or type 2 table",
-            Self::View => "a materialized view",
-            Self::Fact => "a fact table",
-            Self::Calendar => "a date dimension",
-            Self::Export => "an export",
-        }
-    }
-}
 
 /// What `weir.create_streaming_table` was given.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -55,7 +23,8 @@ pub struct Declaration {
 pub struct Dataset {
     pub id: i32,
     pub table: Table,
-    pub kind: DatasetKind,
+    /// The `dataset_kind` of the kind of flow that writes it.
+    pub kind: String,
     definition: String,
     /// Its bookkeeping, which is dumped, given away and dropped with it.
     pub state_tables: Vec<Table>,
@@ -90,10 +59,10 @@ impl Dataset {
     }
 
     /// A dataset that was only declared becomes one of this kind, and keeps its schedule and expectations.
-    pub fn insert(table: Table, kind: DatasetKind, definition: &impl Serialize) -> Self {
+    pub fn insert(table: Table, kind: &str, definition: &impl Serialize) -> Self {
         let insert = "INSERT INTO weir_internal.datasets (target, kind, definition) VALUES ($1, $2, $3::json)
                       ON CONFLICT (target) DO UPDATE SET kind = excluded.kind, definition = excluded.definition";
-        Sql::catalog(insert).bind(table).bind(rows::spell(kind)).bind(stored::write(definition)).run();
+        Sql::catalog(insert).bind(table).bind(kind).bind(stored::write(definition)).run();
         Self::of(table).expect("just inserted")
     }
 
@@ -171,7 +140,7 @@ impl Dataset {
         Self {
             id: row.get(0),
             table: row.get(1),
-            kind: rows::variant(row.get(2)),
+            kind: row.get(2),
             definition: row.get(3),
             state_tables: row.get(4),
             declaration: stored::read_optional(&row.get::<String>(5)),

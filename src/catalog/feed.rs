@@ -2,10 +2,10 @@
 
 use super::objects::private_name;
 use super::rows::Rows;
-use crate::pg::{Interval, Oid, Row, Snapshot, Sql, Stamp, Table, transaction};
+use crate::pg::{Interval, Oid, Row, Sql, Stamp, Table};
 
 /// How many segments a log can have at once: one to write, one to age, and one to free.
-const RING: i32 = 3;
+pub const RING: i32 = 3;
 
 const ROWS: Rows = Rows(
     "feeds",
@@ -153,22 +153,6 @@ impl Feed {
 
     pub fn newest(&self) -> Segment {
         self.segment(self.newest_segment)
-    }
-
-    /// The segments that may hold retained changes, oldest first.
-    pub fn live_segments(&self) -> Vec<Segment> {
-        (self.oldest_segment..=self.newest_to_read()).map(|number| self.segment(number)).collect()
-    }
-
-    /// A transaction sees its own versions, which are newer than its snapshot. They, or lower ones that it must note
-    /// as in flight, can be in a segment that has been started since.
-    fn newest_to_read(&self) -> i32 {
-        if !crate::capture::has_own_versions() || transaction::is_parallel() {
-            return self.newest_segment;
-        }
-        let _latest = Snapshot::latest();
-        let newest = Self::with_id(self.id).map_or(0, |latest| latest.newest_segment);
-        newest.min(self.oldest_segment + RING - 1).max(self.newest_segment)
     }
 
     /// A number for each table of the ring, in use or not.

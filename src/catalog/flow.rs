@@ -1,10 +1,10 @@
 //! What writes into a dataset.
 
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use weir_core::sql::{Ident, suffixed};
 
-use super::rows::{self, Rows};
+use super::rows::Rows;
 use super::{Binding, Dataset, objects, stored};
 use crate::error::Result;
 use crate::pg::session::{self, Settings};
@@ -15,26 +15,12 @@ const ROWS: Rows = Rows(
     &["id", "dataset", "name", "query", "definition", "settings", "is_loaded", "state", "kind", "rows_held"],
 );
 
-/// Spelt as `weir.flows` shows it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum FlowKind {
-    Append,
-    File,
-    #[serde(rename = "auto cdc")]
-    AutoCdc,
-    Snapshot,
-    #[serde(rename = "materialized view")]
-    View,
-    Fact,
-    Export,
-}
-
 #[derive(Clone, Debug)]
 pub struct Flow {
     pub id: i32,
     pub dataset: i32,
-    pub kind: FlowKind,
+    /// As `weir.flows` shows it.
+    pub kind: String,
     pub name: String,
     /// The hidden view that holds its query or its expressions.
     pub query: Table,
@@ -68,7 +54,7 @@ impl Flow {
     /// Records the connection's present settings as the flow's.
     pub fn insert(
         dataset: &Dataset,
-        kind: FlowKind,
+        kind: &str,
         name: &str,
         query: &Query,
         definition: &impl Serialize,
@@ -82,7 +68,7 @@ impl Flow {
         .bind(name)
         .bind(stored::write(definition))
         .bind(stored::write(&settings))
-        .bind(rows::spell(kind))
+        .bind(kind)
         .value();
         let mut flow = Self::with_id(id).expect("just inserted");
         flow.set_query(dataset, query)?;
@@ -193,7 +179,7 @@ impl Flow {
             settings: stored::read(&row.get::<String>(5)),
             is_loaded: row.get(6),
             state: row.get(7),
-            kind: rows::variant(row.get(8)),
+            kind: row.get(8),
             rows_held: row.get(9),
         }
     }

@@ -1,7 +1,7 @@
 //! Which fact tables look members up in which dimensions.
 
+use super::Dataset;
 use super::rows::Rows;
-use super::{Dataset, DatasetKind};
 use crate::pg::{Sql, Table};
 
 const ROWS: Rows = Rows("lookups", &["dataset", "dimension"]);
@@ -43,26 +43,7 @@ pub fn set(facts: &Dataset, dimensions: &[Table]) {
     .run();
 }
 
-/// The datasets and all that lookups tie to them, at any remove, by id. Facts and dimensions write into each
-/// other, so these are always locked together.
-pub fn with_stars(datasets: &[Dataset]) -> Vec<Dataset> {
-    let (mut all, mut next) = (datasets.to_vec(), 0);
-    while let Some(dataset) = all.get(next) {
-        let mut tied = match dataset.kind {
-            DatasetKind::Fact => {
-                let held = dimensions_of(dataset).into_iter().filter(|&it| holds(dataset.table, it));
-                held.filter_map(Dataset::of).collect()
-            }
-            DatasetKind::History | DatasetKind::Calendar => holders_of(dataset.table),
-            _ => Vec::new(),
-        };
-        while let Some(other) = tied.pop() {
-            if all.iter().all(|known| known.id != other.id) {
-                all.push(other);
-            }
-        }
-        next += 1;
-    }
-    all.sort_by_key(|dataset| dataset.id);
-    all
+/// The dimensions whose refreshes wait for these facts and keep them valid.
+pub fn dimensions_held_by(facts: &Dataset) -> Vec<Dataset> {
+    dimensions_of(facts).into_iter().filter(|&it| holds(facts.table, it)).filter_map(Dataset::of).collect()
 }

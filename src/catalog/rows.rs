@@ -5,8 +5,9 @@ use serde::de::DeserializeOwned;
 use weir_core::sql::list;
 
 use super::objects;
-use crate::pg::{IndexProbe, Row, RowId, Seek, Snapshot, Sql, Table, ToValue, Value, session, transaction};
-use crate::writer::Writer;
+use crate::pg::{
+    DirectWriter, IndexProbe, Row, RowId, Seek, Snapshot, Sql, Table, ToValue, Value, session, transaction,
+};
 
 /// A catalog table, and the columns that its struct is read from.
 pub(super) struct Rows(pub &'static str, pub &'static [&'static str]);
@@ -32,8 +33,27 @@ impl Rows {
             values[self.1.iter().position(|it| it == column).expect("one of its columns")] = value.value(0);
         }
         let _system = session::become_system();
-        let write = |mut writer: Writer| writer.update(id, &values).and_then(|()| writer.finish());
-        Writer::open(self.table(), self.1).and_then(write).unwrap_or_else(|error| error.raise());
+        let writer = DirectWriter::open(self.table(), self.1, objects::SCHEMA, &[], None);
+        match writer.unwrap_or_else(|error| error.raise()) {
+            Some(mut writer) => writer
+                .update(id, &values)
+                .and_then(|()| writer.finish())
+                .unwrap_or_else(|error| error.raise()),
+            // Someone has put a trigger on the catalog, such as one that audits every table.
+            None => self.update_by_statement(id, changes),
+        }
+    }
+
+    fn update_by_statement(&self, id: RowId, changes: &[(&str, Row)]) {
+        let (table, types) = (self.table(), self.table().columns());
+        let assignment = |((name, _), number): (&(&str, Row), usize)| {
+            let column = types.iter().find(|it| it.name == *name).expect("one of its columns");
+            format!("{} = {}", column.ident(), column.assign(&format!("${number}")))
+        };
+        let assignments = list(changes.iter().zip(2..).map(assignment));
+        let update = format!("UPDATE {} SET {assignments} WHERE ctid = $1", table.qualified());
+        let sql = Sql::system(&update).bind_value(id.values()[1]);
+        changes.iter().fold(sql, |sql, (_, value)| sql.bind_value(value.value(0))).run();
     }
 
     /// Makes every backend forget what it has derived from the catalog.

@@ -1,15 +1,16 @@
 //! `ALTER TABLE` and its kin, followed by comparing the tables before and after.
 
-use super::columns::ColumnChanges;
+use super::conditions::{self, SetAside};
 use super::rewrite::Rewrite;
 use super::{log, members, unread};
-use crate::capture::triggers::{self, Health};
-use crate::capture::{self, detaching, gaps};
-use crate::catalog::{Binding, Dataset, DatasetKind, Feed, Flow, Input, objects};
-use crate::error::{Error, Result, SqlState};
-use crate::expectations::SetAside;
+use crate::catalog::{Binding, Dataset, Feed, Flow, Input, objects};
+use crate::error::{Error, Result};
+use crate::feed::capture::triggers::{self, Health};
+use crate::feed::capture::{self, detaching, gaps};
 use crate::feed::commits;
-use crate::flows::{self, append, calendar, fact, history, view};
+use crate::flow::source::unshaped_source;
+use crate::flow::{ColumnChanges, broken, kinds};
+use crate::flows::{append, fact, history};
 use crate::pg::ddl::Alteration;
 use crate::pg::lock::Mode;
 use crate::pg::{self, Column, Query, Snapshot, Sql, Table, Topic, transaction};
@@ -56,7 +57,7 @@ pub fn before(alteration: Alteration) -> Result<Option<Before>> {
     let mut feeds = Vec::new();
     for feed in Feed::of_any(&tables) {
         gaps::record_crash(&feed)?;
-        let mut members = triggers::members(feed.source, Mode::AccessShare);
+        let mut members = feed.source.leaves(Mode::AccessShare);
         members.retain(|&member| triggers::health(&feed, member) == Health::Sound);
         feeds.push(FeedBefore {
             id: feed.id,
@@ -159,11 +160,7 @@ pub fn after(before: Before, cascade: bool) -> Result {
         follow_readers(*table, changes)?;
     }
     for (mut dataset, mut flow) in before.remade.iter().filter_map(|(id, _)| with_dataset(*id)) {
-        match dataset.kind {
-            DatasetKind::View => view::follow_retyping(&mut dataset, &mut flow)?,
-            DatasetKind::Fact => fact::follow::query_retyped(&mut dataset, &mut flow)?,
-            _ => {}
-        }
+        kinds::of_flow(&flow).query_retyped(&mut dataset, &mut flow)?;
     }
     before.places.iter().try_for_each(history::Places::require_kept)
 }
@@ -178,13 +175,6 @@ pub fn after_dropped_columns(table: Table, dropped: Vec<String>) -> Result {
     follow_readers(table, &changes)
 }
 
-pub fn broken(flow: &Flow, dataset: &Dataset, detail: String) -> Error {
-    let message = format!("the change would break flow \"{}\" of {}", flow.name, dataset.table);
-    Error::new(SqlState::ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST, message)
-        .detail(detail)
-        .hint("Replace the flow first, or drop it with weir.drop_flow.")
-}
-
 fn follow_dataset(table: Table, changes: &ColumnChanges, disables_triggers: bool) -> Result {
     let Some(mut dataset) = Dataset::of(table) else { return Ok(()) };
     if table.is_unlogged() {
@@ -196,18 +186,12 @@ fn follow_dataset(table: Table, changes: &ColumnChanges, disables_triggers: bool
     hidden.filter(|object| object.exists()).for_each(|object| objects::give_to(object, table.owner()));
     // A new owner may refresh other datasets upstream, and the change may have mended a failure or made work.
     [Topic::Catalog, Topic::Dataset(dataset.id)].into_iter().for_each(Topic::announce);
-    match dataset.kind {
-        _ if changes.is_empty() => {}
-        DatasetKind::Declared => {}
-        DatasetKind::Append => append::follow::target_changed(&dataset, changes)?,
-        DatasetKind::History => history::follow::target_changed(&mut dataset, changes)?,
-        DatasetKind::View => view::follow_columns(&mut dataset, changes),
-        DatasetKind::Fact => fact::follow::target_changed(&mut dataset, changes)?,
-        DatasetKind::Export => flows::export::follow::target_changed(&dataset, changes)?,
-        DatasetKind::Calendar => calendar::follow_columns(&mut dataset, changes)?,
+    if !changes.is_empty() {
+        kinds::named(&dataset.kind.clone())
+            .try_for_each(|kind| kind.target_changed(&mut dataset, changes))?;
     }
     // Its owner may switch the guard off, and then only a recomputation can vouch for the rows.
-    if flows::equals_query(&dataset) && !writer::is_protected(table) {
+    if kinds::equals_query(&dataset) && !writer::is_protected(table) {
         Input::of_dataset(&dataset).into_iter().for_each(Input::miss_changes);
         if !disables_triggers {
             writer::protect(table);
@@ -223,7 +207,7 @@ fn follow_inputs(source: Table, changes: &ColumnChanges) {
         if let Some(columns) = &mut input.columns {
             columns.retain(|name| !changes.dropped.contains(name));
             columns.iter_mut().for_each(|name| changes.rename(name));
-            if flows::takes_new_columns(&flow, source) {
+            if kinds::of_flow(&flow).takes_new_columns(&flow, source) {
                 columns.extend(changes.added.iter().map(|(column, _)| column.name.clone()));
             }
             input.save();
@@ -237,7 +221,8 @@ fn follow_inputs(source: Table, changes: &ColumnChanges) {
 fn follow_readers(source: Table, changes: &ColumnChanges) -> Result {
     for flow in if changes.is_empty() { Vec::new() } else { Flow::reading(&[source]) } {
         if let Some((mut dataset, mut flow)) = with_dataset(flow.id) {
-            flows::source_changed(&mut dataset, &mut flow, source, changes)?;
+            conditions::follow(&dataset, &flow, (unshaped_source(&flow) == Some(source)).then_some(changes))?;
+            kinds::of_flow(&flow).source_changed(&mut dataset, &mut flow, source, changes)?;
         }
     }
     Ok(())

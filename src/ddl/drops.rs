@@ -3,14 +3,15 @@
 use weir_core::sql::QualifiedName;
 
 use super::{alter, members};
-use crate::capture::{ChangeKind, gaps, setup, triggers};
-use crate::catalog::{Dataset, DatasetKind, Feed, Flow, objects, readiness};
+use crate::catalog::{Dataset, Feed, Flow, objects, readiness};
 use crate::error::{Error, Result, SqlState, remark};
+use crate::feed::capture::{ChangeKind, gaps, setup, triggers};
 use crate::feed::view;
+use crate::flow::{define, expect, kinds, source};
 use crate::flows::{self, history};
 use crate::pg::lock::Mode;
 use crate::pg::{Row, Snapshot, Sql, Table, transaction};
-use crate::{define, expectations, writer};
+use crate::writer;
 
 /// Clears the way for `DROP TABLE`. Gives the types that were made for these tables' sequences.
 pub fn before(tables: &[Table]) -> Result<Vec<Table>> {
@@ -19,12 +20,12 @@ pub fn before(tables: &[Table]) -> Result<Vec<Table>> {
     for &table in tables.iter().filter(|table| table.is_table() && !table.is_temporary() && table.is_owned())
     {
         view::lock_before(table);
-        let mut ancestors = triggers::ancestors(table);
+        let mut ancestors = table.ancestors();
         ancestors.retain(|ancestor| !tables.contains(ancestor));
         for feed in Feed::of_any(&ancestors) {
             // The server locks a partition's parent first, as writers do.
             feed.source.lock(Mode::AccessExclusive);
-            for member in triggers::members(table, Mode::AccessExclusive) {
+            for member in table.leaves(Mode::AccessExclusive) {
                 if triggers::health(&feed, member) != triggers::Health::Missing {
                     members::record_all(&feed, member, ChangeKind::Delete)?;
                     triggers::drop(&feed, member);
@@ -37,14 +38,12 @@ pub fn before(tables: &[Table]) -> Result<Vec<Table>> {
             dataset.lock();
             let _latest = Snapshot::latest();
             let Some(dataset) = Dataset::of(table) else { continue };
-            types.extend(
-                (dataset.kind == DatasetKind::History).then(|| history::follow::own_type(&dataset)).flatten(),
-            );
+            types.extend(history::follow::own_type(&dataset));
             define::drop_dataset(dataset);
         }
         for flow in Flow::reading(&[table]) {
             let dataset = Dataset::of_flow(&flow);
-            if flows::is_finished(&flow) {
+            if source::is_finished(&flow) {
                 define::drop_flow(&dataset, flow);
             }
         }
@@ -86,13 +85,11 @@ pub fn after(cascade: bool, is_altering: bool) -> Result {
     for row in of_type(&["trigger"]) {
         let table = Table::find(&name_in(row));
         match (triggers::feed_of(&row.get::<String>(4)).and_then(Feed::with_id), table) {
-            (Some(feed), Some(table))
-                if triggers::members(feed.source, Mode::AccessShare).contains(&table) =>
-            {
+            (Some(feed), Some(table)) if feed.source.leaves(Mode::AccessShare).contains(&table) => {
                 return Err(triggers::in_use(&feed));
             }
             (None, Some(table))
-                if Dataset::of(table).is_some_and(|it| flows::equals_query(&it))
+                if Dataset::of(table).is_some_and(|it| kinds::equals_query(&it))
                     && !writer::is_protected(table) =>
             {
                 return Err(still_needed("the trigger", &format!("{table}")));
@@ -142,14 +139,12 @@ fn follow_relations(relations: &[Table], cascade: bool) -> Result {
         define::drop_flow(&dataset, flow);
     }
     flows::fact::follow::tables_dropped(relations, cascade)?;
-    expectations::follow_dropped_views(relations);
+    expect::follow_dropped_views(relations);
     // A view makes its state again, but a history's notes and a file flow's fields exist nowhere else.
     let bereft = concerned("SELECT id FROM weir_internal.datasets WHERE state_tables && $1")
         .into_iter()
         .filter_map(Dataset::with_id);
-    if let Some(dataset) =
-        bereft.into_iter().find(|it| ![DatasetKind::View, DatasetKind::Fact].contains(&it.kind))
-    {
+    if let Some(dataset) = bereft.into_iter().find(|it| !kinds::of(it).profile().is_derived) {
         return Err(still_needed("the table", &dataset.table.to_string()));
     }
     for id in concerned("SELECT id FROM weir_internal.feeds WHERE changes_view = ANY ($1)") {

@@ -2,15 +2,13 @@
 
 use weir_core::sql::{Ident, Literal};
 
-use super::alter::broken;
-use super::columns::ColumnChanges;
 use super::rewrite::{self, Rewrite, cast};
-use crate::capture::{gaps, log, setup};
-use crate::catalog::{Dataset, DatasetKind, Feed, Flow, Input, objects};
+use crate::catalog::{Dataset, Feed, Flow, Input, objects};
 use crate::error::{Error, Result, SqlState};
+use crate::feed::capture::{gaps, log, setup};
 use crate::feed::view;
-use crate::flows::history;
-use crate::pg::{Column, Sql, Type, session, transaction};
+use crate::flow::{ColumnChanges, Run, broken, kinds};
+use crate::pg::{Column, Sql, Table, Type, session, transaction};
 
 pub fn follow(feed: &Feed, changes: &ColumnChanges, rewrite: Rewrite, cascade: bool) -> Result {
     if let Some(view) = feed.changes_view.filter(|view| view.exists()) {
@@ -80,9 +78,7 @@ fn retype(feed: &Feed, old: &Column, new: &Column) -> Result<bool> {
     }
     for flow in Flow::reading(&[feed.source]) {
         let dataset = Dataset::of_flow(&flow);
-        if ![DatasetKind::View, DatasetKind::Fact].contains(&dataset.kind)
-            && history::follow::has_unread_changes(&flow, feed.source)?
-        {
+        if !kinds::of(&dataset).profile().is_derived && has_unread_changes(&flow, feed.source)? {
             let detail = format!(
                 "It has yet to read values of column {name} that cannot be cast to {}.",
                 new.type_label()
@@ -131,4 +127,10 @@ fn may_have_values(feed: &Feed, column: &Column) -> bool {
     .bind(feed.source)
     .bind(&column.name)
     .value()
+}
+
+/// Whether the flow has changes of `source` to read that exist nowhere else.
+fn has_unread_changes(flow: &Flow, source: Table) -> Result<bool> {
+    let is_reader = Input::of(flow).iter().any(|input| input.source == source && input.is_captured);
+    Ok(is_reader && Run::of(flow.clone())?.source(source).is_some_and(|source| source.pending() > 0))
 }

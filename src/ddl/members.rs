@@ -1,10 +1,10 @@
 //! Partitions and inheriting tables that join a source, or leave it.
 
-use crate::capture::triggers::{self, Health};
-use crate::capture::{ChangeKind, Tap, gaps, setup};
 use crate::catalog::{Dataset, Feed, Flow, Input};
 use crate::error::{Result, remark};
-use crate::flows;
+use crate::feed::capture::triggers::{self, Health};
+use crate::feed::capture::{ChangeKind, Tap, gaps, setup};
+use crate::flow::kinds;
 use crate::pg::ddl::Alteration;
 use crate::pg::lock::Mode;
 use crate::pg::{Snapshot, Sql, Table};
@@ -13,8 +13,8 @@ use crate::pg::{Snapshot, Sql, Table};
 pub fn follow(feed: &Feed, former: &[Table], alteration: &Alteration) -> Result {
     triggers::check_visible(feed.source)
         .map_err(|error| error.hint("Drop its flows and disable its change feed first."))?;
-    let members = triggers::members(feed.source, Mode::AccessShare);
-    let named = alteration.tables.iter().flat_map(|&table| triggers::members(table, Mode::AccessShare));
+    let members = feed.source.leaves(Mode::AccessShare);
+    let named = alteration.tables.iter().flat_map(|&table| table.leaves(Mode::AccessShare));
     for table in former.iter().copied().chain(named).filter(|table| !members.contains(table)) {
         if table.exists() && triggers::health(feed, table) != Health::Missing {
             record_all(feed, table, ChangeKind::Delete)?;
@@ -48,7 +48,7 @@ pub fn follow(feed: &Feed, former: &[Table], alteration: &Alteration) -> Result 
 
 fn recompute_views(feed: &Feed) {
     for input in Input::capturing(feed.source) {
-        if dataset_of(&input).is_some_and(|dataset| flows::equals_query(&dataset)) {
+        if dataset_of(&input).is_some_and(|dataset| kinds::equals_query(&dataset)) {
             input.miss_changes();
         }
     }
@@ -71,10 +71,8 @@ pub fn record_all(feed: &Feed, member: Table, kind: ChangeKind) -> Result {
 pub fn capture_new() -> Result {
     let parents = "SELECT DISTINCT inhparent::regclass FROM pg_event_trigger_ddl_commands() JOIN pg_inherits ON inhrelid = objid";
     let parents: Vec<Table> = Sql::catalog(parents).column();
-    let family: Vec<_> = parents
-        .into_iter()
-        .flat_map(|parent| triggers::ancestors(parent).into_iter().chain([parent]))
-        .collect();
+    let family: Vec<_> =
+        parents.into_iter().flat_map(|parent| parent.ancestors().into_iter().chain([parent])).collect();
     Feed::of_any(&family).iter().try_for_each(|feed| follow(feed, &[], &Alteration::default()))
 }
 

@@ -2,7 +2,7 @@
 //! is refused.
 
 mod alter;
-pub mod columns;
+mod conditions;
 mod drops;
 mod log;
 mod members;
@@ -12,12 +12,9 @@ mod unread;
 use std::cell::RefCell;
 use std::mem::ManuallyDrop;
 
-pub use alter::broken;
-
-use crate::capture;
 use crate::catalog::readiness;
 use crate::error::Result;
-use crate::feed::view;
+use crate::feed::{capture, view};
 use crate::pg::ddl::{Event, Statement};
 use crate::pg::{Snapshot, Table, session};
 

@@ -2,10 +2,10 @@
 
 use weir_core::sql::{Ident, Literal, join, list};
 
-use super::columns::ColumnChanges;
-use crate::capture::{ChangeKind, Tap, log, triggers};
 use crate::catalog::Feed;
 use crate::error::Result;
+use crate::feed::capture::{ChangeKind, Tap, log};
+use crate::flow::ColumnChanges;
 use crate::netting::Netting;
 use crate::pg::lock::Mode;
 use crate::pg::{Column, RowSet, Sql, Table, Type, Value, session, transaction};
@@ -70,7 +70,7 @@ fn is_changed_by_cast(old: &Column, new: &Column) -> String {
 
 /// Logs each row whose values the statement changed. Says false if the old rows can't be cast to compare them.
 pub fn record(feed: &Feed, rewrite: Rewrite, changes: &ColumnChanges, filled: &[String]) -> Result<bool> {
-    let member = triggers::members(feed.source, Mode::AccessShare).pop();
+    let member = feed.source.leaves(Mode::AccessShare).pop();
     let Some(member) = member.filter(|_| rewrite.old_rows.is_some() || !filled.is_empty()) else {
         return Ok(true);
     };

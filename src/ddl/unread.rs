@@ -1,13 +1,14 @@
 //! Applying unread changes before `ALTER TABLE` takes values out of them that a dataset was to keep for good.
 
-use super::alter::{broken, require_seen};
-use crate::catalog::{Dataset, DatasetKind, Flow, Input};
+use super::alter::require_seen;
+use crate::catalog::{Dataset, Flow, Input};
 use crate::error::{Result, remark};
-use crate::flows::{append, history, unshaped_source};
+use crate::flow::source::unshaped_source;
+use crate::flow::{RefreshOptions, Run, Source, broken, kinds};
 use crate::pg::ddl::Alteration;
 use crate::pg::lock::Mode;
 use crate::pg::{Snapshot, Table, session, transaction};
-use crate::refresh::{self, Options, Run};
+use crate::refresh;
 
 pub fn apply_first(altered: &[Table], alteration: &Alteration) -> Result {
     // A refresh only widens its table's columns, and their readers may be next in its plan.
@@ -36,13 +37,10 @@ fn endangered<'a>(
     source: Table,
     alteration: &'a Alteration,
 ) -> Option<&'a String> {
+    let kind = Some(kinds::of_flow(flow)).filter(|kind| kind.profile().keeps_past_values)?;
     let read = Input::of_source(flow, source).columns?;
-    let stored = match dataset.kind {
-        DatasetKind::History | DatasetKind::Append if unshaped_source(flow) != Some(source) => Vec::new(),
-        DatasetKind::History => history::follow::stored_columns(dataset, flow),
-        DatasetKind::Append => append::placed(flow).into_iter().map(|(name, _)| name).collect(),
-        _ => return None,
-    };
+    let filled = (unshaped_source(flow) == Some(source)).then(|| kind.filled_columns(dataset, flow));
+    let stored: Vec<_> = filled.into_iter().flatten().map(|(name, _)| name).collect();
     // A column that a query reads can be dropped only with its flow.
     let dropped = alteration.dropped.iter().find(|name| stored.contains(name));
     dropped.or_else(|| alteration.recomputed.iter().find(|name| read.contains(name)))
@@ -50,14 +48,14 @@ fn endangered<'a>(
 
 fn catch_up(dataset: &Dataset, flow: &Flow, source: Table, column: &str) -> Result {
     let run = Run::of(flow.clone())?;
-    let is_behind = |it: &&refresh::Source| it.pending() > 0 || (flow.is_loaded && !it.is_complete());
+    let is_behind = |it: &&Source| it.pending() > 0 || (flow.is_loaded && !it.is_complete());
     let Some(feed) = run.source(source).filter(is_behind).and_then(|it| it.feed()) else { return Ok(()) };
     require_seen(feed)?;
     let (table, may_see_why) = (dataset.table, dataset.table.is_owned());
     let unread = format!("has yet to read values of column \"{column}\"");
     remark(format!("flow \"{}\" {unread}, so {table} is refreshed first", flow.name)).notice();
     let _owner = session::become_role(table.owner());
-    let refreshed = transaction::attempt(|| refresh::run(vec![dataset.clone()], Options::default()));
+    let refreshed = transaction::attempt(|| refresh::run(vec![dataset.clone()], RefreshOptions::default()));
     refreshed.map(drop).map_err(|error| {
         let why = if may_see_why { format!(": {}", error.message) } else { String::new() };
         broken(flow, dataset, format!("It {unread}, and its refresh fails{why}."))

@@ -5,12 +5,9 @@
 
 use weir_core::sql::list;
 
-use crate::catalog::{Binding, Dataset, Expectation, Flow, objects};
-use crate::ddl::broken;
-use crate::ddl::columns::ColumnChanges;
+use crate::catalog::{Binding, Dataset, Expectation, Flow, graph};
 use crate::error::{Error, Result, SqlState};
-use crate::pg::{Column, Query, Table, session, transaction};
-use crate::{define, flows};
+use crate::pg::{Column, Query, session, transaction};
 
 /// What a condition calls the row.
 const ALIAS: &str = "incoming";
@@ -18,7 +15,7 @@ const ALIAS: &str = "incoming";
 /// The one column of a condition's query, which is never NULL.
 pub(super) const IS_MET: &str = "is_met";
 
-pub(super) struct Condition {
+pub struct Condition {
     /// A `SELECT` of [`IS_MET`] that lacks its `FROM`.
     select: String,
     /// The columns that it reads, as they were when it was bound.
@@ -87,7 +84,8 @@ impl Condition {
     }
 }
 
-fn of_expectation(expectation: &Expectation, error: Error) -> Error {
+/// Puts the expectation's name into an error of its condition.
+pub fn of_expectation(expectation: &Expectation, error: Error) -> Error {
     Error {
         message: format!("condition of expectation \"{}\": {}", expectation.name, error.message),
         ..error
@@ -107,7 +105,7 @@ pub fn bind(dataset: &Dataset, flow: &Flow, incoming: &[Column]) -> Result<Vec<S
     Ok(read)
 }
 
-pub(super) fn bind_text(
+pub fn bind_text(
     dataset: &Dataset,
     flow: &Flow,
     expectation: &Expectation,
@@ -116,7 +114,7 @@ pub(super) fn bind_text(
 ) -> Result<Binding> {
     let (query, read) = Condition::parse_with_aliases(dataset, expectation, incoming, aliases)?;
     for lookup in query.base_relations().into_iter().filter(|&table| table != dataset.table) {
-        define::require_independent(dataset, lookup)?;
+        graph::require_independent(dataset, lookup)?;
     }
     Binding::insert(dataset, flow, expectation, &query, read)
 }
@@ -149,53 +147,4 @@ fn bind_again(
         .map_err(|error| of_expectation(expectation, error))?;
     binding.delete();
     Binding::insert(dataset, flow, expectation, &condition.analyze()?, binding.columns.clone())
-}
-
-/// Follows DDL on a table that the flow reads. `own` has the changes if its rows come in as they are.
-pub fn follow(dataset: &Dataset, flow: &Flow, own: Option<&ColumnChanges>) -> Result {
-    let bindings = Binding::of(flow);
-    let Some(incoming) = flows::incoming_columns(dataset, flow).filter(|_| !bindings.is_empty()) else {
-        return Ok(());
-    };
-    for mut binding in bindings {
-        own.inspect(|changes| binding.columns.iter_mut().for_each(|name| changes.rename(name)));
-        binding.save();
-    }
-    bind(dataset, flow, &incoming).map(drop).map_err(|error| breaks(dataset, flow, &error))
-}
-
-fn breaks(dataset: &Dataset, flow: &Flow, error: &Error) -> Error {
-    broken(flow, dataset, format!("It would break the {}.", error.message))
-        .hint("Drop the expectation first, with weir.drop_expectation.")
-}
-
-/// Conditions whose hidden views are gone for the length of a statement, as a view blocks a change of type.
-#[derive(Default)]
-pub struct SetAside(Vec<(Binding, String)>);
-
-impl SetAside {
-    pub fn looking_in(tables: &[Table]) -> Self {
-        let set_aside = |binding: Binding| {
-            let flow = Flow::with_id(binding.flow)?;
-            let _owner = flow.enter(&Dataset::of_flow(&flow));
-            let text = Query::of_view(binding.query).text();
-            objects::drop(binding.query, true);
-            Some((binding, text))
-        };
-        Self(Binding::looking_in(tables).into_iter().filter_map(set_aside).collect())
-    }
-
-    pub fn restore(self) -> Result {
-        for (binding, text) in self.0 {
-            let Some(flow) = Flow::with_id(binding.flow) else { continue };
-            let dataset = Dataset::of_flow(&flow);
-            let _owner = flow.enter(&dataset);
-            for expectation in Expectation::of(&dataset).iter().filter(|it| it.id == binding.expectation) {
-                let query = define::analyze(&text, "condition")
-                    .map_err(|error| breaks(&dataset, &flow, &of_expectation(expectation, error)))?;
-                Binding::insert(&dataset, &flow, expectation, &query, binding.columns.clone())?;
-            }
-        }
-        Ok(())
-    }
 }

@@ -4,12 +4,10 @@
 //! for its queries, and an [`Inspection`] counts their verdicts, quarantines, and fails the refresh.
 
 mod condition;
-mod define;
 mod gate;
 mod inspection;
 
-pub use condition::{SetAside, bind, follow};
-pub use define::{Aliases, add, drop, follow_dropped_views};
+pub use condition::{Condition, bind, bind_text, of_expectation};
 pub use gate::{Gate, ROW};
 pub use inspection::{Batch, Counts, erase};
 

@@ -3,10 +3,10 @@
 use weir_core::sql::{Ident, list};
 
 use super::bounds::Moment;
+use super::capture::log::STEP;
+use super::capture::{self, ChangeKind, setup};
 use super::changes::Changes;
 use super::{commits, public, security};
-use crate::capture::log::STEP;
-use crate::capture::{self, ChangeKind, setup};
 use crate::catalog::Cursor;
 use crate::error::Result;
 use crate::netting::Netting;

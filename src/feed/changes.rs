@@ -3,15 +3,15 @@
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
-use super::commits::Commits;
-use crate::capture::ChangeKind;
-use crate::capture::log::{BATCH, Commit, STEP};
+use super::capture::ChangeKind;
+use super::capture::log::{BATCH, Commit, STEP};
+use super::commits::{self, Commits};
 use crate::catalog::{Cursor, Feed, Segment};
 use crate::error::{Error, Result, SqlState};
-use crate::observe::progress;
 use crate::pg::lock::Mode;
 use crate::pg::log_table::BlockReader;
 use crate::pg::{Column, RowSet, Stamp, Type, Value};
+use crate::progress;
 
 /// How many commit rows are read in one pass over their blocks.
 const COMMITS_AT_ONCE: usize = 65_536;
@@ -63,7 +63,7 @@ impl Changes<'_> {
     fn scan(self, columns: &[Column], mut visit: impl FnMut(Change) -> Result) -> Result {
         let names: Vec<_> =
             [BATCH, STEP].into_iter().chain(columns.iter().map(|it| it.name.as_str())).collect();
-        for segment in self.feed.live_segments() {
+        for segment in commits::live_segments(self.feed) {
             let (mut commits, mut after) = (Commits::of(segment)?, self.after.clone());
             loop {
                 let group = self.next_group(&mut commits, &after);

@@ -5,8 +5,8 @@
 //! 2. It is *retired* when its last writer is gone, every flow has read it, and its retention is over.
 //! 3. It is *truncated* when no snapshot from before its retirement is left.
 
+use super::capture::gaps;
 use super::commits::{self, Commits};
-use crate::capture::{gaps, triggers};
 use crate::catalog::{Dataset, Feed, Flow, Input, Segment};
 use crate::error::{Result, remark};
 use crate::pg::lock::{Mode, Object};
@@ -29,8 +29,11 @@ pub enum Effort {
     Thorough,
 }
 
+/// Says whether a flow that is far behind may lose its unread changes, because it can recompute instead.
+pub type MaySkip = fn(&Dataset, &Flow) -> bool;
+
 /// Takes whichever steps are due. It writes nothing if none is, and nothing under a fixed snapshot.
-pub fn clean_up(feed: &Feed, effort: Effort) -> Result {
+pub fn clean_up(feed: &Feed, effort: Effort, may_skip: MaySkip) -> Result {
     let lock = Object::FeedRetention(feed.id);
     if transaction::has_fixed_snapshot() || !might_have_work(feed, effort)? || !lock.try_lock(Mode::Exclusive)
     {
@@ -46,7 +49,7 @@ pub fn clean_up(feed: &Feed, effort: Effort) -> Result {
     // Another update of the row would put off the truncation, which goes by the row's age.
     if feed.freed_segments == feed.oldest_segment || truncate_retired(&mut feed) {
         feed.settled = commits::position(&feed)?.floor();
-        retire(&mut feed)?;
+        retire(&mut feed, may_skip)?;
         seal(&mut feed, effort)?;
     }
     let has_settled_little = feed.settled - before.settled < SETTLE_VERSIONS;
@@ -59,7 +62,7 @@ pub fn clean_up(feed: &Feed, effort: Effort) -> Result {
 }
 
 /// Cleans up every feed that no DDL has locked. As it waits for no lock, no DDL can deadlock with it.
-pub fn clean_up_all(effort: Effort) -> Result {
+pub fn clean_up_all(effort: Effort, may_skip: MaySkip) -> Result {
     let try_lock = |table: Table| table.try_lock(Mode::AccessShare) && table.exists();
     let _fresh = Snapshot::fresh();
     for feed in Feed::all() {
@@ -71,7 +74,7 @@ pub fn clean_up_all(effort: Effort) -> Result {
         let mut segments = (feed.freed_segments..=feed.newest_segment).map(|number| feed.segment(number));
         if segments.all(|segment| try_lock(segment.rows) && try_lock(segment.commits)) {
             gaps::try_repair(&feed)?;
-            clean_up(&feed, effort)?;
+            clean_up(&feed, effort, may_skip)?;
         }
     }
     Ok(())
@@ -100,7 +103,7 @@ fn truncate_retired(feed: &mut Feed) -> bool {
     true
 }
 
-fn retire(feed: &mut Feed) -> Result {
+fn retire(feed: &mut Feed, may_skip: MaySkip) -> Result {
     while feed.oldest_segment < feed.newest_segment {
         let segment = feed.segment(feed.oldest_segment);
         // Whoever gets a writer's lock after this has seen the seal, and goes to the newest segment.
@@ -109,7 +112,10 @@ fn retire(feed: &mut Feed) -> Result {
         }
         segment.rows.unlock(Mode::Share);
         let last = Commits::of(segment)?.stamp(Seek::Descending).unwrap_or_default();
-        if last.version > feed.settled || !is_expired(feed, last) || !release_readers(feed, last.version) {
+        if last.version > feed.settled
+            || !is_expired(feed, last)
+            || !release_readers(feed, last.version, may_skip)
+        {
             break;
         }
         feed.has_discarded |= last.version > feed.start.version;
@@ -129,13 +135,13 @@ fn age(stamp: Stamp) -> i64 {
 }
 
 /// Whether every flow is past `version`, once views that would do better to recompute have let go.
-fn release_readers(feed: &Feed, version: i64) -> bool {
+fn release_readers(feed: &Feed, version: i64, may_skip: MaySkip) -> bool {
     let is_behind = |input: &Input| input.cursor.as_ref().is_some_and(|cursor| cursor.floor() < version);
     let mut behind = Input::capturing(feed.source).into_iter().filter(is_behind).peekable();
     if behind.peek().is_none() {
         return true;
     }
-    is_burden(feed) && behind.filter(|input| !let_go(feed, input.clone())).count() == 0
+    is_burden(feed) && behind.filter(|input| !let_go(feed, input.clone(), may_skip)).count() == 0
 }
 
 /// Whether the log has outgrown its table.
@@ -143,14 +149,14 @@ fn is_burden(feed: &Feed) -> bool {
     let blocks = |tables: Vec<Table>| -> u64 {
         tables.iter().map(|table| u64::from(table.open(Mode::AccessShare).blocks())).sum()
     };
-    let log = blocks(feed.live_segments().iter().map(|segment| segment.rows).collect());
-    log >= BURDEN_BLOCKS && log >= blocks(triggers::members(feed.source, Mode::AccessShare))
+    let log = blocks(commits::live_segments(feed).iter().map(|segment| segment.rows).collect());
+    log >= BURDEN_BLOCKS && log >= blocks(feed.source.leaves(Mode::AccessShare))
 }
 
-fn let_go(feed: &Feed, input: Input) -> bool {
+fn let_go(feed: &Feed, input: Input, may_skip: MaySkip) -> bool {
     let flow = Flow::with_id(input.flow).expect("an input has a flow");
     let dataset = Dataset::of_flow(&flow);
-    if !crate::flows::equals_query(&dataset) || !crate::flows::view::may_recompute(&flow) {
+    if !may_skip(&dataset, &flow) {
         remark(format!(
             "flow \"{}\" of {} holds back the change log of {}",
             flow.name, dataset.table, feed.source

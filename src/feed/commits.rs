@@ -1,7 +1,8 @@
 //! Finding a log's commit rows, and telling the committed from those in flight.
 
-use crate::capture::log::{COMMIT_COLUMNS, Commit};
-use crate::catalog::{Cursor, Feed, Segment};
+use super::capture;
+use super::capture::log::{COMMIT_COLUMNS, Commit};
+use crate::catalog::{Cursor, Feed, RING, Segment};
 use crate::error::{Error, Result};
 use crate::pg::lock::Mode;
 use crate::pg::{IndexProbe, Seek, Snapshot, Stamp, Timestamp, Value, Watch, transaction};
@@ -58,7 +59,7 @@ pub struct Unread {
 
 pub fn unread(feed: &Feed, cursor: &Cursor) -> Result<Unread> {
     let (mut rows, mut version, mut in_flight) = (0, cursor.version, Vec::new());
-    for segment in feed.live_segments() {
+    for segment in live_segments(feed) {
         Commits::of(segment)?.visit_after(cursor, |commit, is_visible| {
             if is_visible {
                 rows += commit.extent.rows as u64;
@@ -82,7 +83,7 @@ pub fn position(feed: &Feed) -> Result<Cursor> {
 
 /// The highest version above `after`, up to `through`, below which nothing past `after` is in flight.
 pub fn safe_version(feed: &Feed, after: i64, through: i64) -> Result<i64> {
-    let mut segments = feed.live_segments().into_iter().map(Commits::of).collect::<Result<Vec<_>>>()?;
+    let mut segments = live_segments(feed).into_iter().map(Commits::of).collect::<Result<Vec<_>>>()?;
     let mut limit = through;
     for commits in &mut segments {
         commits.visit_after(&Cursor::after(after.max(feed.settled)), |commit, is_visible| {
@@ -106,7 +107,7 @@ pub fn safe_version(feed: &Feed, after: i64, through: i64) -> Result<i64> {
 /// The highest stamp that the feed has used, committed or not.
 pub fn newest_stamp(feed: &Feed) -> Result<Stamp> {
     let mut newest = feed.start;
-    for segment in feed.live_segments() {
+    for segment in live_segments(feed) {
         newest = newest.max(Commits::of(segment)?.stamp(Seek::Descending).unwrap_or_default());
     }
     Ok(newest)
@@ -115,7 +116,7 @@ pub fn newest_stamp(feed: &Feed) -> Result<Stamp> {
 /// The version, with the time of the newest commit at or below it.
 pub fn stamp_at(feed: &Feed, version: i64) -> Result<Stamp> {
     let mut time = feed.start.time;
-    for segment in feed.live_segments() {
+    for segment in live_segments(feed) {
         time = time
             .max(Commits::of(segment)?.stamp(Seek::Through(Value::int8(version))).unwrap_or_default().time);
     }
@@ -125,7 +126,7 @@ pub fn stamp_at(feed: &Feed, version: i64) -> Result<Stamp> {
 /// The highest version that was drawn at or before `time`, or 0. Times rise with versions, so it bisects.
 pub fn version_at(feed: &Feed, time: Timestamp) -> Result<i64> {
     let mut found = 0;
-    for segment in feed.live_segments() {
+    for segment in live_segments(feed) {
         let mut commits = Commits::of(segment)?;
         let mut too_late = commits.stamp(Seek::Descending).map_or(0, |last| last.version + 1);
         while found + 1 < too_late {
@@ -144,7 +145,7 @@ pub fn version_at(feed: &Feed, time: Timestamp) -> Result<i64> {
 pub fn require_unfreed(feed: &Feed) -> Result {
     Watch::catch_up();
     let is_intact = |segment: &Segment| segment.commits.open(Mode::AccessShare).has_kept_its_storage();
-    if feed.live_segments().iter().all(is_intact) {
+    if live_segments(feed).iter().all(is_intact) {
         return Ok(());
     }
     // `VACUUM FULL` also replaces the files, but keeps the rows.
@@ -158,4 +159,20 @@ pub fn require_unfreed(feed: &Feed) -> Result {
         "changes of {} that this transaction's snapshot sees have been discarded",
         feed.source
     )))
+}
+
+/// The segments that may hold retained changes, oldest first.
+pub fn live_segments(feed: &Feed) -> Vec<Segment> {
+    (feed.oldest_segment..=newest_to_read(feed)).map(|number| feed.segment(number)).collect()
+}
+
+/// A transaction sees its own versions, which are newer than its snapshot. They, or lower ones that it must note
+/// as in flight, can be in a segment that has been started since.
+fn newest_to_read(feed: &Feed) -> i32 {
+    if !capture::has_own_versions() || transaction::is_parallel() {
+        return feed.newest_segment;
+    }
+    let _latest = Snapshot::latest();
+    let newest = Feed::with_id(feed.id).map_or(0, |latest| latest.newest_segment);
+    newest.min(feed.oldest_segment + RING - 1).max(feed.newest_segment)
 }

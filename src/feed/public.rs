@@ -3,10 +3,10 @@
 use weir_core::sql::{list, suffixed};
 
 use super::bounds::Bounds;
+use super::capture::log::STEP;
+use super::capture::{self, gaps, setup, triggers};
 use super::changes::{Changes, VERSION};
 use super::{commits, security, view};
-use crate::capture::log::STEP;
-use crate::capture::{self, gaps, setup, triggers};
 use crate::catalog::{Cursor, Feed, ended_feed, readiness};
 use crate::error::{Error, Result};
 use crate::pg::lock::{Mode, Object};

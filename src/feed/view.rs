@@ -5,11 +5,11 @@
 use weir_core::sql::{Ident, QualifiedName, list};
 
 use super::bounds::{Bounds, Moment};
+use super::capture::log::STEP;
+use super::capture::{ChangeKind, setup};
 use super::changes::{TIME, VERSION};
 use super::public;
 use super::trimmings::Trimmings;
-use crate::capture::log::STEP;
-use crate::capture::{ChangeKind, setup};
 use crate::catalog::{Feed, objects, readiness};
 use crate::error::{Error, Result, SqlState};
 use crate::pg::foreign_scan::{Comparison, Condition};

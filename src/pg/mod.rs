@@ -17,6 +17,7 @@ mod domains;
 pub mod errand;
 pub mod foreign_scan;
 mod index;
+mod inheritance;
 mod locator;
 pub mod lock;
 pub mod log_table;

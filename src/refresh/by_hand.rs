@@ -3,10 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use super::log::{Failure, Kind};
-use super::{Options, Place, Report};
+use super::{Place, Report};
 use crate::catalog::{Dataset, readiness};
 use crate::error::{Error, Result, SqlState};
-use crate::observe::notifications;
+use crate::flow::{RefreshOptions, notifications};
 use crate::pg::{Timestamp, Topic, errand, notify, report, transaction, worker};
 
 #[derive(Serialize, Deserialize)]
@@ -18,7 +18,7 @@ struct Message {
 
 /// Like [`super::run`], and has a failure logged by the time that it is raised. The error's context names the dataset,
 /// so the caller must let it through.
-pub fn run_by_hand(requested: Vec<Dataset>, options: Options) -> Result<Vec<Report>> {
+pub fn run_by_hand(requested: Vec<Dataset>, options: RefreshOptions) -> Result<Vec<Report>> {
     let started_at = Timestamp::now();
     let asked_for = (requested.len() == 1).then(|| requested[0].id);
     let outer = Place::replace(None);
@@ -39,7 +39,7 @@ pub fn run_by_hand(requested: Vec<Dataset>, options: Options) -> Result<Vec<Repo
 }
 
 /// Only an error that the next refresh would meet too tells of the dataset.
-fn kind_of(error: &Error, place: Option<Place>, options: Options) -> Kind {
+fn kind_of(error: &Error, place: Option<Place>, options: RefreshOptions) -> Kind {
     let is_the_calls_own = match error.state {
         SqlState::ERRCODE_QUERY_CANCELED => !place.is_some_and(|place| place.is_overdue),
         SqlState::ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE => options.full,

@@ -1,10 +1,10 @@
 //! What a full refresh means for the append flows downstream, which would take its rows for new ones.
 
-use super::{Report, Source};
-use crate::capture;
-use crate::catalog::{Dataset, DatasetKind, Flow, FlowKind, Input};
+use super::Report;
+use crate::catalog::{Dataset, Flow, Input};
 use crate::error::{Error, Result};
-use crate::flows::append;
+use crate::feed::capture;
+use crate::flow::{Source, appended, kinds, source};
 use crate::pg::{Snapshot, Table};
 use crate::writer::Written;
 
@@ -14,7 +14,7 @@ fn downstream(datasets: &[Dataset]) -> Vec<Flow> {
         (datasets.iter().map(|it| it.table).collect(), Vec::new());
     while let Some(table) = waiting.pop() {
         for flow in Flow::reading(&[table]) {
-            let goes_by_rows = matches!(flow.kind, FlowKind::Append | FlowKind::File | FlowKind::AutoCdc);
+            let goes_by_rows = kinds::of_flow(&flow).reads_row_by_row(&flow);
             let is_lookup = goes_by_rows && !Input::of_source(&flow, table).is_captured;
             if !is_lookup && flows.iter().all(|seen| seen.id != flow.id) {
                 waiting.push(Dataset::of_flow(&flow).table);
@@ -25,13 +25,19 @@ fn downstream(datasets: &[Dataset]) -> Vec<Flow> {
     flows
 }
 
+/// Whether the flow appends the new rows of a table.
+fn copies_rows(flow: &Flow) -> bool {
+    kinds::of_flow(flow).profile().is_append_only && source::source_of(flow).is_some()
+}
+
 /// The datasets that a cascade from `requested` rebuilds, and those that only lie on the way to them.
 pub(super) fn reach(requested: &[Dataset]) -> Result<(Vec<Dataset>, Vec<Dataset>)> {
     let _fresh = Snapshot::fresh();
     let flows = downstream(requested);
-    let rebuilt: Vec<_> =
-        flows.iter().filter(|it| it.kind == FlowKind::Append).map(Dataset::of_flow).collect();
-    let passed = super::with_upstream(rebuilt.clone(), |it| flows.iter().any(|flow| flow.dataset == it.id));
+    let rebuilt: Vec<_> = flows.iter().filter(|it| copies_rows(it)).map(Dataset::of_flow).collect();
+    let passed = crate::catalog::graph::with_upstream(rebuilt.clone(), |it| {
+        flows.iter().any(|flow| flow.dataset == it.id)
+    });
     passed.iter().try_for_each(|dataset| dataset.table.require_ownership())?;
     Ok((rebuilt, passed))
 }
@@ -40,7 +46,7 @@ pub(super) fn reach(requested: &[Dataset]) -> Result<(Vec<Dataset>, Vec<Dataset>
 /// were purged. `cascaded` are the datasets before it of which that is true.
 pub(super) fn carries_only_rebuild(dataset: &Dataset, cascaded: &[Table]) -> Result<bool> {
     // Its own rebuild refuses to lose rows.
-    if dataset.kind == DatasetKind::Append {
+    if kinds::of(dataset).profile().is_append_only {
         return Ok(true);
     }
     capture::close_batches();
@@ -59,8 +65,8 @@ pub(super) fn refuse_doubling(dataset: &Dataset, reports: &[Report]) -> Result {
     let mut written = Written::default();
     reports.iter().for_each(|report| written += report.outcome.written);
     capture::close_batches();
-    for flow in downstream(std::slice::from_ref(dataset)).iter().filter(|it| it.kind == FlowKind::Append) {
-        if append::would_double(flow, dataset.table, written)? {
+    for flow in downstream(std::slice::from_ref(dataset)).iter().filter(|it| copies_rows(it)) {
+        if appended::appender_of(flow).would_double(flow, dataset.table, written)? {
             let (table, target) = (dataset.table, Dataset::of_flow(flow).table);
             let message =
                 format!("a full refresh of {table} would double the rows of flow \"{}\"", flow.name);

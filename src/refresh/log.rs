@@ -5,9 +5,10 @@ use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Outcome, Place};
+use super::Place;
 use crate::catalog::{Dataset, Flow};
 use crate::error::Error;
+use crate::flow::Outcome;
 use crate::pg::{Interval, Setting, Snapshot, Sql, Table, Timestamp, worker};
 
 pub static RETENTION: Setting = Setting::new(7 * 86_400);

@@ -3,92 +3,44 @@
 
 mod by_hand;
 mod cascade;
-mod graph;
-mod locks;
+pub mod inspect;
 pub mod log;
-mod source;
+mod running;
 mod supervise;
 
 pub use by_hand::{run_by_hand, run_recorder};
-pub use graph::{depends_on, is_running, tables_read_by, with_upstream};
-pub use locks::{take_for_definition as lock_all, try_tables};
 pub use log::Report;
-pub use source::Source;
+pub use running::is_running;
 pub use supervise::Place;
 
-use crate::capture::{self, gaps, setup, triggers};
-use crate::catalog::{Dataset, DatasetKind, Feed, Flow, Input, readiness, version};
+use crate::catalog::{Dataset, Feed, Flow, readiness, version};
 use crate::error::{Error, Result, SqlState};
-use crate::expectations::Counts;
+use crate::feed::capture::{self, gaps, setup, triggers};
 use crate::feed::cleanup::{self, Effort};
+use crate::flow::{Kind, Outcome, RefreshOptions, Run, Source, Strategy, engine, kinds, locks, order};
 use crate::flows;
 use crate::pg::timer::LosingDeadlocks;
 use crate::pg::{Snapshot, Table, Timestamp, Topic, transaction};
-use crate::writer::Written;
 
-#[derive(Clone, Copy, Default)]
-pub struct Options {
-    /// Rebuild the requested datasets, though not those upstream.
-    pub full: bool,
-    pub allow_data_loss: bool,
-    /// With `full`, also rebuild the appended tables downstream.
-    pub cascade: bool,
-    /// First refresh the datasets that they read, as far as the current role owns those.
-    pub upstream: bool,
-    /// Write nothing for a flow that had nothing to do.
-    pub is_scheduled: bool,
-}
+/// Every kind of flow. No other place lists them.
+const KINDS: &[&dyn Kind] = &[
+    &flows::append::Append,
+    &flows::calendar::Calendar,
+    &flows::declared::Declared,
+    &flows::export::Export,
+    &flows::fact::Fact,
+    &flows::files::Files,
+    &flows::history::History,
+    &flows::view::View,
+];
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Strategy {
-    #[default]
-    NoChanges,
-    Incremental,
-    Full,
-}
-
-impl Strategy {
-    pub fn name(self) -> &'static str {
-        ["no_changes", "incremental", "full"][self as usize]
-    }
-}
-
-/// What one flow did.
-#[derive(Clone, Debug, Default)]
-pub struct Outcome {
-    pub strategy: Strategy,
-    pub rows_read: u64,
-    pub written: Written,
-    /// Events that replaced a different one with the same key and sequence.
-    pub ties: u64,
-    /// Why the work wasn't incremental.
-    pub reason: Option<String>,
-    pub checked: Counts,
-    /// Whether work can come up with no news of it.
-    pub is_polled: bool,
-    /// Whether a limit has left work for another refresh.
-    pub has_backlog: bool,
-}
-
-/// One flow's part in a refresh.
-pub struct Run {
-    pub flow: Flow,
-    pub sources: Vec<Source>,
-}
-
-impl Run {
-    /// The flow with what it has yet to read, under the active snapshot.
-    pub fn of(flow: Flow) -> Result<Self> {
-        Ok(Self { sources: Input::of(&flow).into_iter().map(Source::new).collect::<Result<_>>()?, flow })
-    }
-
-    pub fn source(&self, table: Table) -> Option<&Source> {
-        self.sources.iter().find(|source| source.table() == table)
-    }
+pub fn register_kinds() {
+    let refresh = |dataset: &Dataset, options| run(vec![dataset.clone()], options).map(drop);
+    kinds::register(kinds::Registry { kinds: KINDS, refresh });
 }
 
 /// Refreshes the datasets, which the current role owns.
-pub fn run(mut requested: Vec<Dataset>, options: Options) -> Result<Vec<Report>> {
+pub fn run(mut requested: Vec<Dataset>, options: RefreshOptions) -> Result<Vec<Report>> {
     version::require_current()?;
     readiness::require_ready()?;
     let (rebuilt, passed) =
@@ -96,8 +48,8 @@ pub fn run(mut requested: Vec<Dataset>, options: Options) -> Result<Vec<Report>>
     let wanted: Vec<_> = requested.iter().chain(&rebuilt).map(|dataset| dataset.id).collect();
     let reached: Vec<_> = requested.iter().chain(&passed).map(|dataset| dataset.id).collect();
     requested.extend(passed);
-    let plan = graph::plan(requested, options.upstream);
-    let _running = graph::Running::begin(&plan)?;
+    let plan = if options.upstream { order::with_owned_upstream(requested) } else { order::of(requested) };
+    let _running = running::Running::begin(&plan)?;
     let (sources, locked) = locks::take(&plan);
     // Repairing capture, or following a change of a source, takes more locks, which writers may wait for.
     let _losing = LosingDeadlocks::begin();
@@ -113,9 +65,9 @@ pub fn run(mut requested: Vec<Dataset>, options: Options) -> Result<Vec<Report>>
         {
             cascaded.push(dataset.table);
         }
-        let options = Options { full: options.full && wanted.contains(&dataset.id), ..options };
+        let options = RefreshOptions { full: options.full && wanted.contains(&dataset.id), ..options };
         let table = dataset.table;
-        let may_widen = dataset.kind == DatasetKind::Append && table.exists();
+        let may_widen = kinds::of(&dataset).profile().is_append_only && table.exists();
         let columns = if may_widen { table.columns() } else { Vec::new() };
         reports.extend(supervise::dataset(dataset, |dataset| refresh_dataset(dataset, options, &cascaded))?);
         // Widening rewrites tables and logs, which shows rows that were committed since to any snapshot.
@@ -128,18 +80,8 @@ pub fn run(mut requested: Vec<Dataset>, options: Options) -> Result<Vec<Report>>
 
     // A view that no longer reads a table may have ended its feed.
     let mut remaining = feeds.iter().filter_map(|feed| Feed::with_id(feed.id));
-    remaining.try_for_each(|feed| cleanup::clean_up(&feed, Effort::Routine))?;
+    remaining.try_for_each(|feed| cleanup::clean_up(&feed, Effort::Routine, engine::may_skip_changes))?;
     Ok(reports)
-}
-
-/// Locks the dataset as its refresh would, and in the same order, for a change of its definition.
-pub fn lock(dataset: &Dataset) {
-    lock_all(std::slice::from_ref(dataset));
-}
-
-/// Like [`lock`], for a definition that ends with a refresh of what lies upstream too.
-pub fn lock_with_upstream(datasets: Vec<Dataset>) {
-    lock_all(&graph::plan(datasets, true));
 }
 
 /// Does what must come between the locks and the snapshot, and gives the feeds that will be read.
@@ -170,7 +112,7 @@ fn prepare(plan: &[Dataset], sources: &[Table], locked: &[Dataset]) -> Result<Ve
 }
 
 /// `cascaded` are the datasets whose unread changes all come of this rebuild.
-fn refresh_dataset(mut dataset: Dataset, options: Options, cascaded: &[Table]) -> Result<Vec<Report>> {
+fn refresh_dataset(mut dataset: Dataset, options: RefreshOptions, cascaded: &[Table]) -> Result<Vec<Report>> {
     // So this transaction's own changes, those of upstream flows too, take the same road as any others.
     capture::close_batches();
     if !dataset.table.exists() {
@@ -188,28 +130,15 @@ fn refresh_dataset(mut dataset: Dataset, options: Options, cascaded: &[Table]) -
         triggers::require_unrewritten(dataset.table)?;
     }
     let mut runs = flows.into_iter().map(Run::of).collect::<Result<Vec<_>>>()?;
+    for source in runs.iter_mut().flat_map(|run| &mut run.sources) {
+        source.is_cascaded = cascaded.contains(&source.table());
+    }
     // A rebuild needs all of the dataset's flows at once.
     let group_size = if options.full { runs.len().max(1) } else { 1 };
     let mut reports = Vec::new();
     for runs in runs.chunks_mut(group_size) {
         let (started_at, _shown) = (Timestamp::now(), supervise::flows(&dataset, runs));
-        let outcomes = match dataset.kind {
-            DatasetKind::Declared | DatasetKind::Calendar => unreachable!("it has no flow"),
-            DatasetKind::Fact => {
-                let _owner = runs[0].flow.enter(&dataset);
-                vec![flows::fact::refresh(&mut dataset, &mut runs[0], options)?]
-            }
-            DatasetKind::Append => flows::append::refresh(&dataset, runs, options, cascaded)?,
-            DatasetKind::Export => {
-                let _owner = runs[0].flow.enter(&dataset);
-                vec![flows::export::refresh(&dataset, &mut runs[0], options.full)?]
-            }
-            DatasetKind::History => flows::history::refresh(&dataset, runs, options)?,
-            DatasetKind::View => {
-                let _owner = runs[0].flow.enter(&dataset);
-                vec![flows::view::refresh(&mut dataset, &mut runs[0], options.full)?]
-            }
-        };
+        let outcomes = kinds::of_flow(&runs[0].flow).refresh(&mut dataset, runs, options)?;
         for (run, outcome) in runs.iter_mut().zip(outcomes) {
             save_progress(run, &outcome);
             let report = Report::new(&dataset, &run.flow, started_at, outcome);
@@ -223,13 +152,6 @@ fn refresh_dataset(mut dataset: Dataset, options: Options, cascaded: &[Table]) -
         cascade::refuse_doubling(&dataset, &reports)?;
     }
     Ok(reports)
-}
-
-/// Why a full refresh refuses.
-pub fn loss(dataset: &Dataset, detail: &str) -> Error {
-    Error::wrong_state(format!("a full refresh of {} would lose history", dataset.table))
-        .detail(detail)
-        .hint("Pass allow_data_loss => true to rebuild it from what is left.")
 }
 
 fn save_progress(run: &mut Run, outcome: &Outcome) {

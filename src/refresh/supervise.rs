@@ -5,13 +5,13 @@ use std::cell::Cell;
 use serde::{Deserialize, Serialize};
 use weir_core::report::figures;
 
-use super::{Report, Run, Source};
+use super::Report;
 use crate::catalog::{Dataset, schedule};
 use crate::error::{Error, Result, SqlState};
-use crate::observe::notifications;
-use crate::observe::progress::Shown;
+use crate::flow::{Run, Source, notifications};
 use crate::pg::timer::Deadline;
 use crate::pg::{self, Interval, Timestamp, transaction};
+use crate::progress::Shown;
 use crate::writer::Written;
 
 /// Where a refresh has got to. An error leaves it there, for whoever records the failure.
@@ -54,7 +54,7 @@ pub(super) fn flows(dataset: &Dataset, runs: &[Run]) -> Shown {
     let flow = (runs.len() == 1).then_some(runs[0].flow.id);
     PLACE.set(Some(Place { dataset: dataset.id, flow, is_overdue: false }));
     let changes = runs.iter().flat_map(|run| &run.sources).map(Source::pending).sum();
-    Shown::begin(dataset.table, &runs[0].flow, changes)
+    Shown::begin(dataset.table, runs[0].flow.id, changes)
 }
 
 fn within<T>(limit: Interval, table: pg::Table, work: impl FnOnce() -> Result<T>) -> Result<T> {

@@ -7,14 +7,14 @@ use std::time::{Duration, Instant};
 use super::after;
 use super::failures::Failures;
 use super::job::Attempt;
-use crate::catalog::{Dataset, Feed, Input, lookups, readiness, schedule};
+use crate::catalog::{Dataset, Feed, Input, graph, readiness, schedule};
 use crate::error::{Error, Result, SqlState};
-use crate::feed::commits::Commits;
-use crate::observe::notifications;
+use crate::feed::commits::{self, Commits};
+use crate::flow::{Outcome, RefreshOptions, Strategy, locks, notifications};
 use crate::pg::lock::{Mode, Object};
 use crate::pg::{Snapshot, Timestamp, session, transaction, worker};
 use crate::refresh::log::{Failure, Kind};
-use crate::refresh::{self, Place, Report, Strategy};
+use crate::refresh::{self, Place, Report};
 
 /// How soon to look again at a dataset that is locked, or whose source has a commit under way.
 const SOON: Duration = Duration::from_millis(200);
@@ -54,8 +54,8 @@ fn find(id: i32) -> Option<Dataset> {
 
 /// The dataset, with those that must be refreshed in the same transaction, by id.
 fn group_of(dataset: &Dataset) -> Vec<Dataset> {
-    let (owner, has_several_inputs) = (dataset.table.owner(), refresh::tables_read_by(dataset).len() > 1);
-    let mut group = refresh::with_upstream(vec![dataset.clone()], |other| {
+    let (owner, has_several_inputs) = (dataset.table.owner(), graph::tables_read_by(dataset).len() > 1);
+    let mut group = graph::with_upstream(vec![dataset.clone()], |other| {
         has_several_inputs
             && other.table.exists()
             && owner.has_privileges_of(other.table.owner())
@@ -68,7 +68,7 @@ fn group_of(dataset: &Dataset) -> Vec<Dataset> {
 /// Takes the locks that a refresh begins with, so that no worker waits behind DDL or another refresh. Only a group
 /// queues for its datasets, as busy ones might never all be free at once.
 fn try_lock(group: &[Dataset]) -> Result<bool> {
-    let tied = lookups::with_stars(group);
+    let tied = locks::with_stars(group);
     let queue = || {
         tied.iter().for_each(Dataset::lock);
         Ok(true)
@@ -79,7 +79,7 @@ fn try_lock(group: &[Dataset]) -> Result<bool> {
         _ => transaction::attempt_catching_all(queue)
             .or_else(|error| if gave_way.contains(&error.state) { Ok(false) } else { Err(error) })?,
     };
-    Ok(has_datasets && refresh::try_tables(&[], &tied).is_ok() && tied.iter().all(|it| it.table.exists()))
+    Ok(has_datasets && locks::try_tables(&[], &tied).is_ok() && tied.iter().all(|it| it.table.exists()))
 }
 
 fn refresh_as_owner(dataset: Dataset, group: Vec<Dataset>) -> Result<Attempt> {
@@ -89,13 +89,13 @@ fn refresh_as_owner(dataset: Dataset, group: Vec<Dataset>) -> Result<Attempt> {
     worker::log_in_as(owner);
     let _restricted = session::become_role(owner);
     let start = Instant::now();
-    let reports = refresh::run(group, refresh::Options { is_scheduled: true, ..Default::default() })?;
+    let reports = refresh::run(group, RefreshOptions { is_scheduled: true, ..Default::default() })?;
     // Only a logged success ends a run of failures, so then it is logged even if there was nothing to do.
     let own = || reports.iter().filter(|report| report.dataset == dataset.table);
     if has_failed {
         own().filter(|report| report.outcome.strategy == Strategy::NoChanges).for_each(Report::log);
     }
-    let any = |test: fn(&refresh::Outcome) -> bool| own().any(|report| test(&report.outcome));
+    let any = |test: fn(&Outcome) -> bool| own().any(|report| test(&report.outcome));
     Ok(if any(|it| it.has_backlog) {
         Attempt::RetryAt(Timestamp::now())
     } else if has_unread_commits(&dataset)? {
@@ -115,7 +115,7 @@ fn has_unread_commits(dataset: &Dataset) -> Result<bool> {
     let (_fresh, mut has_unread) = (Snapshot::fresh(), false);
     for input in Input::of_dataset(dataset) {
         let (Some(cursor), Some(feed)) = (&input.cursor, Feed::of(input.source)) else { continue };
-        for segment in feed.live_segments() {
+        for segment in commits::live_segments(&feed) {
             Commits::of(segment)?.visit_after(cursor, |_, _| {
                 has_unread = true;
                 false

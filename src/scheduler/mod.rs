@@ -21,9 +21,9 @@ pub use upkeep::clean_up;
 
 use std::time::Duration;
 
-use crate::observe::progress;
 use crate::pg::worker_hooks::{self, Ddl};
 use crate::pg::{self, Setting, Sql, Timestamp, Topic, worker_news};
+use crate::progress;
 use crate::refresh::log;
 
 static MAX_WORKERS: Setting = Setting::new(4);

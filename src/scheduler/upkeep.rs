@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::error::Result;
 use crate::feed::cleanup::{self, Effort};
+use crate::flow::engine;
 use crate::pg::{Interval, Sql};
 use crate::refresh::log;
 
@@ -15,7 +16,7 @@ const PERIOD_PER_FEED: Duration = Duration::from_millis(50);
 
 /// Takes the steps that are due, and writes nothing if none is.
 pub fn clean_up(effort: Effort) -> Result {
-    cleanup::clean_up_all(effort)?;
+    cleanup::clean_up_all(effort, engine::may_skip_changes)?;
     log::trim_all();
     Ok(())
 }

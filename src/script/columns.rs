@@ -5,7 +5,7 @@ use weir_core::sql::{Ident, join, split_list};
 
 use crate::catalog::{Dataset, Declaration};
 use crate::error::Result;
-use crate::flows::declare;
+use crate::flows::declared;
 use crate::pg::{Column, Query, Sql, Table, transaction};
 
 /// The table's columns and constraints as they are now, as in `CREATE TABLE`.
@@ -72,7 +72,7 @@ pub fn converge(mut dataset: Dataset, wanted: &[Text]) -> Result<bool> {
     dataset.lock();
     dataset
         .set_declaration(Declaration { columns: spell(kept.into_iter().chain(lost)), ..declaration.clone() });
-    declare::create(&table.qualified(), Declaration { columns: spell(wanted), ..declaration }, None, true)
+    declared::create(&table.qualified(), Declaration { columns: spell(wanted), ..declaration }, None, true)
         .map(|_| true)
         .map_err(|error| {
             error.hint("Change it with ALTER TABLE, and then declare it as weir.definition does.")

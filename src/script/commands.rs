@@ -2,11 +2,14 @@
 
 use weir_core::script::{Command, Effect, Kind, Name, Ordinary, Rehearsal};
 
-use super::{Action, Progress, find, require, require_kind, settings};
+use super::{Action, Progress, require_kind, settings};
 use crate::catalog::{Dataset, Flow};
 use crate::error::{Error, Result, SqlState};
+use crate::feed::capture;
+use crate::flow::RefreshOptions;
+use crate::flow::declaration::{find, require};
 use crate::pg::{Snapshot, Sql};
-use crate::{capture, refresh};
+use crate::refresh;
 
 pub(super) fn run(command: &Command, progress: &mut Progress) -> Result {
     let _fresh = Snapshot::fresh();
@@ -18,7 +21,7 @@ pub(super) fn run(command: &Command, progress: &mut Progress) -> Result {
         Command::Refresh { kind, name, is_full } => {
             let (dataset, options) = (
                 dataset(*kind, name)?,
-                refresh::Options { full: *is_full, upstream: true, ..Default::default() },
+                RefreshOptions { full: *is_full, upstream: true, ..Default::default() },
             );
             if !progress.is_dry_run {
                 let id = dataset.id;

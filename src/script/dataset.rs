@@ -3,11 +3,12 @@
 use weir_core::script::{self, Command, Declaration, Kind, Name, Statement};
 
 use super::flow::Change;
-use super::{Action, Step, columns, find, require_kind, settings};
+use super::{Action, Step, columns, require_kind, settings};
 use crate::catalog::{self, Dataset, Flow};
-use crate::define;
 use crate::error::{Error, Result, SqlState};
-use crate::flows::declare;
+use crate::flow::declaration::find;
+use crate::flow::define;
+use crate::flows::declared;
 use crate::pg::Snapshot;
 
 pub(super) struct Wanted<'a> {
@@ -135,7 +136,7 @@ impl<'a> Wanted<'a> {
                 let (columns, comment) =
                     (columns::spell(&declaration.elements), declaration.properties.comment.clone());
                 let name = define::table_name("name", &self.name.to_string())?;
-                declare::create(&name, catalog::Declaration { columns, comment }, None, false)
+                declared::create(&name, catalog::Declaration { columns, comment }, None, false)
                     .map(|_| true)?
             }
         };

@@ -1,16 +1,15 @@
 //! Matching a script's flows with a dataset's, and changing those that differ.
 
-use weir_core::script::{self, Name, Rename, Work};
+use weir_core::script::{self, Kind, Name, Rename, Work};
 use weir_core::sql::suffixed;
 
-use super::work::{self, origin};
-use super::{Action, columns, describe, find, require};
-use crate::catalog::{Dataset, DatasetKind, Flow, schedule};
-use crate::define::{self, Options};
+use super::{Action, columns, describe};
+use crate::catalog::{Dataset, Flow, schedule};
 use crate::error::{Error, Result, SqlState};
-use crate::flows::{self, view};
+use crate::flow::declaration::{find, require};
+use crate::flow::define::CreateOptions;
+use crate::flow::{kinds, locks, source};
 use crate::pg::Snapshot;
-use crate::refresh;
 
 pub(super) struct Change<'a> {
     wanted: &'a script::Flow,
@@ -48,7 +47,8 @@ impl<'a> Change<'a> {
         let mut taken: Vec<_> = spare.iter().map(|flow| flow.name.clone()).collect();
         let new = |wanted: &'a script::Flow| {
             let name = wanted.name.clone().unwrap_or_default();
-            let work = work::normalized(&wanted.work)?;
+            let mut work = wanted.work.clone();
+            kinds::of_work(&work).normalize(&mut work)?;
             Ok(Self { wanted, work, name, former: None })
         };
         let mut changes = wanted.map(new).collect::<Result<Vec<_>>>()?;
@@ -90,8 +90,7 @@ impl<'a> Change<'a> {
         dataset: &Dataset,
         spare: &mut Vec<Flow>,
     ) -> Result<Option<Flow>> {
-        let has_one_flow =
-            matches!(dataset.kind, DatasetKind::View | DatasetKind::Fact | DatasetKind::Export);
+        let has_one_flow = kinds::of(dataset).profile().has_one_flow;
         for (at, flow) in spare.iter().enumerate() {
             let has_same_source = || has_one_flow || self.has_source_of(dataset, flow);
             let is_match = match (likeness, self.name.is_empty()) {
@@ -112,7 +111,7 @@ impl<'a> Change<'a> {
     }
 
     fn has_source_of(&self, dataset: &Dataset, flow: &Flow) -> bool {
-        origin(&describe::given(dataset, flow)) == origin(&self.work)
+        describe::given(dataset, flow).origin() == self.work.origin()
     }
 
     /// A new flow from the source of an abandoned one is likely that flow, with more changed than its name.
@@ -128,22 +127,16 @@ impl<'a> Change<'a> {
 
     /// Whether it says what the flow was given, or what that has become through renames.
     fn is_met_by(&self, dataset: &Dataset, flow: Option<&Flow>) -> Result<bool> {
-        Ok(match (&self.work, flow) {
-            (Work::Calendar { .. }, _) => {
-                dataset.kind == DatasetKind::Calendar && describe::calendar(dataset) == self.work
+        let work = &self.work;
+        let Some(flow) = flow else {
+            return Ok(kinds::of(dataset).describe_table(dataset).is_some_and(|(own, _)| own == *work));
+        };
+        match kinds::of_work(work).is_defined_as(work, dataset, flow)? {
+            Some(is_met) => Ok(is_met),
+            None => {
+                Ok(*work == describe::given(dataset, flow) || *work == describe::read_back(dataset, flow)?)
             }
-            (_, None) => false,
-            (Work::View { query, refresh_mode, .. }, Some(flow)) => {
-                let (query, mode) = (
-                    view::with_storable_arrays(define::analyze(&query.0, "query")?)?,
-                    view::RefreshMode::named(refresh_mode)?,
-                );
-                dataset.kind == DatasetKind::View && view::is_defined_as(dataset, flow, &query, mode)
-            }
-            (work, Some(flow)) => {
-                *work == describe::given(dataset, flow) || *work == describe::read_back(dataset, flow)?
-            }
-        })
+        }
     }
 
     /// Also says whether the flow has been defined anew, and so has work to do.
@@ -156,10 +149,10 @@ impl<'a> Change<'a> {
             let former = dataset.as_ref().zip(self.former.as_ref());
             let kept =
                 former.map(|(dataset, former)| describe::renames(dataset, Some(former))).unwrap_or_default();
-            // A flow finds its columns by name, so the table lends it those for a moment.
-            if let Some(table) =
-                find(target).filter(|_| !matches!(self.work, Work::View { .. } | Work::Calendar { .. }))
-            {
+            let kind = kinds::of_work(&self.work);
+            let goes_by_name = matches!(kind.profile().statement, Kind::StreamingTable | Kind::Export);
+            // Such a flow finds its columns by name, so the table lends it those names for a moment.
+            if let Some(table) = find(target).filter(|_| goes_by_name) {
                 // It can't lend the name of a column that it has kept, but a flow that is replaced keeps its places.
                 let is_taken =
                     |own: &String| table.column(own).is_ok() && renames.iter().all(|it| it.1 != *own);
@@ -169,8 +162,8 @@ impl<'a> Change<'a> {
                 columns::rename(table, lent.iter().map(|(own, stored)| (&**stored, &**own)));
             }
             let schedule = dataset.as_ref().and_then(schedule::of);
-            let options = Options { schedule, populate: false, replace: true };
-            work::define(self.work.clone(), self.name.clone(), target, &options)?;
+            let options = CreateOptions { schedule, populate: false, replace: true };
+            kind.define(self.work.clone(), target, self.name.clone(), &options)?;
         }
         let has_new_columns = !renames.is_empty() && self.rename_columns(target, renames, &lent)?;
         let action = match (is_met, &self.former) {
@@ -189,7 +182,7 @@ impl<'a> Change<'a> {
     /// Says whether it had another name.
     fn rename_former(&self, dataset: &Dataset) -> bool {
         let Some(former) = self.former.as_ref().filter(|it| it.name != self.name) else { return false };
-        refresh::lock(dataset);
+        locks::for_dataset(dataset);
         let _fresh = Snapshot::fresh();
         Flow::with_id(former.id).map(|flow| flow.rename(&self.name)).is_some()
     }
@@ -199,7 +192,7 @@ impl<'a> Change<'a> {
         let dataset = Dataset::owned(require(target))?;
         let flow = Flow::of(&dataset).into_iter().find(|flow| flow.name == self.name);
         let placed = describe::placed(&dataset, flow.as_ref());
-        let incoming = flow.and_then(|flow| flows::incoming_columns(&dataset, &flow)).unwrap_or_default();
+        let incoming = flow.and_then(|flow| source::incoming_columns(&dataset, &flow)).unwrap_or_default();
         let pairs = renames.iter().filter_map(|rename @ (own, wanted)| {
             // Only expectations have a name for a column that the flow reads and doesn't store.
             let is_unstored = incoming.iter().any(|it| it.name == *own) && !lent.contains(&rename);

@@ -5,24 +5,25 @@
 
 mod columns;
 mod commands;
+mod condition;
 mod dataset;
 mod describe;
 mod flow;
 mod section;
 mod settings;
-mod work;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashSet};
 
 pub use describe::definition;
-use weir_core::script::{self, Command, Effect, Fault, Kind, Name, Statement};
+use weir_core::script::{self, Command, Effect, Fault, Kind, Statement};
 
 use self::section::Section;
-use crate::catalog::{Dataset, DatasetKind};
+use crate::catalog::Dataset;
 use crate::error::{Error, Result, SqlState};
+use crate::flow::{RefreshOptions, kinds};
 use crate::pg::lock::{Mode, Object};
-use crate::pg::{Role, Snapshot, Sql, Table, Watch, transaction};
+use crate::pg::{Role, Snapshot, Watch, transaction};
 use crate::refresh::{self, Place};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -99,7 +100,7 @@ impl Progress {
         let datasets: Vec<_> = datasets.filter(|it| it.table.is_owned() && !self.is_dry_run).collect();
         if let Some(first) = datasets.first() {
             (self.line, self.is_loading) = (self.unloaded[&first.id], true);
-            refresh::run(datasets, refresh::Options { upstream: true, ..Default::default() })?;
+            refresh::run(datasets, RefreshOptions { upstream: true, ..Default::default() })?;
             self.is_loading = false;
         }
         self.loaded.extend(std::mem::take(&mut self.unloaded));
@@ -156,29 +157,8 @@ impl From<script::Error> for Error {
     }
 }
 
-fn find(name: &Name) -> Option<Table> {
-    Sql::new("SELECT pg_catalog.to_regclass($1)").kept().bind(name.to_string()).value()
-}
-
-/// Raises the server's own error for a missing one.
-fn require(name: &Name) -> Table {
-    Sql::new("SELECT $1::pg_catalog.regclass").kept().bind(name.to_string()).value()
-}
-
-/// With its schema only if the search path needs that.
-fn name_of(table: Table) -> Name {
-    Name::parse(&table.to_string()).expect("the server quotes names")
-}
-
 fn kind_of(dataset: &Dataset) -> Kind {
-    match dataset.kind {
-        DatasetKind::View => Kind::MaterializedView,
-        DatasetKind::Calendar => Kind::DateDimension,
-        DatasetKind::Export => Kind::Export,
-        DatasetKind::Declared | DatasetKind::Append | DatasetKind::History | DatasetKind::Fact => {
-            Kind::StreamingTable
-        }
-    }
+    kinds::of(dataset).profile().statement
 }
 
 fn require_kind(dataset: &Dataset, kind: Kind) -> Result {

@@ -9,8 +9,9 @@ use weir_core::script::{Command, Name, Statement};
 use weir_core::sql::join;
 
 use super::dataset::Wanted;
-use super::{Progress, commands, find};
+use super::{Progress, commands};
 use crate::error::{Error, Result, SqlState};
+use crate::flow::declaration::find;
 use crate::pg::{self, Snapshot, Table, transaction};
 
 /// What a later statement of the script may mend.

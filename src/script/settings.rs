@@ -7,7 +7,7 @@ use weir_core::sql::{Ident, Literal};
 
 use crate::catalog::{Dataset, Expectation, Feed, OnViolation, Schedule, schedule};
 use crate::error::{Result, SqlState};
-use crate::expectations::{self, Aliases};
+use crate::flow::expect::{self, Aliases};
 use crate::pg::{Interval, Snapshot, Sql, Table, transaction};
 
 /// The table's comment, or with `column` that column's.
@@ -103,7 +103,7 @@ pub fn set_expectations(
     let (present, table) = (Expectation::of(dataset), dataset.table);
     let mut has_changed = false;
     for unlisted in present.iter().filter(|it| wanted.iter().all(|wanted| wanted.name != it.name)) {
-        expectations::drop(table, &unlisted.name)?;
+        expect::drop(table, &unlisted.name)?;
         has_changed = true;
     }
     for it in wanted {
@@ -112,17 +112,17 @@ pub fn set_expectations(
         let is_same = |former: &Expectation| {
             former.on_violation == on_violation
                 && (Text::trimmed(&former.condition) == it.condition
-                    || super::describe::condition(dataset, former) == it.condition)
+                    || super::condition::condition(dataset, former) == it.condition)
         };
         if former.is_some_and(is_same) {
             continue;
         }
         has_changed = true;
         let (name, condition, none) = (it.name.clone(), it.condition.0.clone(), Aliases::new());
-        let add = || expectations::add(table, name, condition, on_violation, true, aliases.unwrap_or(&none));
+        let add = || expect::add(table, name, condition, on_violation, true, aliases.unwrap_or(&none));
         match transaction::attempt(add) {
             Err(error) if aliases.is_none() && error.state == SqlState::ERRCODE_UNDEFINED_COLUMN => {
-                former.map_or(Ok(()), |former| expectations::drop(table, &former.name))?;
+                former.map_or(Ok(()), |former| expect::drop(table, &former.name))?;
             }
             result => result?,
         }

@@ -2,8 +2,7 @@
 
 use std::cell::RefCell;
 
-use crate::capture::triggers;
-use crate::catalog::{Dataset, DatasetKind, objects};
+use crate::catalog::{Dataset, objects};
 use crate::error::{Error, Result};
 use crate::pg::lock::Mode;
 use crate::pg::{RelationKind, Snapshot, Sql, Table};
@@ -63,17 +62,16 @@ pub fn unprotect(table: Table) {
     }
 }
 
-/// The body of the trigger that [`protect`] creates.
-pub fn refuse_direct_write(table: Table) -> Result {
+/// The body of the trigger that [`protect`] creates. `label_of` says what a dataset is, for the error.
+pub fn refuse_direct_write(table: Table, label_of: fn(&Dataset) -> &str) -> Result {
     if ADMITTED.with_borrow(|admitted| admitted.contains(&table)) {
         return Ok(());
     }
     // The dataset may be newer than the transaction's snapshot.
     let _latest = Snapshot::latest();
-    let partitioned = || triggers::ancestors(table).into_iter().find_map(Dataset::of);
+    let partitioned = || table.ancestors().into_iter().find_map(Dataset::of);
     // A copy of the schema alone, such as a subscriber starts from, has the trigger but no dataset.
     let Some(dataset) = Dataset::of(table).or_else(partitioned) else { return Ok(()) };
-    let kind = if dataset.kind == DatasetKind::Fact { "fact table" } else { "materialized view" };
-    Err(Error::wrong_kind(format!("cannot change {kind} {}", dataset.table))
+    Err(Error::wrong_kind(format!("cannot change {} {}", label_of(&dataset), dataset.table))
         .hint("Change the tables that it reads, and call weir.refresh."))
 }

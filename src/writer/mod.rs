@@ -11,11 +11,11 @@ use self::domains::NullCheck;
 pub use self::domains::rejects_null;
 pub use self::guard::{Admission, is_protected, protect, refuse_direct_write, unprotect};
 use self::statements::{Mend, SqlWriter};
-use crate::capture::Tap;
 use crate::catalog::objects;
 use crate::error::Result;
-use crate::observe::progress;
+use crate::feed::capture::Tap;
 use crate::pg::{Column, DirectWriter, Oid, RowChange, RowId, Table, Value};
+use crate::progress;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Written {

@@ -1,54 +1,28 @@
-//! Creating an appended table, and an append flow into it.
+//! Creating and replacing an append flow.
 
 use weir_core::sql::QualifiedName;
 
+use super::kind::FLOW_KIND;
 use super::{Arguments, Definition, State};
-use crate::capture::triggers;
-use crate::catalog::{Dataset, DatasetKind, Flow, FlowKind, Input, readiness};
-use crate::define::{self, Options};
+use crate::catalog::{Dataset, Flow, Input};
 use crate::error::{Error, Result};
 use crate::expectations;
-use crate::flows::{source, table};
-use crate::pg::lock::Mode;
-use crate::pg::{Column, Query, RelationKind, Snapshot, Table};
-
-/// An appended table's dataset definition.
-#[derive(serde::Serialize, serde::Deserialize)]
-struct Layout {
-    /// Whether the user chose its columns, and not its flows.
-    is_declared: bool,
-}
-
-/// The appended table of this name, locked. A missing one is created, with no columns.
-pub fn target(name: &QualifiedName) -> Result<Dataset> {
-    readiness::prepare_for_definition()?;
-    if let Some(dataset) = define::existing(name, DatasetKind::Append)? {
-        return Ok(dataset);
-    }
-    let is_declared = !define::is_vacant(name);
-    let table = Table::find(name).map_or_else(|| define::create_table(name, &[], None), Ok)?;
-    let members = triggers::members(table, Mode::AccessShare).into_iter();
-    members.filter(|member| member.kind() == RelationKind::Table).for_each(table::ensure_replica_identity);
-    let _fresh = Snapshot::fresh();
-    Ok(Dataset::insert(table, DatasetKind::Append, &Layout { is_declared }))
-}
-
-pub fn is_declared(dataset: &Dataset) -> bool {
-    dataset.definition::<Layout>().is_declared
-}
+use crate::flow::define::{self, CreateOptions};
+use crate::flow::{appended, source, table};
+use crate::pg::{Column, Query, Snapshot, Table};
 
 pub fn create(
     name_of_target: &QualifiedName,
     source: Table,
     name: Option<String>,
     arguments: Arguments,
-    options: &Options,
+    options: &CreateOptions,
 ) -> Result<Table> {
     if !arguments.once {
         source::check(source, "Pass once => true to append the rows that it has now.")?;
     }
     define::lock_for_start(name_of_target, [source], options);
-    let dataset = target(name_of_target)?;
+    let dataset = appended::target(name_of_target)?;
     let _fresh = Snapshot::fresh();
     let flows = Flow::of(&dataset);
     let name = define::flow_name(name, &name_of_target.name, Some(source), &flows)?;
@@ -64,13 +38,13 @@ pub fn create(
 fn add(dataset: &Dataset, name: &str, source: Table, arguments: Arguments) -> Result {
     let (query, incoming) = analyze(source, &arguments)?;
     let definition = fit(dataset, &incoming, &[], arguments)?;
-    let mut flow = Flow::insert(dataset, FlowKind::Append, name, &query, &definition)?;
+    let mut flow = Flow::insert(dataset, FLOW_KIND, name, &query, &definition)?;
     connect(dataset, &mut flow, source, definition, &incoming)
 }
 
 /// The new definition applies to the rows that are yet to be read. Those that were appended stay as they are.
 fn replace(dataset: &Dataset, flow: Flow, source: Table, arguments: Arguments) -> Result {
-    let is_same_reading = flow.kind == FlowKind::Append
+    let is_same_reading = flow.kind == FLOW_KIND
         && source::source_of(&flow) == Some(source)
         && flow.definition::<Definition>().arguments.once == arguments.once;
     if !is_same_reading {
@@ -164,7 +138,7 @@ fn fit(
         let name = placed.map_or(&given.name, |(_, to)| to);
         match table.column(name) {
             Ok(stored) => table::check_assignable(&format!("column \"{name}\""), given, &stored)?,
-            Err(error) if is_declared(dataset) => {
+            Err(error) if appended::is_declared(dataset) => {
                 return Err(error.hint("Add it, or leave it out with a query."));
             }
             Err(_) => table::add_column(table, given, None),

@@ -1,13 +1,12 @@
 //! Keeping an appended table and its append flows in step with DDL on their sources and on itself.
 
+use super::kind::FLOW_KIND;
 use super::{Definition, State};
-use crate::capture;
-use crate::catalog::{Dataset, Feed, Flow, FlowKind};
-use crate::ddl::broken;
-use crate::ddl::columns::ColumnChanges;
+use crate::catalog::{Dataset, Feed, Flow};
 use crate::error::Result;
-use crate::feed::commits;
-use crate::flows::{incoming_columns, source, table, unshaped_source};
+use crate::feed::{capture, commits};
+use crate::flow::source::{self, incoming_columns, unshaped_source};
+use crate::flow::{ColumnChanges, broken, table};
 use crate::pg::{Column, Query, Snapshot, Table, transaction};
 
 /// Whether the flow reads the columns that are added to `source`.
@@ -84,33 +83,26 @@ fn expand_star(dataset: &Dataset, flow: &mut Flow, definition: &mut Definition) 
 }
 
 /// Follows what the owner has done to the table itself. A column that is dropped is left out from then on.
-pub fn target_changed(dataset: &Dataset, changes: &ColumnChanges) -> Result {
-    for mut flow in Flow::of(dataset) {
-        match flow.kind {
-            FlowKind::Append => {
-                let mut definition: Definition = flow.definition();
-                definition.carried.retain(|(_, name)| !changes.dropped.contains(name));
-                definition.carried.iter_mut().for_each(|(_, name)| changes.rename(name));
-                flow.set_definition(&definition);
-                let mut state: State = flow.state();
-                if !state.drifted.is_empty() {
-                    state.drifted.iter_mut().for_each(|name| changes.rename(name));
-                    flow.set_state(&state);
-                    flow.save_progress();
-                }
-            }
-            FlowKind::File => crate::flows::files::target_changed(dataset, &mut flow, changes),
-            other => unreachable!("a flow of kind {other:?} appends nothing"),
+pub fn target_changed(dataset: &Dataset, changes: &ColumnChanges) {
+    for mut flow in Flow::of(dataset).into_iter().filter(|flow| flow.kind == FLOW_KIND) {
+        let mut definition: Definition = flow.definition();
+        definition.carried.retain(|(_, name)| !changes.dropped.contains(name));
+        definition.carried.iter_mut().for_each(|(_, name)| changes.rename(name));
+        flow.set_definition(&definition);
+        let mut state: State = flow.state();
+        if !state.drifted.is_empty() {
+            state.drifted.iter_mut().for_each(|name| changes.rename(name));
+            flow.set_state(&state);
+            flow.save_progress();
         }
     }
-    Ok(())
 }
 
 /// Makes append flows pass over the changes that `record` logs for an `ALTER TABLE`, which are no new rows.
 /// They are in the `rewritten` columns.
 pub fn passing_over(feed: &Feed, rewritten: &[String], record: impl FnOnce() -> Result) -> Result {
     let mut flows = Flow::reading(&[feed.source]);
-    flows.retain(|flow| flow.kind == FlowKind::Append && source::source_of(flow) == Some(feed.source));
+    flows.retain(|flow| flow.kind == FLOW_KIND && source::source_of(flow) == Some(feed.source));
     if flows.is_empty() {
         return record();
     }
@@ -128,7 +120,7 @@ pub fn passing_over(feed: &Feed, rewritten: &[String], record: impl FnOnce() -> 
     for flow in flows.iter_mut().filter(|_| after > before || has_gap) {
         let mut state: State = flow.state();
         state.rewrites.extend((after > before).then_some([before + 1, after]));
-        let carried = super::placed(flow);
+        let carried = flow.definition::<Definition>().carried;
         let stored = |name| carried.iter().find(|(from, _)| from == name).map_or(name, |(_, to)| to);
         state.drifted.extend(rewritten.iter().map(stored).cloned());
         flow.set_state(&state);

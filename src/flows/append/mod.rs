@@ -1,25 +1,17 @@
-//! Tables that rows are only ever appended to, by append flows and file flows, and the append flow itself.
+//! Append flows: each new row of a table is appended to the target, through a query if there is one.
 
 mod define;
 pub mod follow;
-mod inspect;
+mod kind;
 mod read;
-mod rebuild;
-pub mod retract;
-mod sink;
 mod unread;
 
 use serde::{Deserialize, Serialize};
 
-pub use define::{create, is_declared, target};
-pub use inspect::{explain, verify};
-pub use read::would_double;
-pub use sink::{Route, Sink};
+pub use define::create;
+pub use kind::Append;
 
-use crate::catalog::{Dataset, FlowKind};
 use crate::error::{Error, Result};
-use crate::pg::Table;
-use crate::refresh::{Options, Outcome, Run, Strategy};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -57,11 +49,6 @@ struct Definition {
     is_replaced: bool,
 }
 
-/// Each column of the flow, and the table's that it fills.
-pub fn placed(flow: &crate::catalog::Flow) -> Vec<(String, String)> {
-    flow.definition::<Definition>().carried
-}
-
 /// What an append flow's refreshes remember.
 #[derive(Default, Serialize, Deserialize)]
 struct State {
@@ -75,47 +62,4 @@ struct State {
     rewrites: Vec<[i64; 2]>,
     /// The table's columns in which `ALTER TABLE` or a new query has given rows other values than were appended.
     drifted: Vec<String>,
-}
-
-/// Runs one flow, or for a full refresh all of the dataset's together. `cascaded` are the datasets whose unread
-/// changes all come of this rebuild.
-pub fn refresh(
-    dataset: &Dataset,
-    runs: &mut [Run],
-    options: Options,
-    cascaded: &[Table],
-) -> Result<Vec<Outcome>> {
-    let (mut sink, mut outcomes) = (Sink::new(dataset, options), Vec::new());
-    let accounted_for = runs.iter().map(|run| run.flow.rows_held).sum();
-    for run in runs.iter_mut() {
-        let _owner = run.flow.enter(dataset);
-        let mut outcome = send(dataset, run, &mut sink, options, cascaded)?;
-        let sent = sink.end_flow(&mut outcome);
-        let before = if options.full { 0 } else { run.flow.rows_held - outcome.written.deleted as i64 };
-        run.flow.rows_held = before + sent as i64;
-        outcomes.push(outcome);
-    }
-    if let Some(rebuild) = sink.into_rebuild() {
-        let _owner = runs[0].flow.enter(dataset);
-        outcomes[0].written += rebuild.finish(dataset, accounted_for, options.allow_data_loss)?;
-        for outcome in &mut outcomes {
-            (outcome.strategy, outcome.reason) = (Strategy::Full, Some("full_refresh".to_owned()));
-        }
-    }
-    Ok(outcomes)
-}
-
-/// The caller runs as the flow.
-fn send(
-    dataset: &Dataset,
-    run: &mut Run,
-    sink: &mut Sink,
-    options: Options,
-    cascaded: &[Table],
-) -> Result<Outcome> {
-    match run.flow.kind {
-        FlowKind::Append => read::refresh(dataset, run, sink, cascaded),
-        FlowKind::File => super::files::refresh(dataset, &mut run.flow, sink, options.is_scheduled),
-        other => unreachable!("a flow of kind {other:?} appends nothing"),
-    }
 }

@@ -4,21 +4,21 @@ use std::rc::Rc;
 
 use weir_core::sql::list;
 
-use super::rebuild::count;
-use super::retract::{Making, image, split_retractions};
 use super::unread::{self, Tally};
-use super::{Definition, OnUpdate, Route, Sink, State};
-use crate::capture::log::STEP;
-use crate::capture::{ChangeKind, is_retraction};
-use crate::catalog::{Dataset, DatasetKind, Flow};
+use super::{Definition, OnUpdate, State};
+use crate::catalog::{Dataset, Flow};
 use crate::error::{Error, Result, SqlState};
 use crate::expectations::Batch;
+use crate::feed::capture::log::STEP;
+use crate::feed::capture::{ChangeKind, is_retraction};
 use crate::feed::changes::VERSION;
 use crate::feed::security;
-use crate::flows::source::{self, STAND_IN};
+use crate::flow::appended::retract::{Making, image, split_retractions};
+use crate::flow::appended::{Route, Sink, count};
+use crate::flow::source::{self, STAND_IN};
+use crate::flow::{Outcome, Run, Source, Strategy, kinds};
 use crate::netting::Netting;
 use crate::pg::{CatalogCache, Column, Query, RowSet, Sql, Table, Type, Value};
-use crate::refresh::{self, Outcome, Run, Source, Strategy};
 use crate::writer::Written;
 
 const NEW_ROWS: &str = "__weir_rows";
@@ -75,7 +75,7 @@ pub fn query(dataset: &Dataset, flow: &Flow) -> Result<String> {
 }
 
 /// Runs as the flow.
-pub fn refresh(dataset: &Dataset, run: &mut Run, sink: &mut Sink, cascaded: &[Table]) -> Result<Outcome> {
+pub fn refresh(dataset: &Dataset, run: &mut Run, sink: &mut Sink) -> Result<Outcome> {
     let is_idle = |source: &Source| source.is_complete() && source.pending() == 0;
     let is_finished = || run.sources.iter().all(|source| source.feed().is_none());
     if run.flow.is_loaded && !sink.is_rebuild() && (run.sources.iter().any(is_idle) || is_finished()) {
@@ -89,7 +89,7 @@ pub fn refresh(dataset: &Dataset, run: &mut Run, sink: &mut Sink, cascaded: &[Ta
     let (flow, state) = (&run.flow, run.flow.state());
     let mut reading = Reading { dataset, flow, plan: &plan, source, state, rows_read: 0, retracted: 0 };
     let reason = if sink.is_rebuild() {
-        reading.rebuild(sink, cascaded.contains(&plan.source)).map(|()| Some("full_refresh"))
+        reading.rebuild(sink).map(|()| Some("full_refresh"))
     } else if !run.flow.is_loaded {
         reading.load(sink).map(|()| Some("first load"))
     } else if source.is_complete() {
@@ -153,10 +153,10 @@ impl Reading<'_> {
         self.send_table(sink)
     }
 
-    fn rebuild(&mut self, sink: &mut Sink, is_cascaded: bool) -> Result {
-        let source = self.plan.source;
+    fn rebuild(&mut self, sink: &mut Sink) -> Result {
+        let (source, is_cascaded) = (self.plan.source, self.source.is_cascaded);
         // An appended table that has just been rebuilt holds all that it was ever given.
-        if is_cascaded && Dataset::of(source).is_some_and(|it| it.kind == DatasetKind::Append) {
+        if is_cascaded && Dataset::of(source).is_some_and(|it| kinds::of(&it).profile().is_append_only) {
             self.state.has_lost_rows = false;
         }
         if !is_cascaded {
@@ -324,7 +324,7 @@ fn replaced(flow: &Flow, source: Table) -> Error {
 
 /// Whether the flow would append rows again after a rebuild of `rebuilt`, which it reads at some remove.
 pub fn would_double(flow: &Flow, rebuilt: Table, written: Written) -> Result<bool> {
-    let (state, run): (State, _) = (flow.state(), refresh::Run::of(flow.clone())?);
+    let (state, run): (State, _) = (flow.state(), Run::of(flow.clone())?);
     let on_update = flow.definition::<Definition>().arguments.on_update;
     let unread = run.source(rebuilt).map_or(Ok(Tally::default()), |it| Tally::of(it, &state))?;
     let has_had_them = written.deleted > 0 || unread.has_lost_rows() || state.has_lost_rows;

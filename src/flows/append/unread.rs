@@ -3,12 +3,12 @@
 use std::collections::{HashMap, HashSet};
 
 use super::State;
-use crate::capture::{ChangeKind, is_perhaps_moved, is_retraction};
-use crate::catalog::{Dataset, DatasetKind};
+use crate::catalog::Dataset;
 use crate::error::Result;
+use crate::feed::capture::{ChangeKind, is_perhaps_moved, is_retraction};
 use crate::feed::changes::Change;
+use crate::flow::{Source, kinds};
 use crate::pg::RelationKind;
-use crate::refresh::Source;
 
 /// `None` for a row that `ALTER TABLE` rewrote, or that was retracted.
 #[inline]
@@ -53,9 +53,8 @@ impl Tally {
 /// key to update it by, a file is loaded again whole, and a move to another partition may not show as one.
 pub fn replacing(source: &Source, state: &State) -> Result<HashSet<i64>> {
     let (mut first_deletes, mut versions) = (HashMap::new(), HashSet::new());
-    if Dataset::of(source.table())
-        .is_some_and(|it| matches!(it.kind, DatasetKind::View | DatasetKind::Append))
-    {
+    let profile = Dataset::of(source.table()).map(|dataset| kinds::of(&dataset).profile());
+    if profile.is_some_and(|it| it.holds_query_rows || it.is_append_only) {
         visit(source, state, |kind, change| {
             if kind == ChangeKind::Delete {
                 let first = first_deletes.entry(change.stamp.version).or_insert(change.step);

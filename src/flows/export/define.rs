@@ -4,11 +4,12 @@ use weir_core::sql::{QualifiedName, suffixed};
 use weir_files::export::{Folder, Mark};
 use weir_files::storage::Location;
 
+use super::kind::{FLOW_KIND, PROFILE};
 use super::{Arguments, Definition, METADATA, State, delivery, follow, manifest};
-use crate::catalog::{Dataset, DatasetKind, Flow, FlowKind, Input, readiness};
-use crate::define::{self, Options};
+use crate::catalog::{Dataset, Flow, Input, readiness};
 use crate::error::{Error, Result, SqlState};
-use crate::flows::source;
+use crate::flow::define::{self, CreateOptions};
+use crate::flow::source;
 use crate::pg::{Query, Snapshot, Sql, Table};
 
 /// The export that a user has named, if it is theirs.
@@ -21,7 +22,7 @@ pub fn named(name: &str) -> Result<Dataset> {
 }
 
 fn is_export(table: Table) -> bool {
-    Dataset::of(table).is_some_and(|it| it.kind == DatasetKind::Export)
+    Dataset::of(table).is_some_and(|it| it.kind == PROFILE.dataset_kind)
 }
 
 /// An export is often called after its source, and then its manifest needs another name.
@@ -31,7 +32,7 @@ fn manifest_name(text: &str) -> Result<QualifiedName> {
     Ok(if is_taken { QualifiedName { name: suffixed(&name.name, "_export"), ..name } } else { name })
 }
 
-pub fn create(name: &str, source: Table, arguments: Arguments, options: &Options) -> Result<Table> {
+pub fn create(name: &str, source: Table, arguments: Arguments, options: &CreateOptions) -> Result<Table> {
     source::check(source, "Create a materialized view of it, and export that.")?;
     let definition = analyze(source, arguments)?;
     readiness::prepare_for_definition()?;
@@ -48,7 +49,7 @@ pub fn create(name: &str, source: Table, arguments: Arguments, options: &Options
             return Err(exists("export").hint("Pass replace => true to change it."));
         }
         Some(_) => {
-            let dataset = define::existing(&name, DatasetKind::Export)?;
+            let dataset = define::existing(&name, &PROFILE)?;
             let dataset = dataset.ok_or_else(|| Error::conflict("the export has been dropped"))?;
             replace(&dataset, source, definition)?;
             dataset
@@ -83,10 +84,10 @@ fn add(name: &QualifiedName, source: Table, definition: Definition) -> Result<Da
     require_free(&definition)?;
     let table = manifest::create(name)?;
     let _fresh = Snapshot::fresh();
-    let dataset = Dataset::insert(table, DatasetKind::Export, &());
+    let dataset = Dataset::insert(table, PROFILE.dataset_kind, &());
     // The hidden view holds on to no column, so the source may drop any.
     let query = Query::analyze(&format!("SELECT FROM {}", source.qualified()), "source")?;
-    let flow = Flow::insert(&dataset, FlowKind::Export, &name.name, &query, &definition)?;
+    let flow = Flow::insert(&dataset, FLOW_KIND, &name.name, &query, &definition)?;
     source::connect(&dataset, &flow, source, &definition.source_columns(), false)?;
     Ok(dataset)
 }

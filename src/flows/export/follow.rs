@@ -2,9 +2,8 @@
 
 use super::{Definition, METADATA, State, manifest};
 use crate::catalog::{Dataset, Flow};
-use crate::ddl::broken;
-use crate::ddl::columns::ColumnChanges;
 use crate::error::Result;
+use crate::flow::{ColumnChanges, broken};
 use crate::pg::{Column, Topic, Type};
 
 pub fn takes_new_columns(flow: &Flow) -> bool {

@@ -3,8 +3,8 @@
 use weir_core::sql::QualifiedName;
 use weir_files::export::Written;
 
-use crate::define;
 use crate::error::Result;
+use crate::flow::define;
 use crate::pg::{Table, Timestamp, ToValue, Value};
 use crate::writer::Writer;
 

@@ -6,7 +6,8 @@
 mod appearance;
 mod define;
 mod delivery;
-pub mod follow;
+mod follow;
+mod kind;
 mod manifest;
 mod output;
 mod refresh;
@@ -16,8 +17,7 @@ use weir_files::export::{Delivery, Options};
 use weir_files::storage::Location;
 
 pub use define::{create, named};
-pub use delivery::leave_folder;
-pub use refresh::{explain, refresh};
+pub use kind::Export;
 
 use crate::error::Result;
 use crate::storage::{self, Access, Opened};

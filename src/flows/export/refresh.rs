@@ -7,16 +7,16 @@ use weir_files::{ErrorKind, Result as FileResult};
 use super::appearance::Appearance;
 use super::output::Output;
 use super::{Definition, State, delivery, manifest};
-use crate::capture::ChangeKind;
-use crate::capture::log::STEP;
 use crate::catalog::{Dataset, Feed, Flow};
 use crate::error::{Error, Result, SqlState};
+use crate::feed::capture::ChangeKind;
+use crate::feed::capture::log::STEP;
 use crate::feed::changes::{Changes, TIME, VERSION};
 use crate::feed::{commits, security};
-use crate::flows::{source, spelling_exactly};
-use crate::observe::progress;
+use crate::flow::text::spelling_exactly;
+use crate::flow::{Outcome, Run, Strategy, source};
 use crate::pg::{Column, Scratch, Sql, Stamp, Table, Value};
-use crate::refresh::{Outcome, Run, Strategy};
+use crate::progress;
 
 /// The first row of every snapshot but the first: all that came before it is void.
 const TRUNCATE: &str = "truncate";

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use weir_core::sql::list;
 
-use super::dimension::Dimension;
 use crate::error::{Error, Result, SqlState};
-use crate::flows::column_names::{find_column, key_columns};
-use crate::flows::view::RefreshMode;
+use crate::flow::column_names::{find_column, key_columns};
+use crate::flow::dimension::Dimension;
+use crate::flow::engine::RefreshMode;
 use crate::pg::{Column, Sql, Table, transaction};
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -3,33 +3,35 @@
 use weir_core::sql::{QualifiedName, list};
 
 use super::arguments::{Arguments, Definition};
-use super::dimension::Dimension;
+use super::kind::{FLOW_KIND, PROFILE};
 use super::star::Star;
-use crate::catalog::{Dataset, DatasetKind, Flow, FlowKind, lookups, readiness};
-use crate::define::{self, Options};
+use crate::catalog::{Dataset, Flow, lookups, readiness};
 use crate::error::{Error, Result, SqlState};
-use crate::flows::table::{accommodate, check_assignable, has_rows};
-use crate::flows::view::{self, Layout};
+use crate::flow::define::{self, CreateOptions};
+use crate::flow::dimension::Dimension;
+use crate::flow::engine::{self, Layout};
+use crate::flow::locks;
+use crate::flow::table::{accommodate, check_assignable, has_rows};
 use crate::pg::lock::Mode;
 use crate::pg::{Column, Query, Snapshot, Sql, Table};
-use crate::{refresh, writer};
+use crate::writer;
 
 /// Creates the flow, and its target if that is missing.
 pub fn create(
     target: &QualifiedName,
     name: Option<String>,
     arguments: Arguments,
-    options: &Options,
+    options: &CreateOptions,
 ) -> Result<Table> {
     let is_named = name.is_some();
     let name = define::flow_name(name, &target.name, None, &[])?;
     readiness::prepare_for_definition()?;
-    let query = view::with_storable_arrays(define::analyze(&arguments.query, "query")?)?;
+    let query = engine::with_storable_arrays(define::analyze(&arguments.query, "query")?)?;
     let (definition, dimensions) = arguments.bind(&query.columns())?;
     let sources = query.base_relations().into_iter().chain(dimensions.iter().map(Dimension::table));
     define::lock_for_start(target, sources, options);
     lock_star(target, &dimensions);
-    let existing = define::existing(target, DatasetKind::Fact)?;
+    let existing = define::existing(target, &PROFILE)?;
     let _fresh = Snapshot::fresh();
     let draft = Draft { query, definition, dimensions };
     let dataset = match existing {
@@ -51,10 +53,10 @@ fn lock_star(target: &QualifiedName, dimensions: &[Dimension]) {
     let uncaptured = datasets.iter().filter(|dataset| lookups::facts_of(dataset.table).is_empty());
     uncaptured.for_each(|dataset| dataset.table.lock(Mode::ShareRowExclusive));
     datasets.extend(Table::find(target).filter(|table| table.is_owned()).and_then(Dataset::of));
-    refresh::lock_all(&datasets);
+    locks::for_definition(&datasets);
 }
 
-fn check_replacing(dataset: &Dataset, flow: &Flow, name: Option<String>, options: &Options) -> Result {
+fn check_replacing(dataset: &Dataset, flow: &Flow, name: Option<String>, options: &CreateOptions) -> Result {
     let message = format!("{} already has a flow \"{}\"", dataset.table, flow.name);
     if name.is_some_and(|name| name != flow.name) {
         return Err(Error::unsupported(message)
@@ -80,7 +82,7 @@ impl Draft {
         let lookups = self.dimensions.iter().zip(&self.definition.arguments.lookups);
         let numbers =
             lookups.map(|(dimension, lookup)| dimension.number.column.without_domain().named(&lookup.name));
-        self.query.columns().iter().map(view::storable).chain(numbers).collect()
+        self.query.columns().iter().map(engine::storable).chain(numbers).collect()
     }
 
     fn tables(&self) -> Vec<Table> {
@@ -108,8 +110,8 @@ impl Draft {
             }
         };
         let layout = Layout { columns: columns.into_iter().map(|column| Some(column.name)).collect() };
-        let dataset = Dataset::insert(table, DatasetKind::Fact, &layout);
-        let flow = Flow::insert(&dataset, FlowKind::Fact, name, &self.query, &self.definition)?;
+        let dataset = Dataset::insert(table, PROFILE.dataset_kind, &layout);
+        let flow = Flow::insert(&dataset, FLOW_KIND, name, &self.query, &self.definition)?;
         self.connect(&dataset, &flow)?;
         Ok(dataset)
     }
@@ -129,14 +131,14 @@ impl Draft {
         self.definition.has_other_rows = former.has_other_rows || (was_upserted && !is_same);
         if !is_same {
             let names = former_query.columns().into_iter().map(|it| it.name).chain(lookup_names(&former));
-            let holders: Vec<_> = names.zip(view::holders(&dataset).into_iter().flatten()).collect();
+            let holders: Vec<_> = names.zip(engine::holders(&dataset).into_iter().flatten()).collect();
             self.reshape(&mut dataset, &flow, &former, &holders)?;
             flow.set_query(&dataset, &self.query)?;
             flow.adopt_current_settings();
         }
         flow.set_definition(&self.definition);
         if !is_same {
-            view::start_over(&mut dataset, &mut flow);
+            engine::start_over(&mut dataset, &mut flow);
             self.connect(&dataset, &flow)?;
         }
         Ok(dataset)
@@ -174,7 +176,7 @@ impl Draft {
         }
         for (column, name) in wanted.iter().zip(&names) {
             match holder(column) {
-                Some(present) if former.owns_columns() => view::retype(table, present, column),
+                Some(present) if former.owns_columns() => engine::retype(table, present, column),
                 Some(_) if !former.is_declared => _ = accommodate(flow, dataset, table, &[name], column)?,
                 None if table.column(name).is_err() => alter(format!("ADD COLUMN {}", column.declaration())),
                 _ => check_holder(table, column, name)?,
@@ -192,7 +194,7 @@ impl Draft {
             writer::unprotect(dataset.table);
         }
         dataset.table.invalidate();
-        view::connect(dataset, flow)?;
+        engine::connect(dataset, flow)?;
         let _owner = flow.enter(dataset);
         Star::of(dataset, flow).map(drop)
     }

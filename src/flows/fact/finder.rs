@@ -4,9 +4,9 @@ use std::cmp::Ordering;
 
 use hashbrown::{HashMap, HashSet};
 
-use super::dimension::Dimension;
 use crate::error::Result;
-use crate::flows::keyed;
+use crate::flow::dimension::Dimension;
+use crate::flow::keyed;
 use crate::pg::{self, Comparator, IndexProbe, RowId, RowSet, Scalar, Seek, Value};
 
 /// Roughly what a remembered key takes, besides its own bytes.
@@ -46,7 +46,7 @@ pub struct Finder<'a> {
 impl<'a> Finder<'a> {
     pub fn open(dimension: &'a Dimension) -> Result<Self> {
         let keys: Vec<_> = dimension.keys.iter().map(|key| &*key.name).collect();
-        let output = [&dimension.number.column].into_iter().chain(dimension.validity());
+        let output = [&dimension.number.column].into_iter().chain(&dimension.validity);
         let (start, output): (_, Vec<_>) = (dimension.start(), output.map(|it| &*it.name).collect());
         Ok(Self {
             dimension,

@@ -3,16 +3,13 @@
 use std::cell::Cell;
 
 use super::arguments::Definition;
-use super::dimension::Dimension;
 use super::flow_of;
 use super::star::Star;
 use crate::catalog::{Dataset, Flow, Input, lookups};
-use crate::ddl::broken;
-use crate::ddl::columns::ColumnChanges;
-use crate::define;
 use crate::error::{Error, Result, SqlState, remark};
-use crate::flows::table;
-use crate::flows::view::{self, Layout};
+use crate::flow::dimension::Dimension;
+use crate::flow::engine::{self, Layout};
+use crate::flow::{ColumnChanges, broken, define, table};
 use crate::pg::{Column, Table};
 
 thread_local!(static RESHAPED: Cell<Option<Table>> = const { Cell::new(None) });
@@ -32,14 +29,6 @@ impl Drop for Reshaping {
     }
 }
 
-/// The columns of each dimension whose changes the flow reads. None for another kind of dataset.
-pub fn watched(dataset: &Dataset) -> Result<Vec<(Table, Vec<Column>)>> {
-    let mut tables = lookups::dimensions_of(dataset);
-    tables.sort_by_key(|table| table.0.to_u32());
-    tables.dedup();
-    tables.into_iter().map(|table| Ok((table, Dimension::of(table)?.watched()))).collect()
-}
-
 /// Comes after a statement has altered the fact table.
 pub fn target_changed(facts: &mut Dataset, changes: &ColumnChanges) -> Result {
     if RESHAPED.get() == Some(facts.table) {
@@ -49,7 +38,7 @@ pub fn target_changed(facts: &mut Dataset, changes: &ColumnChanges) -> Result {
     if let Some(name) = held.iter().flatten().find(|name| changes.dropped.contains(name)) {
         return Err(broken(&flow_of(facts), facts, format!("It writes column \"{name}\".")));
     }
-    view::follow_columns(facts, changes);
+    engine::follow_columns(facts, changes);
     check(facts)
 }
 
@@ -79,16 +68,16 @@ fn check(facts: &Dataset) -> Result {
 pub fn query_retyped(facts: &mut Dataset, flow: &mut Flow) -> Result {
     let definition: Definition = flow.definition();
     if definition.owns_columns() {
-        return view::follow_retyping(facts, flow);
+        return engine::follow_retyping(facts, flow);
     }
     let _owner = table::enter_to_follow(facts, flow);
     // The source may no longer have these facts, so no value may change.
     for (holder, given) in
-        view::holders(facts).iter().flatten().zip(flow.query.columns()).filter(|_| !definition.is_declared)
+        engine::holders(facts).iter().flatten().zip(flow.query.columns()).filter(|_| !definition.is_declared)
     {
-        table::accommodate(flow, facts, facts.table, &[&holder.name], &view::storable(&given))?;
+        table::accommodate(flow, facts, facts.table, &[&holder.name], &engine::storable(&given))?;
     }
-    view::start_over(facts, flow);
+    engine::start_over(facts, flow);
     Ok(())
 }
 

@@ -3,14 +3,14 @@
 use weir_core::sql::list;
 
 use super::arguments::Definition;
-use super::dimension::Dimension;
 use super::load::find;
 use super::resolver::Resolver;
 use super::star::Star;
 use crate::catalog::{Dataset, Flow};
 use crate::error::Result;
 use crate::expectations::Gate;
-use crate::flows::{inspect, view};
+use crate::flow::dimension::Dimension;
+use crate::flow::{engine, findings};
 use crate::pg::{Column, RowSet, Sql, Value};
 
 pub fn explain(dataset: &Dataset, flow: &Flow) -> Result<String> {
@@ -21,7 +21,7 @@ pub fn explain(dataset: &Dataset, flow: &Flow) -> Result<String> {
     for lookup in &star.lookups {
         let dimension = &star.dimensions[lookup.dimension];
         let which = match &lookup.at {
-            _ if dimension.is_calendar() => "day".to_owned(),
+            _ if dimension.is_calendar => "day".to_owned(),
             _ if dimension.start().is_none() => "member".to_owned(),
             Some(at) => format!("version in force at {}", at.name),
             None => "version that is current when the fact is loaded".to_owned(),
@@ -33,7 +33,7 @@ pub fn explain(dataset: &Dataset, flow: &Flow) -> Result<String> {
         ));
     }
     lines.push(match definition.watermark {
-        None => view::explain(dataset, flow)?,
+        None => engine::explain(dataset, flow)?,
         Some(at) => {
             let lookback = definition.arguments.lookback.map(|it| format!(", less {it}")).unwrap_or_default();
             format!("Each refresh upserts the rows whose {} is NULL, or at or after the highest loaded{lookback}.", star.columns[at].name)
@@ -46,7 +46,7 @@ pub fn explain(dataset: &Dataset, flow: &Flow) -> Result<String> {
 pub fn verify(dataset: &Dataset, flow: &Flow, visit: impl FnMut(&[Value])) -> Result {
     let _owner = flow.enter(dataset);
     let facts = recompute(dataset, flow)?;
-    inspect::show_differences(dataset.table, facts.columns(), |visit| facts.for_each(visit), visit)
+    findings::show_differences(dataset.table, facts.columns(), |visit| facts.for_each(visit), visit)
 }
 
 /// The rows that the table should have, in its own columns. It writes nothing, so an unknown member gives NULL.

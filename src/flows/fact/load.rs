@@ -5,7 +5,7 @@ use weir_core::sql::{Ident, list};
 use super::placer::Placer;
 use super::star::Star;
 use crate::error::{Error, Result, SqlState};
-use crate::flows::keyed;
+use crate::flow::keyed;
 use crate::pg::{Column, Comparator, IndexProbe, Row, RowId, RowSet, Seek, Sql, Value};
 use crate::writer::Written;
 
@@ -171,12 +171,12 @@ pub fn find(probes: &mut [IndexProbe], key: &[Value]) -> Option<(RowId, Row)> {
 
 fn repeated_key(star: &Star, key: &Row) -> Error {
     Error::new(SqlState::ERRCODE_UNIQUE_VIOLATION, format!("the query of {} repeats a key", star.table))
-        .detail(format!("Key {} comes more than once. Nothing was applied.", crate::flows::describe(&star.key_names(), key.values())))
+        .detail(format!("Key {} comes more than once. Nothing was applied.", crate::flow::text::show_row(&star.key_names(), key.values())))
         .hint("The keys must identify a fact. Add a column to them, or keep one row for each, as DISTINCT ON does.")
 }
 
 fn null_key(star: &Star, fact: &[Value]) -> Error {
-    let row = crate::flows::describe(&star.stored_names(), &fact[..star.columns.len()]);
+    let row = crate::flow::text::show_row(&star.stored_names(), &fact[..star.columns.len()]);
     Error::new(SqlState::ERRCODE_NOT_NULL_VIOLATION, format!("a fact for {} has a null key", star.table))
         .detail(format!("Failing row contains {row}. Nothing was applied."))
         .hint("Leave such rows out in the query, or drop them with weir.add_expectation.")

@@ -5,25 +5,22 @@
 
 mod arguments;
 mod define;
-mod dimension;
 mod finder;
 pub mod follow;
 mod inspect;
+mod kind;
 mod load;
 mod moves;
 mod placer;
 mod refresh;
 mod resolver;
+mod script;
 mod star;
 mod watermark;
 
-pub use arguments::{Arguments, Definition, LookupArgument, parse_lookups};
+pub use arguments::{Arguments, parse_lookups};
 pub use define::create;
-pub use dimension::Dimension;
-pub use inspect::{explain, verify};
-pub use moves::References;
-pub use refresh::refresh;
-pub use watermark::has_watermark;
+pub use kind::Fact;
 
 use crate::catalog::{Dataset, Flow};
 

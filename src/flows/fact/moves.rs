@@ -4,14 +4,14 @@ use std::rc::Rc;
 
 use weir_core::sql::{join, list};
 
-use super::dimension::{Dimension, Number};
 use super::finder::Finder;
 use super::placer::Placer;
 use super::star::{Lookup, Star};
 use crate::catalog::{Dataset, Flow, lookups};
 use crate::error::{Error, Result, SqlState};
 use crate::feed::changes::Changes;
-use crate::flows::keyed;
+use crate::flow::dimension::{Dimension, Number, References};
+use crate::flow::keyed;
 use crate::netting::Netting;
 use crate::pg::{Column, IndexProbe, RowId, RowSet, Seek, Sql, Table, Type, Value, session, transaction};
 use crate::writer::{Admission, Writer, Written};
@@ -24,7 +24,7 @@ pub fn follow(star: &Star, dimension: &Dimension, changes: Changes) -> Result<Op
     let mut netting =
         Netting::new([&watched[..], &[Column::new("version", Type::INT8)]].concat(), Vec::new());
     changes.for_each(&watched, |change| {
-        if !dimension.is_calendar() || change.kind().sign() < 0 {
+        if !dimension.is_calendar || change.kind().sign() < 0 {
             netting.add(
                 &[change.values, &[Value::int8(change.stamp.version)]].concat(),
                 &[],
@@ -71,7 +71,7 @@ fn look_up_doubted(star: &Star, dimension: Table, doubted: &RowSet) -> Result<Wr
         let at =
             lookup.at.as_ref().zip(doubted.columns().get(1)).filter(|(at, since)| compare_exactly(at, since));
         let from = match at {
-            None if star.dimensions[lookup.dimension].is_calendar() => {
+            None if star.dimensions[lookup.dimension].is_calendar => {
                 format!("{table} f WHERE f.{number} IN (SELECT number FROM doubted)")
             }
             None => format!("(SELECT DISTINCT number FROM doubted) d, LATERAL ({facts} OFFSET 0) f"),
@@ -139,16 +139,16 @@ fn look_up_again(star: &Star, facts: &RowSet) -> Result<Written> {
     placer.finish()
 }
 
-/// The facts that refer to a dimension's rows, for the dimension's own refresh.
-pub struct References {
+/// The fact tables that look one dimension up.
+pub struct Holders {
     dimension: Table,
     stars: Vec<(Dataset, Flow, Rc<Star>)>,
     probes: Vec<(Number, IndexProbe)>,
 }
 
-impl References {
+impl Holders {
     /// `None` if no fact table looks it up.
-    pub fn to(dimension: Table) -> Result<Option<Self>> {
+    pub fn of(dimension: Table) -> Result<Option<Self>> {
         let (mut stars, mut probes) = (Vec::new(), Vec::new());
         for dataset in lookups::holders_of(dimension) {
             // Held already, unless the table was made while the refresh waited for its locks.
@@ -165,28 +165,6 @@ impl References {
             stars.push((dataset, flow, star));
         }
         Ok((!stars.is_empty()).then_some(Self { dimension, stars, probes }))
-    }
-
-    pub fn include(&mut self, number: i64) -> bool {
-        let mut is_found = false;
-        for (column, probe) in &mut self.probes {
-            if let Ok(number) = column.value(number) {
-                probe.visit(&[number], Seek::Ascending, |_, _| {
-                    is_found = true;
-                    false
-                });
-            }
-        }
-        is_found
-    }
-
-    /// Finishes the dimension's `writer`, and moves the facts off the versions that it deletes, whose numbers are `gone`.
-    pub fn outlast(mut self, writer: Writer, gone: &RowSet) -> Result<Written> {
-        self.probes.clear();
-        // A foreign key's `ON DELETE` action runs even though no fact is left for it to act on.
-        let _admission =
-            Admission::to(self.stars.iter().filter(|it| !it.2.has_other_cascades()).map(|it| it.0.table));
-        if gone.is_empty() { writer.finish() } else { writer.finish_mending(Some(&|| self.move_from(gone))) }
     }
 
     /// Looks up again, each as its own owner, the facts that have one of these `numbers`.
@@ -213,5 +191,28 @@ impl References {
             .hint(format!(
                 "Ask role \"{owner}\" to mend that table, or revoke its REFERENCES on {dimension}."
             ))
+    }
+}
+
+impl References for Holders {
+    fn include(&mut self, number: i64) -> bool {
+        let mut is_found = false;
+        for (column, probe) in &mut self.probes {
+            if let Ok(number) = column.value(number) {
+                probe.visit(&[number], Seek::Ascending, |_, _| {
+                    is_found = true;
+                    false
+                });
+            }
+        }
+        is_found
+    }
+
+    fn outlast(mut self: Box<Self>, writer: Writer, gone: &RowSet) -> Result<Written> {
+        self.probes.clear();
+        // A foreign key's `ON DELETE` action runs even though no fact is left for it to act on.
+        let _admission =
+            Admission::to(self.stars.iter().filter(|it| !it.2.has_other_cascades()).map(|it| it.0.table));
+        if gone.is_empty() { writer.finish() } else { writer.finish_mending(Some(&|| self.move_from(gone))) }
     }
 }

@@ -1,20 +1,19 @@
 //! One refresh of a fact table: the query's rows first, and then the dimensions' changes.
 
 use super::arguments::Definition;
-use super::dimension::Dimension;
 use super::load::{Rows, load};
 use super::star::Star;
 use super::{moves, watermark};
-use crate::capture;
 use crate::catalog::Dataset;
 use crate::error::{Error, Result, SqlState};
-use crate::flows::{table, view};
+use crate::feed::capture;
+use crate::flow::dimension::Dimension;
+use crate::flow::{Outcome, RefreshOptions, Run, Strategy, engine, table};
 use crate::pg::{Query, RowSet, Table};
-use crate::refresh::{Options, Outcome, Run, Strategy};
 use crate::writer::Written;
 
 /// Runs as the dataset's owner, who holds the locks of the whole star.
-pub fn refresh(dataset: &mut Dataset, run: &mut Run, options: Options) -> Result<Outcome> {
+pub fn refresh(dataset: &mut Dataset, run: &mut Run, options: RefreshOptions) -> Result<Outcome> {
     let (star, definition): (_, Definition) = (Star::of(dataset, &run.flow)?, run.flow.definition());
     star.dimensions.iter().try_for_each(Dimension::check_access)?;
     let has_watermark = definition.watermark.is_some();
@@ -23,7 +22,7 @@ pub fn refresh(dataset: &mut Dataset, run: &mut Run, options: Options) -> Result
     let facts = Facts { star: &star, may_delete };
     let mut outcome = match has_watermark {
         true => watermark::read(dataset, &mut run.flow, &definition, &facts, options.full)?,
-        false => view::refresh_into(dataset, run, options.full, &facts)?,
+        false => engine::refresh_into(dataset, run, options.full, &facts)?,
     };
     if outcome.strategy != Strategy::Full || (has_watermark && !options.full) {
         follow_dimensions(&star, run, had_rows, &mut outcome)?;
@@ -91,7 +90,7 @@ impl Facts<'_> {
     }
 }
 
-impl view::Target for Facts<'_> {
+impl engine::Target for Facts<'_> {
     fn apply(&self, changes: &RowSet) -> Result<Written> {
         load(self.star, changes, Rows::Changes)
     }

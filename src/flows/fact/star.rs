@@ -7,10 +7,10 @@ use std::rc::Rc;
 use weir_core::sql::list;
 
 use super::arguments::Definition;
-use super::dimension::{Dimension, Number};
 use crate::catalog::{Dataset, Flow, lookups};
 use crate::error::Result;
-use crate::flows::{keyed, table, view};
+use crate::flow::dimension::{Dimension, Number};
+use crate::flow::{engine, keyed, table};
 use crate::pg::{CatalogCache, Column, IndexProbe, Oid, Sql, Table};
 
 pub struct Star {
@@ -48,7 +48,7 @@ impl Star {
 
     fn build(dataset: &Dataset, flow: &Flow) -> Result<Self> {
         let (table, definition): (_, Definition) = (dataset.table, flow.definition());
-        let mut columns: Vec<_> = view::holders(dataset).into_iter().flatten().collect();
+        let mut columns: Vec<_> = engine::holders(dataset).into_iter().flatten().collect();
         let numbers = columns.split_off(columns.len() - definition.lookups.len());
         let (dimensions, lookups, arguments, has_grown) = Default::default();
         let mut star =
@@ -60,7 +60,7 @@ impl Star {
         }
         keyed::ensure_index(table, &star.key_names(), true)?;
         // These find the facts of a member that changes. A day never does.
-        for lookup in star.lookups.iter().filter(|it| !star.dimensions[it.dimension].is_calendar()) {
+        for lookup in star.lookups.iter().filter(|it| !star.dimensions[it.dimension].is_calendar) {
             let columns = [&lookup.number.column].into_iter().chain(&lookup.at);
             keyed::ensure_index(table, &columns.map(|it| &*it.name).collect::<Vec<_>>(), false)?;
         }

@@ -8,11 +8,11 @@ use super::refresh::Facts;
 use crate::catalog::{Dataset, Flow};
 use crate::error::{Error, Result, SqlState};
 use crate::expectations::{Batch, Counts, Gate};
-use crate::flows::spell;
-use crate::flows::view::{self, Target};
+use crate::flow::engine::{self, Target};
+use crate::flow::text::spell;
+use crate::flow::{Outcome, Strategy};
 use crate::netting::{self, Difference};
 use crate::pg::{Column, Row, RowSet, Sql, Type};
-use crate::refresh::{Outcome, Strategy};
 use crate::writer::Written;
 
 /// The state table of the rows that were read at the highest watermark, or within the lookback.
@@ -159,7 +159,7 @@ impl<'a> Watermark<'a> {
                 Ok(())
             },
         )?;
-        view::Store::new(seen, columns, &[]).reconcile(&self.rows_from(after, "rows", Some(rows)))?;
+        engine::Store::new(seen, columns, &[]).reconcile(&self.rows_from(after, "rows", Some(rows)))?;
         Ok(news)
     }
 }

@@ -5,16 +5,18 @@ use weir_files::load::Job;
 use weir_files::storage::{Entry, Location};
 use weir_files::{ColumnType, ErrorKind, column_name};
 
+use super::kind::FLOW_KIND;
 use super::listing::Offer;
+use super::schema::incoming_columns;
 use super::schema::{Carried, FILE_PATH, Schema, Standing, State};
 use super::survey::survey;
-use super::{Arguments, Definition, Source, incoming_columns, ledger, query};
-use crate::catalog::{Dataset, Flow, FlowKind};
-use crate::define::{self, Options};
+use super::{Arguments, Definition, Source, ledger, query};
+use crate::catalog::{Dataset, Flow};
 use crate::error::{Error, Result, SqlState};
-use crate::flows::append;
+use crate::expectations;
+use crate::flow::define::{self, CreateOptions};
+use crate::flow::{appended, locks};
 use crate::pg::{Column, Snapshot, Table, Topic, session};
-use crate::{expectations, refresh};
 
 /// How many rows the first columns are taken from. The first refresh then has the last word on their types.
 const QUICK_SAMPLE: usize = 1000;
@@ -27,21 +29,19 @@ pub fn create(
     target: &QualifiedName,
     name: Option<String>,
     arguments: Arguments,
-    options: &Options,
+    options: &CreateOptions,
 ) -> Result<Table> {
     let source = Source::new(&arguments, false)?;
     let hints = hints(&source)?;
-    let mut dataset = append::target(target)?;
+    let mut dataset = appended::target(target)?;
     let _fresh = Snapshot::fresh();
     let flows = Flow::of(&dataset);
     let name = name.or_else(|| default_name(&target.name, &source, &flows, options.replace));
     let name = define::flow_name(name, &target.name, None, &flows)?;
     let definition = Definition { arguments, is_replaced: false };
     let flow = match flows.into_iter().find(|flow| flow.name == name) {
-        None => {
-            Flow::insert(&dataset, FlowKind::File, &name, &query::placeholder()?, &definition).map(Some)?
-        }
-        Some(former) if !options.replace || former.kind != FlowKind::File => {
+        None => Flow::insert(&dataset, FLOW_KIND, &name, &query::placeholder()?, &definition).map(Some)?,
+        Some(former) if !options.replace || former.kind != FLOW_KIND => {
             return Err(define::duplicate_flow(&dataset, &name));
         }
         Some(former) if former.definition::<Definition>().arguments == definition.arguments => None,
@@ -58,7 +58,7 @@ pub fn create(
 /// Defining the same flow again gives the same name, and so does replacing its glob. Another folder gives another.
 fn default_name(target: &str, source: &Source, flows: &[Flow], replaces: bool) -> Option<String> {
     let location = |flow: &Flow| Location::parse(&flow.definition::<Definition>().arguments.path).ok();
-    let file_flows = flows.iter().filter(|flow| flow.kind == FlowKind::File);
+    let file_flows = flows.iter().filter(|flow| flow.kind == FLOW_KIND);
     let located: Vec<_> = file_flows.filter_map(|flow| Some((flow, location(flow)?))).collect();
     let folder = |location: &Location| format!("{}/", location.base().trim_end_matches('/'));
     let own = folder(&source.location);
@@ -103,7 +103,7 @@ fn give_columns(
 ) -> Result<Option<Offer>> {
     let mut state: State = flow.state();
     let is_first = state.columns.is_empty();
-    state.is_open |= is_first && (source.query.is_some() || !append::is_declared(dataset));
+    state.is_open |= is_first && (source.query.is_some() || !appended::is_declared(dataset));
     state.is_deferred = source.query.is_some();
     choose_landing(dataset, &flow, &mut state, source);
     flow.set_state(&state);
@@ -203,9 +203,9 @@ pub fn forget(flow: &Flow) {
 
 /// `path` is whole, or relative to a flow's folder.
 pub fn reload(dataset: &Dataset, path: &str) -> Result {
-    refresh::lock(dataset);
+    locks::for_dataset(dataset);
     let (_fresh, mut is_known) = (Snapshot::fresh(), false);
-    for flow in Flow::of(dataset).iter().filter(|flow| flow.kind == FlowKind::File) {
+    for flow in Flow::of(dataset).iter().filter(|flow| flow.kind == FLOW_KIND) {
         let location = Location::parse(&flow.definition::<Definition>().arguments.path)?;
         let below = format!("{}/{path}", location.base().trim_end_matches('/'));
         for record in ledger::request_reload(flow, vec![path.to_owned(), below]) {

@@ -8,7 +8,7 @@ use super::{Source, query};
 use crate::catalog::{Binding, Dataset};
 use crate::error::{Error, Result, SqlState, remark};
 use crate::expectations;
-use crate::flows::table;
+use crate::flow::table;
 use crate::pg::lock::Mode;
 use crate::pg::{Column, Snapshot, Sql, Table, Type, transaction};
 

@@ -19,9 +19,9 @@ use super::threads::Threads;
 use super::{Source, query};
 use crate::catalog::{Dataset, Flow};
 use crate::error::{Error, Result, SqlState, remark};
-use crate::flows::append::Sink;
-use crate::observe::progress;
+use crate::flow::appended::Sink;
 use crate::pg::{Converter, Sql, Timestamp};
+use crate::progress;
 
 /// Small files wait to be written until they have about this many values.
 const QUEUED_VALUES: usize = 50_000;
@@ -74,7 +74,8 @@ impl<'a> Load<'a> {
     ) -> Result<Loaded> {
         let mut schema = Schema::of(dataset, flow, source);
         // A query or an expectation may need a column that the first rows lack.
-        let needs_survey = schema.state.is_deferred || super::incoming_columns(dataset, flow).is_none();
+        let needs_survey =
+            schema.state.is_deferred || super::schema::incoming_columns(dataset, flow).is_none();
         let (mut is_surveyed, mut needs_survey, mut is_careful) = (false, needs_survey, false);
         loop {
             if std::mem::take(&mut needs_survey) {

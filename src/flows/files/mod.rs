@@ -8,6 +8,7 @@
 
 mod define;
 mod evolve;
+mod kind;
 mod ledger;
 mod listing;
 mod load;
@@ -24,17 +25,16 @@ use serde::{Deserialize, Serialize};
 use weir_files::storage::{Entry, Location};
 use weir_files::{ErrorKind, Options};
 
-pub use define::{create, forget, reload};
-pub use query::{fields_table, framed};
-pub use schema::{incoming_columns, placed, target_changed};
+pub use define::{create, reload};
+pub use kind::Files;
 
 use self::load::Load;
 use self::plan::Plan;
-use super::append::Sink;
 use crate::catalog::{Dataset, Flow};
-use crate::error::{Error, Result};
+use crate::error::Result;
+use crate::flow::appended::Sink;
+use crate::flow::{Outcome, Strategy};
 use crate::pg::{self, session};
-use crate::refresh::{Outcome, Strategy};
 use crate::storage::{self, Access, Opened};
 
 /// As the user gave them.
@@ -44,13 +44,6 @@ pub struct Arguments {
     pub format: Option<String>,
     pub options: serde_json::Value,
     pub query: Option<String>,
-}
-
-impl Arguments {
-    pub fn read_options(text: Option<String>) -> Result<serde_json::Value> {
-        serde_json::from_str(text.as_deref().unwrap_or("{}"))
-            .map_err(|error| Error::invalid_argument(format!("options cannot be read: {error}")))
-    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -101,24 +94,8 @@ fn storable(text: &str) -> String {
     pg::storable(text, |it| it.escape_unicode().to_string())
 }
 
-/// What the flow does, as the rest of a sentence.
-pub fn explain(flow: &Flow) -> String {
-    let Arguments { path, query, .. } = flow.definition::<Definition>().arguments;
-    let shaping = query.map(|query| format!(" Their rows go through:\n\n{query};")).unwrap_or_default();
-    format!(
-        "lists {path}, and loads the files and the ends of files that weir.files doesn't have yet.{shaping}"
-    )
-}
-
-/// The table's columns that reading the same rows again may give other values.
-pub fn unsteady_columns(dataset: &Dataset) -> impl Iterator<Item = String> {
-    let names = dataset.table.columns().into_iter().map(|column| column.name);
-    names
-        .filter(|name| [schema::FILE_PATH, schema::MODIFIED_AT, schema::INGESTED_AT].contains(&name.as_str()))
-}
-
 /// Loads the files that are new, or in a rebuild all of them. The caller runs as the flow.
-pub fn refresh(dataset: &Dataset, flow: &mut Flow, sink: &mut Sink, is_scheduled: bool) -> Result<Outcome> {
+fn refresh(dataset: &Dataset, flow: &mut Flow, sink: &mut Sink, is_scheduled: bool) -> Result<Outcome> {
     let source = Source::new(&flow.definition::<Definition>().arguments, is_scheduled)?;
     let (mut plan, entries) = Plan::new(flow, &source)?;
     if sink.is_rebuild() {

@@ -12,8 +12,8 @@ use super::{Definition, Source};
 use crate::catalog::Dataset;
 use crate::error::{Error, Result};
 use crate::expectations;
-use crate::flows::append::retract::Making;
-use crate::flows::append::{Route, Sink};
+use crate::flow::appended::retract::Making;
+use crate::flow::appended::{Route, Sink};
 use crate::pg::{Column, Query, RowSet, Sql, ToValue, Type, Value};
 
 const WAY_FORWARD: &str = "The flow loads no file until this one is mended or moved away, or until an expectation \

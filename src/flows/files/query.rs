@@ -10,9 +10,9 @@ use super::Source;
 use super::evolve::change_type;
 use super::schema::{Carried, FILE_PATH, INGESTED_AT, MODIFIED_AT, RESCUED, Schema, Standing};
 use crate::catalog::{Dataset, Flow, objects};
-use crate::define::{self, Reading};
 use crate::error::{Error, Result, SqlState};
-use crate::flows::{append, table};
+use crate::flow::define::{self, Reading};
+use crate::flow::{appended, table};
 use crate::pg::lock::Mode;
 use crate::pg::{Query, Table, transaction};
 
@@ -150,7 +150,7 @@ fn fit_target(schema: &mut Schema, dataset: &Dataset, query: &Query) -> Result {
                     table::check_assignable(&format!("column \"{}\"", given.name), &given, &stored)?
                 }
                 Err(error)
-                    if append::is_declared(dataset) && origin.is_none() && !given.name.starts_with('_') =>
+                    if appended::is_declared(dataset) && origin.is_none() && !given.name.starts_with('_') =>
                 {
                     return Err(error.hint("Add it, or leave it out of the query."));
                 }

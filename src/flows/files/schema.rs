@@ -9,9 +9,10 @@ use weir_core::sql::suffixed;
 use weir_files::load::Expected;
 use weir_files::{ColumnType, Evolution, column_name};
 
+use super::kind::FLOW_KIND;
 use super::{Definition, Source, query, storable};
-use crate::catalog::{Dataset, Flow, FlowKind};
-use crate::ddl::columns::ColumnChanges;
+use crate::catalog::{Dataset, Flow};
+use crate::flow::ColumnChanges;
 use crate::pg::{self, Column, Sql, Table, Type};
 
 pub const RESCUED: &str = "_rescued_data";
@@ -149,7 +150,7 @@ impl Schema {
         let landing = fields.unwrap_or(dataset.table);
         // What one flow has inferred, another into the same table may widen.
         let is_sibling = |it: &Flow| {
-            it.kind == FlowKind::File && it.id != flow.id && query::fields_table(dataset, it) == fields
+            it.kind == FLOW_KIND && it.id != flow.id && query::fields_table(dataset, it) == fields
         };
         let siblings =
             Flow::of(dataset).into_iter().filter(is_sibling).flat_map(|it| it.state::<State>().columns);

@@ -144,7 +144,7 @@ impl Job<'_> {
     }
 
     fn describe(&self, values: &[Value]) -> String {
-        crate::flows::describe(&self.layout.shape.names(), values)
+        crate::flow::text::show_row(&self.layout.shape.names(), values)
     }
 }
 

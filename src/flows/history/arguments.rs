@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result, SqlState};
 use crate::feed::view::METADATA;
-use crate::flows::column_names::{as_sql_reads, find_column, key_columns};
+use crate::flow::column_names::{as_sql_reads, find_column, key_columns};
 use crate::pg::Column;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -7,18 +7,20 @@ use weir_core::sql::{Ident, Literal, join, list};
 
 use super::digest::Digests;
 use super::inferred::Removals;
+use super::kind::PROFILE;
 use super::plan::Layout;
 use super::shape::{ERASURES, NOTE_AT, erasures_of, notes_of};
 use super::target;
-use crate::catalog::{Dataset, DatasetKind, Flow};
+use crate::catalog::{Dataset, Flow};
 use crate::error::{Error, Result};
+use crate::expectations;
+use crate::flow::{RefreshOptions, kinds};
 use crate::pg::{Row, RowId, RowSet, Snapshot, Sql};
 use crate::writer::Writer;
-use crate::{expectations, refresh};
 
 /// `key` is a JSON object with each key column. Says how many of the target's rows were deleted.
 pub fn erase(dataset: Dataset, key: &Row) -> Result<i64> {
-    if dataset.kind != DatasetKind::History {
+    if dataset.kind != PROFILE.dataset_kind {
         return Err(Error::wrong_kind(format!("{} is not a type 1 or type 2 table", dataset.table)));
     }
     let layout = Layout::of(&dataset)?;
@@ -33,7 +35,7 @@ pub fn erase(dataset: Dataset, key: &Row) -> Result<i64> {
             .hint(format!("Write it as in '{{{example}}}'.")));
     }
     // Unread events of the key would bring it back. This also locks the dataset.
-    refresh::run(vec![dataset.clone()], refresh::Options::default())?;
+    kinds::refresh(&dataset, RefreshOptions::default())?;
     let _fresh = Snapshot::fresh();
     let mut dataset = Dataset::owned(dataset.table)?;
     // A refresh under an older snapshot, which wouldn't see the erasure, must now fail.

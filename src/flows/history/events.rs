@@ -15,10 +15,10 @@ use super::digest::Digests;
 use super::plan::{DATED, GROUP, Layout, Plan, SIGN};
 use super::shape::{Field, Origin, erasures_of, notes_of};
 use super::unread::Unread;
-use crate::capture::log::STEP;
 use crate::catalog::Dataset;
 use crate::error::Result;
 use crate::expectations::{Batch, Counts, Gate};
+use crate::feed::capture::log::STEP;
 use crate::feed::changes::{TIME, VERSION};
 use crate::pg::{Column, Row, RowSet, Sql, Stamp, Table, Value};
 

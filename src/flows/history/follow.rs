@@ -3,30 +3,23 @@
 use weir_core::sql::Literal;
 
 use super::inferred::has_flag;
+use super::kind::PROFILE;
 use super::outlived::{self, Dropped};
 use super::query::SEQUENCE;
 use super::shape::{Definition, Field, NOTE_AT, Origin, Shape, State, erasures_of, notes_of};
 use super::target;
 use crate::catalog::{Dataset, Flow, Input};
-use crate::ddl::broken;
-use crate::ddl::columns::ColumnChanges;
 use crate::error::{Error, Result, SqlState};
-use crate::flows::source::source_of;
-use crate::flows::spell;
-use crate::flows::table::{self, retype};
-use crate::flows::view::storable;
+use crate::flow::engine::storable;
+use crate::flow::source::source_of;
+use crate::flow::table::{self, retype};
+use crate::flow::text::spell;
+use crate::flow::{ColumnChanges, broken};
 use crate::pg::{Column, Sql, Table, session};
 
 /// Whether the flow reads the columns that are added to `source`.
 pub fn takes_new_columns(flow: &Flow, source: Table) -> bool {
     flow.definition::<Definition>().takes_all_columns() && source_of(flow) == Some(source)
-}
-
-/// The flow's columns that the table still has a place for.
-pub fn stored_columns(dataset: &Dataset, flow: &Flow) -> Vec<String> {
-    let (shape, definition): (Shape, Definition) = (dataset.definition(), flow.definition());
-    let is_stored = |(_, id): &(String, i32)| shape.columns.iter().any(|field| field.id == *id);
-    definition.carried.into_iter().filter(is_stored).map(|(name, _)| name).collect()
 }
 
 /// The target keeps its names, gains new columns, keeps dropped ones, and is widened where no value changes by it.
@@ -255,15 +248,8 @@ pub fn target_changed(dataset: &mut Dataset, changes: &ColumnChanges) -> Result 
     Ok(())
 }
 
-/// Whether the flow has changes of `source` to read that exist nowhere else.
-pub fn has_unread_changes(flow: &Flow, source: Table) -> Result<bool> {
-    let is_reader = Input::of(flow).iter().any(|input| input.source == source && input.is_captured);
-    Ok(is_reader
-        && crate::refresh::Run::of(flow.clone())?.source(source).is_some_and(|source| source.pending() > 0))
-}
-
-/// The type that was made for the table's sequence of several parts, if one was.
+/// The type that was made for a history table's sequence of several parts, if one was.
 pub fn own_type(dataset: &Dataset) -> Option<Table> {
-    let sequence = notes_of(dataset).column(NOTE_AT).ok()?;
+    let sequence = (dataset.kind == PROFILE.dataset_kind).then(|| notes_of(dataset))?.column(NOTE_AT).ok()?;
     Table::of_row_type(sequence.data_type).filter(|_| dataset.definition::<Shape>().owns_sequence_type)
 }

@@ -7,14 +7,14 @@ use weir_core::sql::{Ident, list};
 
 use super::arguments::INFERRED;
 use super::shape::Shape;
-use crate::catalog::Dataset;
+use crate::catalog::{Dataset, Flow};
 use crate::error::{Error, Result, SqlState};
-use crate::flows::fact::References;
+use crate::flow::dimension::{Members, References, references_to};
 use crate::pg::{Column, RowId, RowSet, Sql, Table, Type};
 use crate::writer::{Writer, Written};
 
 /// The columns that members are found by.
-pub struct Members {
+pub struct MemberColumns {
     pub table: Table,
     pub number: Column,
     pub keys: Vec<Column>,
@@ -28,7 +28,7 @@ pub(super) fn has_flag(table: Table, shape: &Shape) -> bool {
     shape.surrogate_key.is_some() && table.column(INFERRED).is_ok_and(|it| it.data_type == Type::BOOL)
 }
 
-impl Members {
+impl MemberColumns {
     pub fn of(dataset: &Dataset) -> Result<Self> {
         let (table, shape): (_, Shape) = (dataset.table, dataset.definition());
         let Some(number) = shape.surrogate_key.as_ref().filter(|_| has_flag(table, &shape)) else {
@@ -49,8 +49,14 @@ impl Members {
         })
     }
 
-    /// Refuses a table that would refuse a placeholder.
-    pub fn check_room_for_placeholders(&self) -> Result {
+    /// The start, if its type has `-infinity`.
+    fn dated_start(&self) -> Option<&Column> {
+        self.validity.iter().map(|[start, _]| start).find(|start| start.data_type.is_time())
+    }
+}
+
+impl Members for MemberColumns {
+    fn check_can_add(&self) -> Result {
         let given: Vec<_> = self.keys.iter().chain(self.dated_start()).map(|it| it.name.clone()).collect();
         let required = Sql::catalog(
             "SELECT attname::text FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
@@ -69,13 +75,9 @@ impl Members {
         })
     }
 
-    /// The start, if its type has `-infinity`.
-    fn dated_start(&self) -> Option<&Column> {
-        self.validity.iter().map(|[start, _]| start).find(|start| start.data_type.is_time())
-    }
-
     /// Adds a placeholder for each of the `keys`, which the table lacks. Its other columns get their defaults.
-    pub fn infer(&self, keys: &RowSet) -> Result {
+    fn add(&self, dataset: &Dataset, keys: &RowSet) -> Result {
+        let _owner = Flow::enter_any(dataset);
         let mut names: Vec<_> = self.keys.iter().chain(self.dated_start()).map(|it| &*it.name).collect();
         names.push(INFERRED);
         let start = self.dated_start().map(|start| start.assign("'-infinity'") + ",").unwrap_or_default();
@@ -114,8 +116,8 @@ impl Placeholder {
 
 /// Keeps facts from being left with the number of a row that is gone, even until their own next refresh.
 pub(super) struct Removals {
-    members: Members,
-    references: References,
+    members: MemberColumns,
+    references: Box<dyn References>,
     /// The numbers of the deleted versions that facts refer to.
     gone: RowSet,
     /// How many members have become placeholders.
@@ -125,9 +127,9 @@ pub(super) struct Removals {
 impl Removals {
     /// `None` if the table is no one's dimension.
     pub fn open(dataset: &Dataset) -> Result<Option<Self>> {
-        let Some(references) = References::to(dataset.table)? else { return Ok(None) };
+        let Some(references) = references_to(dataset.table)? else { return Ok(None) };
         let gone = RowSet::new(vec![Column::new("number", Type::INT8)]);
-        Ok(Some(Self { members: Members::of(dataset)?, references, gone, emptied: 0 }))
+        Ok(Some(Self { members: MemberColumns::of(dataset)?, references, gone, emptied: 0 }))
     }
 
     /// Deletes a row, unless facts refer to it and have no version to move to. It then stays, as a placeholder.

@@ -15,11 +15,11 @@ use super::shape::{Field, Origin, State, notes_of};
 use crate::catalog::{Dataset, Flow};
 use crate::error::{Result, remark};
 use crate::expectations::Batch;
-use crate::flows::inspect::{Findings, UNVERIFIABLE, Visit, tell_of_loss, unsteady_columns};
-use crate::flows::is_finished;
+use crate::flow::Run;
+use crate::flow::findings::{Findings, UNVERIFIABLE, Visit, tell_of_loss, unsteady_columns};
+use crate::flow::source::is_finished;
 use crate::netting::{self, Difference};
 use crate::pg::{Column, RowId, RowSet, Sql, Type, Value};
-use crate::refresh::Run;
 
 pub fn explain(dataset: &Dataset, flows: &[Flow]) -> Result<String> {
     let (table, shape) = (dataset.table, Layout::of(dataset)?.shape);

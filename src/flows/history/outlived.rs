@@ -11,7 +11,7 @@ use super::plan::Plan;
 use super::shape::{Definition, Field, Origin, Shape, State};
 use super::store::Store;
 use crate::catalog::{Dataset, Flow};
-use crate::flows::table;
+use crate::flow::table;
 use crate::pg::{Column, Row, Scalar, Sql, transaction};
 
 /// A field whose column the source dropped, or rounded, while the table had values of it.

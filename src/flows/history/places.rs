@@ -3,13 +3,13 @@
 
 use weir_core::sql::list;
 
+use super::kind::PROFILE;
 use super::plan::{Layout, Plan};
 use super::shape::{Definition, Origin};
-use crate::catalog::{Dataset, DatasetKind, Flow, Input};
-use crate::ddl::broken;
+use crate::catalog::{Dataset, Flow, Input};
 use crate::error::Result;
-use crate::flows::source::source_of;
-use crate::flows::{is_finished, table};
+use crate::flow::source::{is_finished, source_of};
+use crate::flow::{broken, table};
 use crate::pg::{Column, Query, RowSet, Sql, Table, transaction};
 
 /// The key and the sequence of each event in a flow's log, before the statement.
@@ -22,7 +22,7 @@ impl Places {
     /// For each flow that reads one of the `tables` as a log, and in it a column whose values are `recomputed`.
     pub fn before(tables: &[Table], recomputed: &[String]) -> Vec<Self> {
         let of = |flow: Flow| {
-            let dataset = Some(Dataset::of_flow(&flow)).filter(|it| it.kind == DatasetKind::History)?;
+            let dataset = Some(Dataset::of_flow(&flow)).filter(|it| it.kind == PROFILE.dataset_kind)?;
             let is_log = flow.definition::<Definition>().origin == Origin::Log && !is_finished(&flow);
             let source = source_of(&flow).filter(|source| is_log && tables.contains(source))?;
             let read = Input::of_source(&flow, source).columns;

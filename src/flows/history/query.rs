@@ -8,11 +8,10 @@ use weir_core::sql::{Ident, list, suffixed};
 use super::Arguments;
 use super::shape::Origin;
 use crate::catalog::objects;
-use crate::define;
 use crate::error::{Error, Result, SqlState};
 use crate::feed::view::METADATA;
-use crate::flows::column_names::key_columns;
-use crate::flows::source;
+use crate::flow::column_names::key_columns;
+use crate::flow::{define, source};
 use crate::pg::lower::Obstacle;
 use crate::pg::{Column, Query, Sql, Table, Type, transaction};
 

@@ -8,19 +8,18 @@ use super::outlived::{self, Keeper};
 use super::plan::{Plan, SIGN};
 use super::shape::{Origin, State};
 use super::unread::Unread;
-use crate::capture;
 use crate::catalog::{Cursor, Dataset, Feed, Flow};
 use crate::error::{Error, Result, SqlState};
 use crate::expectations::Batch;
 use crate::feed::changes::Changes;
-use crate::feed::commits;
-use crate::flows::{is_finished, table};
+use crate::feed::{capture, commits};
+use crate::flow::source::is_finished;
+use crate::flow::{Outcome, RefreshOptions, Run, Source, Strategy, data_loss, table};
 use crate::netting::{self, Difference};
 use crate::pg::{Column, Comparator, Row, RowSet, Scalar, Sql, Stamp, Timestamp, Type, Value};
-use crate::refresh::{Options, Outcome, Run, Source, Strategy, loss};
 
 /// Runs one flow, or for a full refresh all of the dataset's together.
-pub fn refresh(dataset: &Dataset, runs: &mut [Run], options: Options) -> Result<Vec<Outcome>> {
+pub fn refresh(dataset: &Dataset, runs: &mut [Run], options: RefreshOptions) -> Result<Vec<Outcome>> {
     let _owner = runs[0].flow.enter(dataset);
     if options.full {
         runs.iter().flat_map(|run| &run.sources).try_for_each(Source::require_no_pending_detach)?;
@@ -139,7 +138,7 @@ impl Refresh<'_> {
             ))
             .hint("Snapshots must be applied in order."));
         }
-        self.state.snapshot_version = Some(crate::flows::spell(version));
+        self.state.snapshot_version = Some(crate::flow::text::spell(version));
         (self.outcome.strategy, self.outcome.reason) =
             (Strategy::Full, Some("a snapshot is compared whole".to_owned()));
         if mode == Mode::Merge {
@@ -262,7 +261,7 @@ fn rebuild(dataset: &Dataset, runs: &mut [Run], allow_data_loss: bool) -> Result
     if let Some(at) = plans.iter().position(|plan| plan.source.is_none()) {
         (refresh.plan, refresh.state) = (&plans[at], runs[at].flow.state());
         if !is_type_1 && !allow_data_loss && table::has_rows(dataset.table) {
-            return Err(loss(dataset, "Earlier snapshots are not kept."));
+            return Err(data_loss(dataset, "Earlier snapshots are not kept."));
         }
         refresh.read_snapshot(if is_type_1 { Mode::Merge } else { Mode::Rebuild })?;
         runs[at].flow.set_state(&refresh.state);
@@ -270,7 +269,7 @@ fn rebuild(dataset: &Dataset, runs: &mut [Run], allow_data_loss: bool) -> Result
     }
 
     if !allow_data_loss && let Some(field) = outlived::at_risk(dataset).first() {
-        return Err(loss(dataset, &outlived::described(field)));
+        return Err(data_loss(dataset, &outlived::described(field)));
     }
     let mut events = Events::new(dataset, &plans[0].layout);
     for (run, plan) in runs.iter_mut().zip(&plans) {
@@ -278,7 +277,7 @@ fn rebuild(dataset: &Dataset, runs: &mut [Run], allow_data_loss: bool) -> Result
         let is_replayed =
             plan.definition.origin == Origin::Log || source.feed().is_some_and(Feed::is_published);
         if !is_type_1 && !is_replayed && source.pending() > 0 && !allow_data_loss {
-            return Err(loss(
+            return Err(data_loss(
                 dataset,
                 &format!("{} has changes that only a refresh would read.", source.table()),
             ));
@@ -293,7 +292,9 @@ fn rebuild(dataset: &Dataset, runs: &mut [Run], allow_data_loss: bool) -> Result
         && applied.discarded == 0
         && plans.iter().all(|it| it.definition.origin.is_mirror() && !it.layout.shape.ignores_nulls);
     match applied.lost.filter(|_| !allow_data_loss && !is_copy) {
-        Some(key) => Err(loss(dataset, &format!("Its sources no longer hold all the events of key {key}."))),
+        Some(key) => {
+            Err(data_loss(dataset, &format!("Its sources no longer hold all the events of key {key}.")))
+        }
         None => Ok(Outcome { rows_read: applied.events, ..refresh.outcome }),
     }
 }

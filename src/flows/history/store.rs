@@ -11,7 +11,7 @@ use super::plan::Layout;
 use super::shape::{Field, NOTE_AT, NOTE_COLUMNS, notes_of};
 use crate::catalog::Dataset;
 use crate::error::{Error, Result};
-use crate::flows::keyed;
+use crate::flow::keyed;
 use crate::pg::{Column, Comparator, IndexProbe, Row, RowId, Scalar, Seek, Table, ToValue, Value};
 use crate::writer::{Writer, Written};
 

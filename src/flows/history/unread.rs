@@ -6,13 +6,13 @@ use super::events::TRUNCATE;
 use super::plan::{DATED, GROUP, Plan, SIGN};
 use super::query::{METADATA_VIEW, SEQUENCE};
 use super::shape::Origin;
-use crate::capture::is_retraction;
-use crate::capture::log::STEP;
 use crate::catalog::{Dataset, Flow, objects};
 use crate::error::Result;
+use crate::feed::capture::is_retraction;
+use crate::feed::capture::log::STEP;
 use crate::feed::changes::{Changes, TIME};
 use crate::feed::security;
-use crate::flows::append::retract::{refuse_leftover, split_retractions};
+use crate::flow::appended::retract::{refuse_leftover, split_retractions};
 use crate::pg::{Query, RowSet, Sql, Table};
 
 pub struct Unread {

@@ -1,21 +1,22 @@
 //! Creating and replacing a view. Its state tables are left to its first refresh.
 
-use weir_core::sql::{Ident, QualifiedName, list};
+use weir_core::sql::{QualifiedName, list};
 
-use super::columns::{self, Layout};
-use super::compile::Compiled;
-use super::{Definition, Progress, RefreshMode, announce_recomputation, refresh_mode, storage};
-use crate::catalog::{Dataset, DatasetKind, Flow, FlowKind, readiness};
-use crate::define::{self, Options};
+use super::kind::{FLOW_KIND, PROFILE};
+use crate::catalog::{Dataset, Flow, readiness};
 use crate::error::{Error, Result, SqlState};
-use crate::flows::room;
-use crate::pg::{Column, Query, Snapshot, Sql, Table, transaction};
-use crate::{expectations, refresh, writer};
+use crate::flow::define::{self, CreateOptions};
+use crate::flow::engine::{
+    self, Definition, Layout, RefreshMode, connect, refresh_mode, retype, start_over, stored_columns,
+};
+use crate::flow::{fillfactor, locks};
+use crate::pg::{Column, Query, Snapshot, Sql, Table};
+use crate::writer;
 
-pub fn create(name: &str, query: &str, refresh_mode: RefreshMode, options: &Options) -> Result {
+pub fn create(name: &str, query: &str, refresh_mode: RefreshMode, options: &CreateOptions) -> Result {
     readiness::prepare_for_definition()?;
     let (name, definition) = (define::table_name("name", name)?, Definition { refresh_mode });
-    let query = columns::with_storable_arrays(Query::analyze(query, "query")?)?;
+    let query = engine::with_storable_arrays(Query::analyze(query, "query")?)?;
     if query.columns().is_empty() {
         return Err(Error::invalid_argument("query must have at least one column"));
     }
@@ -30,7 +31,7 @@ pub fn create(name: &str, query: &str, refresh_mode: RefreshMode, options: &Opti
 fn create_new(name: &QualifiedName, query: &Query, definition: &Definition) -> Result<Dataset> {
     let wanted = stored_columns(query);
     let columns = list(wanted.iter().map(Column::declaration));
-    Sql::new(&format!("CREATE TABLE {name} ({columns}) WITH ({})", room::FOR_LOADING)).run();
+    Sql::new(&format!("CREATE TABLE {name} ({columns}) WITH ({})", fillfactor::FOR_LOADING)).run();
     let table = Table::find(name).expect("just created");
     if table.is_temporary() {
         return Err(Error::unsupported("a materialized view must not be temporary"));
@@ -39,22 +40,18 @@ fn create_new(name: &QualifiedName, query: &Query, definition: &Definition) -> R
     Sql::new(&format!("ALTER TABLE {name} REPLICA IDENTITY FULL")).run();
     writer::protect(table);
     let layout = Layout { columns: wanted.into_iter().map(|column| Some(column.name)).collect() };
-    let dataset = Dataset::insert(table, DatasetKind::View, &layout);
-    connect(&dataset, &Flow::insert(&dataset, FlowKind::View, &name.name, query, definition)?)?;
+    let dataset = Dataset::insert(table, PROFILE.dataset_kind, &layout);
+    connect(&dataset, &Flow::insert(&dataset, FLOW_KIND, &name.name, query, definition)?)?;
     Ok(dataset)
 }
 
-fn stored_columns(query: &Query) -> Vec<Column> {
-    query.columns().iter().map(columns::storable).collect()
-}
-
-fn existing_view(table: Table, options: &Options) -> Result<Dataset> {
+fn existing_view(table: Table, options: &CreateOptions) -> Result<Dataset> {
     let exists = Error::new(SqlState::ERRCODE_DUPLICATE_TABLE, format!("relation {table} already exists"));
-    match Dataset::of(table).filter(|dataset| dataset.kind == DatasetKind::View) {
+    match Dataset::of(table).filter(|dataset| dataset.kind == PROFILE.dataset_kind) {
         None => Err(exists.detail("It is not a pg_weir materialized view.")),
         Some(_) if !options.replace => Err(exists.hint("Pass replace => true to change its definition.")),
         Some(_) => {
-            refresh::lock_with_upstream(vec![Dataset::owned(table)?]);
+            locks::with_upstream(vec![Dataset::owned(table)?]);
             let _fresh = Snapshot::fresh();
             Dataset::owned(table)
         }
@@ -66,7 +63,7 @@ pub fn is_defined_as(dataset: &Dataset, flow: &Flow, query: &Query, mode: Refres
     let fits =
         |(holder, wanted): (&Option<Column>, _)| holder.as_ref().is_some_and(|it| it.has_type_of(wanted));
     refresh_mode(flow) == mode
-        && columns::holders(dataset).iter().zip(&stored_columns(query)).all(fits)
+        && engine::holders(dataset).iter().zip(&stored_columns(query)).all(fits)
         && Query::of_view(flow.query).is_same_as(query)
 }
 
@@ -78,8 +75,8 @@ fn replace(mut dataset: Dataset, query: &Query, definition: &Definition) -> Resu
         return Ok(dataset);
     }
     let (former, wanted, holders) =
-        (Query::of_view(flow.query), stored_columns(query), columns::holders(&dataset));
-    storage::drop_locator(dataset.table);
+        (Query::of_view(flow.query), stored_columns(query), engine::holders(&dataset));
+    engine::drop_locator(dataset.table);
     let layout = reshape(dataset.table, &former.columns(), &holders, &wanted)?;
     dataset.set_definition(&layout);
     flow.set_query(&dataset, query)?;
@@ -88,35 +85,6 @@ fn replace(mut dataset: Dataset, query: &Query, definition: &Definition) -> Resu
     start_over(&mut dataset, &mut flow);
     connect(&dataset, &flow)?;
     Ok(dataset)
-}
-
-/// Comes after a column that the query uses has changed its type, and the hidden view has been made again.
-pub fn follow_retyping(dataset: &mut Dataset, flow: &mut Flow) -> Result {
-    let _owner = flow.enter(dataset);
-    for (holder, wanted) in columns::holders(dataset).iter().zip(stored_columns(&Query::of_view(flow.query)))
-    {
-        holder.iter().for_each(|present| retype(dataset.table, present, &wanted));
-    }
-    start_over(dataset, flow);
-    Ok(())
-}
-
-pub fn start_over(dataset: &mut Dataset, flow: &mut Flow) {
-    dataset.drop_state_tables();
-    flow.is_loaded = false;
-    flow.set_state(&Progress::default());
-    flow.save_progress();
-}
-
-/// Starts capturing what the query reads, or says why not.
-pub fn connect(dataset: &Dataset, flow: &Flow) -> Result {
-    let _owner = flow.enter(dataset);
-    expectations::bind(dataset, flow, &flow.query.columns())?;
-    let compiled = Compiled::of(dataset, flow)?;
-    if let Err(reason) = &compiled.maintenance {
-        announce_recomputation(dataset, flow, reason)?;
-    }
-    define::set_inputs(dataset, flow, compiled.readings())
 }
 
 /// Turns the `holders` of the `former` columns into holders of the `wanted` ones, keeping as many as their order allows.
@@ -149,18 +117,4 @@ fn reshape(table: Table, former: &[Column], holders: &[Option<Column>], wanted: 
         alter(format!("ADD COLUMN {}", column.declaration()));
     }
     Ok(Layout { columns: wanted.into_iter().map(|column| Some(column.name)).collect() })
-}
-
-/// Values that can't be cast are NULL until the next refresh.
-pub fn retype(table: Table, present: &Column, wanted: &Column) {
-    let (name, new_type) = (Ident(&present.name), wanted.type_name());
-    let alter = |value: &str| {
-        let (table, collation) = (table.qualified(), wanted.collate_clause());
-        Sql::new(&format!("ALTER TABLE {table} ALTER {name} TYPE {new_type}{collation} USING {value}")).run()
-    };
-    if !present.has_type_of(wanted)
-        && transaction::attempt(|| Ok(alter(&format!("{name}::{new_type}")))).is_err()
-    {
-        alter("NULL");
-    }
 }

@@ -189,6 +189,16 @@ pub struct Lookup {
 }
 
 impl Work {
+    /// What tells a dataset's flows apart: a table, a path, or nothing.
+    pub fn origin(&self) -> Option<String> {
+        match self {
+            Self::Append { source, .. } => Some(source.to_string()),
+            Self::Cdc(cdc) => cdc.source.as_ref().map(Name::to_string),
+            Self::Files { files, .. } => Some(files.path.trim_end_matches('/').to_owned()),
+            Self::Facts(_) | Self::View { .. } | Self::Calendar { .. } | Self::Export { .. } => None,
+        }
+    }
+
     /// The tables that it names, which may be other datasets of the script.
     pub fn reads(&self) -> Vec<Name> {
         let (mut names, texts): (Vec<_>, Vec<_>) = match self {

@@ -2,12 +2,12 @@
 
 use weir_core::sql::Ident;
 
-use super::super::digest::Digests;
-use super::super::plan::{Layout, Plan};
-use super::super::shape::{erasures_of, notes_of};
-use super::super::{places, target};
 use crate::catalog::{Dataset, Flow};
 use crate::error::{Error, Result};
+use crate::flows::history::digest::Digests;
+use crate::flows::history::plan::{Layout, Plan};
+use crate::flows::history::shape::{erasures_of, notes_of};
+use crate::flows::history::{places, target};
 use crate::pg::{RowSet, Snapshot, Sql, Table, transaction};
 
 pub struct Erased {

@@ -6,17 +6,19 @@ mod replace;
 use weir_core::sql::QualifiedName;
 
 use super::arguments::Carried;
+use super::kind::{AUTO_CDC, PROFILE, SNAPSHOT};
 use super::query::{self, Rows};
 use super::shape::{Definition, NOTE_AT, Origin, Shape, State, notes_of};
 use super::{Arguments, target};
-use crate::catalog::{Cursor, Dataset, DatasetKind, Feed, Flow, FlowKind, Input, readiness};
-use crate::define::{self, Options, Reading};
+use crate::catalog::{Cursor, Dataset, Feed, Flow, Input, readiness};
 use crate::error::{Error, Result};
-use crate::flows::column_names::key_columns;
-use crate::flows::table::{self, check_assignable, type_mismatch};
-use crate::flows::{is_finished, source};
+use crate::expectations;
+use crate::feed::capture;
+use crate::flow::column_names::key_columns;
+use crate::flow::define::{self, CreateOptions, Reading};
+use crate::flow::source::{self, is_finished};
+use crate::flow::table::{self, check_assignable, type_mismatch};
 use crate::pg::{Column, Query, Snapshot, Table, Value};
-use crate::{capture, expectations};
 
 /// Creates the flow from `source`, or without one the snapshot flow, and its target if that is missing.
 pub fn create(
@@ -24,12 +26,12 @@ pub fn create(
     source: Option<Table>,
     name: Option<String>,
     arguments: Arguments,
-    options: &Options,
+    options: &CreateOptions,
 ) -> Result<Table> {
     arguments.check()?;
     readiness::prepare_for_definition()?;
     define::lock_for_start(target, source, options);
-    let existing = define::existing(target, DatasetKind::History)?;
+    let existing = define::existing(target, &PROFILE)?;
     let is_new = define::is_vacant(target);
     let _fresh = Snapshot::fresh();
     let flows = existing.as_ref().map(Flow::of).unwrap_or_default();
@@ -156,7 +158,7 @@ impl<'a> Draft<'a> {
             sequence = table.column(&field.name)?;
             shape.sequence_column = shape.sequence_column.filter(|_| sequence.data_type.is_sortable());
         }
-        let mut dataset = Dataset::insert(table, DatasetKind::History, &shape);
+        let mut dataset = Dataset::insert(table, PROFILE.dataset_kind, &shape);
         target::create_notes(&mut dataset, &shape, &sequence)?;
         Ok(dataset)
     }
@@ -256,13 +258,13 @@ impl<'a> Draft<'a> {
 
     fn add_flow(&self, dataset: &Dataset, name: &str, is_alone: bool) -> Result {
         let (definition, query) = self.definition(dataset)?;
-        let kind = if self.source.is_some() { FlowKind::AutoCdc } else { FlowKind::Snapshot };
+        let kind = if self.source.is_some() { AUTO_CDC } else { SNAPSHOT };
         let mut flow = Flow::insert(dataset, kind, name, &query, &definition)?;
         self.connect(dataset, &flow)?;
         if self.rows.origin == Origin::Snapshot {
             // A snapshot that is dated within the table's history would never become current.
             let snapshot_version =
-                target::last_sequence(dataset).map(|last| crate::flows::spell(last.value(0)));
+                target::last_sequence(dataset).map(|last| crate::flow::text::spell(last.value(0)));
             flow.set_state(&State { snapshot_version, ..State::default() });
             flow.save_progress();
         }

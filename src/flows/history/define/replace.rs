@@ -2,22 +2,20 @@
 
 use weir_core::sql::{Ident, list};
 
-use super::super::Arguments;
-use super::super::outlived::{self, Dropped};
-use super::super::shape::{
-    Definition, Field, NOTE_AT, NOTE_COLUMNS, Origin, Shape, State, erasures_of, notes_of,
-};
-use super::super::{query, target};
 use super::Draft;
 use super::erased::Erased;
-use crate::capture::log;
 use crate::catalog::{Dataset, Flow, Input};
-use crate::define;
 use crate::error::{Error, Result};
-use crate::flows::source::source_of;
-use crate::flows::{spell, table};
+use crate::feed::capture::log;
+use crate::flow::source::source_of;
+use crate::flow::text::spell;
+use crate::flow::{RefreshOptions, Run, define, kinds, table};
+use crate::flows::history::outlived::{self, Dropped};
+use crate::flows::history::shape::{
+    Definition, Field, NOTE_AT, NOTE_COLUMNS, Origin, Shape, State, erasures_of, notes_of,
+};
+use crate::flows::history::{Arguments, query, target};
 use crate::pg::{Column, Snapshot, Sql, session, transaction};
-use crate::refresh::{self, Options, Run};
 
 impl Draft<'_> {
     /// A column goes on filling the field that it filled, though one of the two has been renamed, unless a new
@@ -246,7 +244,7 @@ fn trim_notes(dataset: &Dataset, before: &Shape, forgets_truncate: bool) {
 }
 
 fn run(dataset: &Dataset, full: bool, allow_data_loss: bool) -> Result {
-    refresh::run(vec![dataset.clone()], Options { full, allow_data_loss, ..Options::default() }).map(drop)
+    kinds::refresh(dataset, RefreshOptions { full, allow_data_loss, ..RefreshOptions::default() })
 }
 
 /// Does the work, or nothing.

@@ -1,0 +1,140 @@
+//! The capture triggers. Each table that stores a source's rows has its own: the source, its partitions, and the
+//! tables that inherit from it.
+
+use weir_core::sql::{Ident, list};
+
+use crate::catalog::{Feed, objects};
+use crate::error::{Error, Result, SqlState};
+use crate::pg::lock::Mode;
+use crate::pg::{Sql, Table};
+
+const ROW_PREFIX: &str = "weir_capture_";
+/// Triggers fire in the order of their names, and the second must see what users' triggers leave in the table.
+const TRIGGERS: [(&str, &str, &str); 3] = [
+    (ROW_PREFIX, "AFTER INSERT OR UPDATE OR DELETE", "ROW"),
+    ("~weir_truncate_", "BEFORE TRUNCATE", "STATEMENT"),
+    ("weir_after_truncate_", "AFTER TRUNCATE", "STATEMENT"),
+];
+
+/// Refuses a source whose changes triggers can't see.
+pub fn check_visible(source: Table) -> Result {
+    let refuse = |why: String| {
+        Err(Error::wrong_kind(format!("the changes of {source} cannot be captured")).detail(why))
+    };
+    if !source.is_table() {
+        return refuse("It is not a table.".to_owned());
+    }
+    if source.is_system() || source.qualified().schema == objects::SCHEMA {
+        return refuse("It is a system table.".to_owned());
+    }
+    for member in source.with_descendants(Mode::AccessShare) {
+        if member.is_temporary() {
+            return refuse(format!("{member} is a temporary table."));
+        }
+        if !member.is_table() {
+            return refuse(format!("{member} is a foreign table."));
+        }
+    }
+    require_undistributed(source)
+}
+
+/// Citus keeps the rows of its tables in shards, and a table may be handed to it at any time.
+pub fn require_undistributed(source: Table) -> Result {
+    if Table::named("pg_catalog", "pg_dist_partition").is_none() {
+        return Ok(());
+    }
+    let distributed = Sql::system("SELECT logicalrelid FROM pg_dist_partition WHERE logicalrelid = ANY ($1)");
+    distributed.bind(source.with_descendants(Mode::AccessShare)).column::<Table>().first().map_or(
+        Ok(()),
+        |table| {
+            Err(Error::wrong_kind(format!("the changes of {source} cannot be captured"))
+                .detail(format!("Citus keeps the rows of {table} in shards.")))
+        },
+    )
+}
+
+/// The feeds that the table's row triggers write to.
+pub fn feeds_on(table: Table) -> Vec<i32> {
+    let names = table.open(Mode::AccessShare).trigger_names();
+    names.iter().filter_map(|name| name.strip_prefix(ROW_PREFIX)?.parse().ok()).collect()
+}
+
+/// The feed that a trigger of this name belongs to.
+pub fn feed_of(trigger: &str) -> Option<i32> {
+    TRIGGERS.iter().find_map(|(prefix, ..)| trigger.strip_prefix(prefix))?.parse().ok()
+}
+
+fn names(feed: &Feed) -> [String; 3] {
+    TRIGGERS.map(|(prefix, ..)| format!("{prefix}{}", feed.id))
+}
+
+pub fn create(feed: &Feed, member: Table) {
+    let (names, table) = (names(feed), member.qualified());
+    let call = format!("EXECUTE FUNCTION weir_internal.capture({})", feed.id);
+    for (name, (_, events, level)) in names.iter().map(|name| Ident(name)).zip(TRIGGERS) {
+        Sql::system(&format!("CREATE OR REPLACE TRIGGER {name} {events} ON {table} FOR EACH {level} {call}"))
+            .run();
+    }
+    // `ALWAYS`, so that they fire under the replica role too.
+    let enable = list(names.iter().map(|name| format!("ENABLE ALWAYS TRIGGER {}", Ident(name))));
+    Sql::system(&format!("ALTER TABLE {table} {enable}")).run();
+    if member != feed.source {
+        feed.add_child(member);
+    }
+}
+
+pub fn drop(feed: &Feed, member: Table) {
+    feed.remove_child(member);
+    let present = member.open(Mode::AccessExclusive).trigger_names();
+    for name in names(feed).iter().filter(|name| present.contains(name)) {
+        Sql::system(&format!("DROP TRIGGER {} ON {}", Ident(name), member.qualified())).run();
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Health {
+    Sound,
+    Disabled,
+    /// Dropped, renamed or replaced.
+    Missing,
+}
+
+/// The state of the feed's triggers on one table.
+pub fn health(feed: &Feed, member: Table) -> Health {
+    let member = member.open(Mode::AccessShare);
+    match names(feed).map(|name| member.fires_always(&name, objects::SCHEMA)) {
+        [Some(true), Some(true), Some(true)] => Health::Sound,
+        [Some(_), Some(_), Some(_)] => Health::Disabled,
+        _ => Health::Missing,
+    }
+}
+
+/// The tables whose changes don't all reach the feed.
+pub fn impaired(feed: &Feed) -> Vec<Table> {
+    let mut tables = feed.source.leaves(Mode::AccessShare);
+    tables.retain(|&member| health(feed, member) != Health::Sound);
+    tables
+}
+
+pub fn in_use(feed: &Feed) -> Error {
+    let message = format!("cannot drop or change the triggers that capture {}", feed.source);
+    Error::new(SqlState::ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST, message)
+        .hint("They go when its flows are dropped and weir.disable_change_feed is called.")
+}
+
+/// Raises a serialization failure if the active snapshot is older than a `TRUNCATE` or a rewrite of the source, or
+/// than a change of its partitions: it would see a table that its view of the log doesn't explain.
+pub fn require_unrewritten(source: Table) -> Result {
+    let family = source.with_descendants(Mode::AccessShare);
+    let children =
+        "SELECT count(*) = cardinality($1) - 1 AND count(*) FILTER (WHERE inhrelid <> ALL ($1)) = 0
+                    FROM (SELECT DISTINCT inhrelid FROM pg_inherits WHERE inhparent = ANY ($1) AND NOT inhdetachpending) children";
+    let has_same_family: bool =
+        Sql::catalog(children).bind(family.iter().map(|it| it.0).collect::<Vec<_>>()).value();
+    if has_same_family && family.iter().all(|member| member.open(Mode::Held).has_kept_its_storage()) {
+        return Ok(());
+    }
+    Err(Error::conflict(format!(
+        "{source} was truncated, rewritten or repartitioned after this transaction's snapshot"
+    )))
+}

@@ -1,0 +1,133 @@
+//! A full refresh of an appended table: all its flows send all their rows, and only the difference is written.
+
+use weir_core::sql::list;
+
+use crate::catalog::Dataset;
+use crate::error::Result;
+use crate::flow::{self, table};
+use crate::netting::{self, Difference};
+use crate::pg::{Column, Keeper, RowId, RowSet, Sql, Table, Value, session};
+use crate::writer::{Writer, Written};
+
+pub struct Rebuild {
+    keeper: Keeper,
+    /// The rows that were sent, in runs that share their columns.
+    parts: Vec<Part>,
+    /// Why some of the table's rows can't be made again.
+    pub loss: Option<String>,
+    /// Why rows that the table should have got never will.
+    pub unread_loss: Option<String>,
+}
+
+struct Part {
+    rows: RowSet,
+    /// The stretches of them that a failed attempt has left, in order.
+    void: Vec<std::ops::Range<u64>>,
+}
+
+/// How many parts there were, and how many rows the last had.
+pub struct Mark(usize, u64);
+
+impl Rebuild {
+    pub fn new() -> Self {
+        Self { keeper: Keeper::current(), parts: Vec::new(), loss: None, unread_loss: None }
+    }
+
+    pub fn part(&mut self, columns: &[Column]) -> &mut RowSet {
+        if self.parts.last().is_none_or(|part| part.rows.columns() != columns) {
+            self.parts.push(Part { rows: self.keeper.row_set(columns.to_vec()), void: Vec::new() });
+        }
+        &mut self.parts.last_mut().expect("there is one now").rows
+    }
+
+    pub fn mark(&self) -> Mark {
+        Mark(self.parts.len(), self.parts.last().map_or(0, |part| part.rows.len()))
+    }
+
+    pub fn roll_back(&mut self, Mark(parts, rows): Mark) {
+        self.parts.truncate(parts);
+        self.parts.last_mut().into_iter().for_each(|part| part.void.push(rows..part.rows.len()));
+    }
+
+    /// Columns that no flow fills, such as a load time, are not compared, so they keep their values.
+    pub fn columns(&self, table: Table) -> Vec<Column> {
+        let mut columns = table.columns();
+        columns.retain(|column| self.parts.iter().any(|part| find(part.rows.columns(), column).is_some()));
+        columns
+    }
+
+    /// Shows `visit` how the table differs, in [`Self::columns`], from the rows that were sent.
+    pub fn compare(&self, table: Table, mut visit: impl FnMut(Difference)) -> Result {
+        let columns = self.columns(table);
+        let produce = |take: &mut dyn FnMut(&[Value]) -> Result| {
+            self.parts.iter().try_for_each(|part| part.for_each(table, &columns, take))
+        };
+        netting::compare(table, &columns, None, produce, |difference| {
+            visit(difference);
+            Ok(())
+        })
+    }
+
+    /// `accounted_for` is how many of the table's rows its present flows have written.
+    pub fn finish(self, dataset: &Dataset, accounted_for: i64, allow_data_loss: bool) -> Result<Written> {
+        if let Some(detail) = self.unread_loss.as_deref().filter(|_| !allow_data_loss) {
+            return Err(flow::data_loss(dataset, detail));
+        }
+        let (table, columns) = (dataset.table, self.columns(dataset.table));
+        let (mut missing, mut extra) = (RowSet::new(columns.clone()), RowSet::new(RowId::columns().to_vec()));
+        self.compare(table, |difference| match difference {
+            Difference::Missing(values) => missing.push(values),
+            Difference::Extra(id, _) => extra.push(&id.values()),
+        })?;
+        if !extra.is_empty() && !allow_data_loss {
+            let foreign = "It has rows that none of its present flows wrote.";
+            let loss = self.loss.as_deref().or_else(|| (count(table) > accounted_for).then_some(foreign));
+            loss.map_or(Ok(()), |detail| Err(flow::data_loss(dataset, detail)))?;
+        }
+        let names: Vec<_> = columns.iter().map(|column| column.name.as_str()).collect();
+        let mut writer = Writer::open(table, &names)?.checking_nulls(table, &columns);
+        extra.for_each(|id| writer.delete(RowId::from_values(id[0], id[1])))?;
+        missing.for_each(|values| writer.insert(values))?;
+        writer.finish()
+    }
+}
+
+impl Part {
+    /// Visits its rows as values of `columns`, which may have been added or widened since they were sent.
+    fn for_each(&self, table: Table, columns: &[Column], take: &mut dyn FnMut(&[Value]) -> Result) -> Result {
+        let value = |stored: &Column| match find(self.rows.columns(), stored) {
+            Some(sent) if sent.has_type_of(stored) => sent.ident().to_string(),
+            Some(sent) => table::cast(&sent.ident().to_string(), sent, stored),
+            None => {
+                default_of(table, stored).map_or_else(|| stored.null(), |default| stored.assign(&default))
+            }
+        };
+        let (query, mut place) = (format!("SELECT {} FROM part", list(columns.iter().map(value))), 0);
+        Sql::new(&query).with("part", &self.rows).for_each(|values| {
+            let next_void = self.void.get(self.void.partition_point(|void| void.end <= place));
+            let is_void = next_void.is_some_and(|void| void.contains(&place));
+            place += 1;
+            if is_void { Ok(()) } else { take(values) }
+        })
+    }
+}
+
+fn find<'a>(columns: &'a [Column], wanted: &Column) -> Option<&'a Column> {
+    columns.iter().find(|column| column.name == wanted.name)
+}
+
+fn default_of(table: Table, column: &Column) -> Option<String> {
+    let _exact = session::print_constants_exactly();
+    Sql::catalog(
+        "SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef JOIN pg_attribute ON (attrelid, attnum) = (adrelid, adnum)
+         WHERE adrelid = $1 AND attname = $2",
+    )
+    .bind(table)
+    .bind(&column.name)
+    .column()
+    .pop()
+}
+
+pub fn count(table: Table) -> i64 {
+    Sql::new(&format!("SELECT pg_catalog.count(*) FROM {}", table.qualified())).unforced(table).value()
+}

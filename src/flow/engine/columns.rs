@@ -1,0 +1,84 @@
+//! Which of the table's columns hold the query's. Any others are the user's own.
+
+use serde::{Deserialize, Serialize};
+use weir_core::sql::list;
+
+use crate::catalog::{Dataset, Flow, Input};
+use crate::error::{Error, Result};
+use crate::flow::ColumnChanges;
+use crate::pg::{Column, Query};
+use crate::writer::rejects_null;
+
+/// A view's dataset definition.
+#[derive(Serialize, Deserialize)]
+pub struct Layout {
+    /// In the query's order, and `None` once dropped. By name, because a dump renumbers columns.
+    pub columns: Vec<Option<String>>,
+}
+
+/// The table's column for each of the query's, where it still has one.
+pub fn holders(dataset: &Dataset) -> Vec<Option<Column>> {
+    let present = dataset.table.columns();
+    let find = |name: Option<String>| present.iter().find(|it| Some(&it.name) == name.as_ref()).cloned();
+    dataset.definition::<Layout>().columns.into_iter().map(find).collect()
+}
+
+/// The columns that a refresh writes.
+pub fn targets(dataset: &Dataset, wanted: &[Column]) -> Result<Vec<Column>> {
+    // A domain's constraints may have changed since its column was made.
+    let fits = |(holder, wanted): (Option<Column>, &Column)| {
+        holder.filter(|it| it.has_type_of(wanted) || it.has_type_of(&wanted.without_domain()))
+    };
+    let columns: Option<Vec<_>> = holders(dataset).into_iter().zip(wanted).map(fits).collect();
+    columns.filter(|it| it.len() == wanted.len()).ok_or_else(|| {
+        Error::wrong_state(format!("the columns of {} no longer match its query", dataset.table))
+            .detail(format!("The query gives {}.", list(wanted.iter().map(Column::declaration))))
+            .hint("Call weir.create_materialized_view with replace => true.")
+    })
+}
+
+/// Comes after a statement has altered the view's own table.
+pub fn follow_columns(dataset: &mut Dataset, changes: &ColumnChanges) {
+    if changes.is_empty() {
+        return;
+    }
+    let mut layout: Layout = dataset.definition();
+    changes.follow(&mut layout.columns);
+    // Even if it gets its type back, it may not get its values back.
+    if layout.columns.iter().flatten().any(|name| changes.touches(name)) {
+        Input::of_dataset(dataset).into_iter().for_each(Input::miss_changes);
+    }
+    dataset.set_definition(&layout);
+}
+
+/// A query can pad any column with NULL, which a restore would then refuse to load into some domains.
+pub fn storable(column: &Column) -> Column {
+    let base = column.without_domain();
+    if base != *column && rejects_null(&column.type_name()) { base } else { column.clone() }
+}
+
+/// The same goes for an array's elements, so such an array is cast to one of their base type.
+pub fn with_storable_arrays(query: Query) -> Result<Query> {
+    let cast = |column: &Column| {
+        let element = Column { data_type: column.data_type.element()?, ..column.clone() };
+        let base = Some(storable(&element)).filter(|base| *base != element)?;
+        Some(Column { data_type: base.data_type.array()?, ..base }.type_name())
+    };
+    let columns = query.columns();
+    if columns.iter().all(|column| cast(column).is_none()) {
+        return Ok(query);
+    }
+    let output =
+        |it: &Column| format!("q.{}{}", it.ident(), cast(it).map(|to| format!("::{to}")).unwrap_or_default());
+    Query::analyze(&format!("SELECT {} FROM ({}) q", list(columns.iter().map(output)), query.text()), "query")
+}
+
+pub fn stored_columns(query: &Query) -> Vec<Column> {
+    query.columns().iter().map(storable).collect()
+}
+
+/// Each of the query's columns, and then each of `further`, paired with the table's column that holds it.
+pub fn filled_columns(dataset: &Dataset, flow: &Flow, further: Vec<String>) -> Vec<(String, String)> {
+    let own = flow.query.columns().into_iter().map(|column| column.name).chain(further);
+    own.zip(holders(dataset)).filter_map(|(own, holder)| Some((own, holder?.name))).collect()
+}

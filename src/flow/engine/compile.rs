@@ -1,0 +1,104 @@
+//! What follows from a view's query and the catalog. It is worked out anew after any DDL, and never stored.
+
+use std::rc::Rc;
+
+use weir_core::sql::list;
+use weir_core::view::Plan;
+
+use super::{RefreshMode, columns, refresh_mode};
+use crate::catalog::{Dataset, Flow, Input};
+use crate::error::Result;
+use crate::expectations::Gate;
+use crate::feed::capture::setup;
+use crate::flow::define::Reading;
+use crate::flow::{dimension, kinds};
+use crate::pg::lower::{LoweredQuery, Obstacle};
+use crate::pg::{CatalogCache, Column, Query, Table, transaction};
+
+pub struct Compiled {
+    /// The table's columns that hold the query's, in the query's order.
+    pub columns: Vec<Column>,
+    /// The query as the user wrote it, through the hidden view.
+    pub query: String,
+    pub gate: Option<Gate>,
+    /// Every relation that it reads.
+    relations: Vec<Table>,
+    /// A fact flow's dimensions, each with the columns whose changes it reads.
+    looked_up: Vec<(Table, Vec<Column>)>,
+    /// Or else why it is recomputed.
+    pub maintenance: Result<Maintenance, String>,
+}
+
+pub struct Maintenance {
+    pub plan: Plan,
+    pub fingerprint: String,
+    /// Each of the plan's sources, with the columns that it uses.
+    pub sources: Vec<(Table, Vec<Column>)>,
+}
+
+thread_local!(static COMPILED: CatalogCache<i32, Compiled> = CatalogCache::default());
+
+impl Compiled {
+    /// The caller has entered the flow.
+    pub fn of(dataset: &Dataset, flow: &Flow) -> Result<Rc<Self>> {
+        COMPILED.with(|cache| cache.get_or_build(flow.id, || Self::build(dataset, flow)))
+    }
+
+    fn build(dataset: &Dataset, flow: &Flow) -> Result<Self> {
+        let query = Query::of_view(flow.query);
+        let columns = match kinds::of(dataset).profile().holds_query_rows {
+            true => columns::targets(dataset, &query.columns())?,
+            false => query.columns(),
+        };
+        let gate = Gate::of(dataset, flow, &query.columns())?;
+        let maintenance = match refresh_mode(flow) {
+            RefreshMode::Full => Err("refresh_mode is 'full'".to_owned()),
+            _ => gate.as_ref().and_then(Gate::unsteady).map_or_else(|| maintenance(&query), Err),
+        };
+        let text = format!("SELECT * FROM {}", flow.query.qualified());
+        let (mut relations, looked_up) = (query.base_relations(), dimension::watched(dataset)?);
+        relations.retain(|table| looked_up.iter().all(|(dimension, _)| dimension != table));
+        relations.extend(looked_up.iter().map(|(dimension, _)| dimension));
+        Ok(Self { columns, query: text, gate, relations, looked_up, maintenance })
+    }
+
+    pub fn readings(&self) -> Vec<(Table, Reading)> {
+        let reading =
+            |table| self.captured(table).map_or(Reading::Whole, |names| Reading::Changes(Some(names)));
+        self.relations.iter().map(|&table| (table, reading(table))).collect()
+    }
+
+    /// Whether the flow's inputs give all that the query needs.
+    pub fn is_served_by<'a>(&self, inputs: impl ExactSizeIterator<Item = &'a Input>) -> bool {
+        let has = |input: &Input, name: &String| input.columns.as_ref().is_none_or(|it| it.contains(name));
+        let serves = |input: &Input| {
+            let is_enough =
+                |names: Vec<String>| input.is_captured && names.iter().all(|name| has(input, name));
+            self.relations.contains(&input.source) && self.captured(input.source).is_none_or(is_enough)
+        };
+        inputs.len() == self.relations.len() && inputs.into_iter().all(serves)
+    }
+
+    fn captured(&self, table: Table) -> Option<Vec<String>> {
+        let sources = self.maintenance.iter().flat_map(|it| &it.sources).chain(&self.looked_up);
+        let mut readings = sources.filter(|(source, _)| *source == table).peekable();
+        readings.peek()?;
+        Some(readings.flat_map(|(_, columns)| columns).map(|column| column.name.clone()).collect())
+    }
+}
+
+fn maintenance(query: &Query) -> Result<Maintenance, String> {
+    // The server may refuse to deparse a part of a query by itself. That is no reason to refuse the query.
+    let lowered = transaction::attempt(|| Ok(query.lower()))
+        .unwrap_or_else(|error| Err(Obstacle(format!("could not be taken apart: {}", error.message))));
+    let LoweredQuery { mut plan, tables, fingerprint } =
+        lowered.map_err(|Obstacle(it)| format!("the query {it}"))?;
+    let bare = list(plan.store_without_domains(crate::writer::rejects_null));
+    let fingerprint = format!("{fingerprint} ({bare})");
+    let source = |(table, source): (Table, &weir_core::view::Source)| {
+        setup::check(table)?;
+        Ok((table, source.columns.iter().map(|name| table.column(name)).collect::<Result<_>>()?))
+    };
+    let sources = tables.into_iter().zip(&plan.sources).map(source).collect::<Result<_>>();
+    Ok(Maintenance { sources: sources.map_err(|error| error.message)?, plan, fingerprint })
+}

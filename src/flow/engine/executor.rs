@@ -1,0 +1,217 @@
+//! Runs the rules' SQL, and holds the sets of rows that pass between them.
+
+use weir_core::view::{self, Folded, Form, KeySet, Reading, Rows, Verdict};
+
+use super::compile::Maintenance;
+use super::editor::{Edit, Store};
+use super::gathering::{self, Gathering};
+use super::storage::Storage;
+use crate::error::{Error, Result};
+use crate::flow::Run;
+use crate::netting::{Netting, are_identical};
+use crate::pg::{self, Column, RowId, RowSet, Sql, Type, Value};
+
+/// Each way takes a statement of its own.
+const MAX_NULL_PATTERNS: usize = 256;
+
+const CAME: Value = Value::int4(1);
+const WENT: Value = Value::int4(-1);
+
+/// Updates the state tables, and gives the net changes of the view's rows.
+pub fn maintain(storage: &Storage, run: &Run, maintenance: &Maintenance) -> Result<Option<RowSet>> {
+    let mut engine = Engine { storage, run, maintenance, sets: Vec::new() };
+    let changes = view::maintain(&maintenance.plan, &storage.names(), &mut engine)?;
+    Ok(engine
+        .sets
+        .into_iter()
+        .find(|(name, _)| changes.as_ref().is_some_and(|it| it.name == *name))
+        .map(|(_, rows)| rows))
+}
+
+struct Engine<'a> {
+    storage: &'a Storage,
+    run: &'a Run,
+    maintenance: &'a Maintenance,
+    sets: Vec<(String, RowSet)>,
+}
+
+impl Engine<'_> {
+    fn sql<'a>(&'a self, query: &'a str) -> Sql<'a> {
+        let read = self.sets.iter().filter(|(name, _)| query.contains(name));
+        read.fold(Sql::new(query).kept().with_statistics(), |sql, (name, rows)| sql.with(name, rows))
+    }
+
+    /// Later sets get less memory, so that all of them take a small multiple of `work_mem`.
+    fn memory_for_set(&self, others: usize) -> usize {
+        pg::hash_memory_limit() / (2 + self.sets.len() + others)
+    }
+
+    fn new_set(&self, columns: Vec<Column>, others: usize) -> RowSet {
+        RowSet::with_memory(columns, self.memory_for_set(others))
+    }
+
+    fn new_changes(&self, columns: &[Column]) -> RowSet {
+        gathering::signed(columns, self.memory_for_set(0))
+    }
+
+    fn keep(&mut self, rows: RowSet) -> Option<Rows> {
+        let kept = (!rows.is_empty())
+            .then(|| Rows { name: format!("__weir_{}_", self.sets.len()), count: rows.len() })?;
+        self.sets.push((kept.name.clone(), rows));
+        Some(kept)
+    }
+
+    fn store(&self, state: usize) -> Store {
+        self.storage.store(&self.maintenance.plan, state)
+    }
+}
+
+impl view::Engine for Engine<'_> {
+    type Error = Error;
+
+    fn source(&mut self, reading: &Reading) -> Result<Option<Rows>> {
+        let (table, captured) = &self.maintenance.sources[reading.source];
+        let unread = self.run.source(*table).filter(|it| it.pending() > 0).and_then(|it| it.changes());
+        let Some(changes) = unread else { return Ok(None) };
+        let column =
+            |name: &String| captured.iter().find(|it| it.name == *name).expect("a captured column").clone();
+        let columns: Vec<Column> = reading.names.iter().map(column).collect();
+        let renamed: Vec<_> =
+            columns.iter().zip(reading.columns).map(|(it, name)| it.named(name.to_string())).collect();
+        let mut gathering = Gathering::new(renamed, reading.form, self.memory_for_set(0));
+        changes.for_each(&columns, |change| {
+            gathering.add(change.values, change.kind().sign().into());
+            Ok(())
+        })?;
+        Ok(self.keep(gathering.finish()?))
+    }
+
+    fn net(&mut self, query: &str) -> Result<Option<Rows>> {
+        let start = |mut columns: Vec<Column>| {
+            columns.pop();
+            Gathering::new(columns, Form::Net, self.memory_for_set(0))
+        };
+        let gathering = self.sql(query).fold(start, |gathering, values| {
+            let (sign, values) = values.split_last().expect("a change has a sign");
+            gathering.add(values, sign.get::<i32>().into());
+            Ok(())
+        })?;
+        Ok(self.keep(gathering.finish()?))
+    }
+
+    fn split(&mut self, query: &str, keys: usize) -> Result<Vec<KeySet>> {
+        let mut sets: Vec<(Vec<bool>, RowSet)> = Vec::new();
+        self.sql(query).fold(
+            |columns| columns,
+            |columns, values| {
+                let nulls = || values[..keys].iter().map(|value| value.is_null());
+                let at = sets
+                    .iter()
+                    .position(|(known, _)| known.iter().copied().eq(nulls()))
+                    .unwrap_or(sets.len());
+                if at == MAX_NULL_PATTERNS {
+                    return Err(Error::unsupported(format!(
+                        "the changed keys are NULL in over {at} different ways"
+                    )));
+                } else if at == sets.len() {
+                    sets.push((nulls().collect(), self.new_set(columns.clone(), at)));
+                }
+                sets[at].1.push(values);
+                Ok(())
+            },
+        )?;
+        // In a fixed order, so that the same statements, and their kept plans, come round again.
+        sets.sort_by(|left, right| left.0.cmp(&right.0));
+        Ok(sets
+            .into_iter()
+            .filter_map(|(nulls, rows)| Some(KeySet { rows: self.keep(rows)?, nulls }))
+            .collect())
+    }
+
+    fn fold(&mut self, state: usize, query: &str, keys: usize) -> Result<Folded> {
+        let store = self.store(state);
+        let (mut changes, mut stale) =
+            (self.new_changes(&store.columns), self.new_set(store.columns[..keys].to_vec(), 1));
+        // The query would see the rows of a writer that was opened before it.
+        let writer = self.sql(query).fold(
+            |_| store.writer(),
+            |writer, values| {
+                let writer = writer.as_mut().map_err(|error| error.clone())?;
+                let (verdict, id) =
+                    (Verdict::from(values[0].get::<i32>()), RowId::of(store.table, values[1]));
+                let (old, new) = values[2..].split_at(store.columns.len());
+                let new = match verdict {
+                    Verdict::Known if id.is_some() && are_identical(old, new) => return Ok(()),
+                    Verdict::Known => Some(new),
+                    Verdict::Emptied => None,
+                    Verdict::Stale => {
+                        stale.push(&new[..keys]);
+                        return Ok(());
+                    }
+                };
+                id.inspect(|_| changes.push_parts(old, &[WENT]));
+                new.inspect(|new| changes.push_parts(new, &[CAME]));
+                match (id, new) {
+                    (Some(id), Some(new)) => writer.update(id, new),
+                    (Some(id), None) => writer.delete(id),
+                    (None, Some(new)) => writer.insert(new),
+                    (None, None) => Ok(()),
+                }
+            },
+        )?;
+        writer?.finish()?;
+        Ok(Folded { changes: self.keep(changes), stale: self.keep(stale) })
+    }
+
+    fn replace(&mut self, state: usize, stored: &str, fresh: &str) -> Result<Option<Rows>> {
+        let store = self.store(state);
+        let mut netting = Netting::new(store.columns.clone(), vec![Column::new("ctid", Type::TID)]);
+        self.sql(stored).for_each(|values| {
+            netting.add(&values[1..], &values[..1], -1);
+            Ok(())
+        })?;
+        let add = |values: &[Value]| {
+            netting.add(values, &[Value::NULL], 1);
+            Ok(())
+        };
+        // Parallel workers can't read our sets, but they can help with a statement that needs none.
+        if self.sets.iter().any(|(name, _)| fresh.contains(name)) {
+            self.sql(fresh).for_each(add)?;
+        } else {
+            self.sql(fresh).collect().for_each(add)?;
+        }
+        let (mut changes, mut editor) = (self.new_changes(&store.columns), store.editor());
+        netting.for_each(|values, id, count| {
+            let (sign, edit) = if count > 0 {
+                (CAME, Edit::Insert)
+            } else {
+                (WENT, Edit::Delete(RowId::of(store.table, id[0])))
+            };
+            (0..count.abs()).try_for_each(|_| {
+                changes.push_parts(values, &[sign]);
+                editor.add(values, edit)
+            })
+        })?;
+        editor.finish()?;
+        Ok(self.keep(changes))
+    }
+
+    fn take_back(&mut self, state: usize, query: &str, places: &[usize]) -> Result<Option<Rows>> {
+        let store = self.store(state);
+        let mut wanted =
+            Netting::new(places.iter().map(|&at| store.columns[at].clone()).collect(), Vec::new());
+        self.sql(query).for_each(|values| {
+            wanted.add(values, &[], 1);
+            Ok(())
+        })?;
+        let mut changes = self.new_changes(&store.columns);
+        store.delete_matching(places, wanted, |row| changes.push_parts(row, &[WENT]))?;
+        Ok(self.keep(changes))
+    }
+
+    fn apply(&mut self, state: usize, changes: &Rows) -> Result {
+        let (_, rows) =
+            self.sets.iter().find(|(name, _)| *name == changes.name).expect("a set that was kept");
+        self.store(state).apply(rows).map(drop)
+    }
+}

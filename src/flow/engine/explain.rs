@@ -1,0 +1,131 @@
+//! The text of `weir.explain` for a query that the engine maintains.
+
+use std::convert::Infallible;
+
+use weir_core::sql::{Ident, join, list};
+use weir_core::view::{self, Folded, KeySet, Lookup, Reading, Rows, State, Tables};
+
+use super::compile::{Compiled, Maintenance};
+use super::storage::{self, Storage};
+use super::{Progress, RefreshMode, refresh_mode};
+use crate::catalog::{Dataset, Flow};
+use crate::error::Result;
+use crate::pg::RelationKind;
+use crate::pg::lock::Mode;
+
+/// How the view is maintained, why, the SQL that runs, and the indexes that would help.
+pub fn explain(dataset: &Dataset, flow: &Flow) -> Result<String> {
+    let name = dataset.table.to_string();
+    let _owner = flow.enter(dataset);
+    let compiled = Compiled::of(dataset, flow)?;
+    let maintenance = match (&compiled.maintenance, &flow.state::<Progress>().failure) {
+        (Ok(maintenance), None) => maintenance,
+        (Err(reason), _) | (_, Some(reason)) => {
+            return Ok(format!(
+                "{name} is recomputed at every refresh, because {reason}.\nOnly the rows that differ are written."
+            ));
+        }
+    };
+    let (plan, sources) = (&maintenance.plan, &maintenance.sources);
+    let mut lines = vec![format!("{name} is maintained incrementally.")];
+    if refresh_mode(flow) == RefreshMode::Auto {
+        lines.push("When so much has changed that it is cheaper, the view is reloaded instead.".to_owned());
+    }
+    for (table, columns) in sources {
+        lines.push(format!("It reads the changes of {table} ({}).", list(columns.iter().map(|it| &it.name))));
+    }
+    let unmade = |(at, state): (usize, &State)| state.drawn_from.is_none().then(|| storage::purpose(at));
+    let tables = Storage::of(dataset, plan)
+        .map_or_else(|| plan.states.iter().enumerate().map(unmade).collect(), |storage| storage.names());
+    for (table, state) in tables.iter().zip(&plan.states) {
+        lines.extend(table.iter().map(|table| format!("{table} stores {}.", state.description)));
+    }
+    lines.extend(plan.source_lookups(&tables).iter().filter_map(|lookup| missing_index(maintenance, lookup)));
+    let mut script = Script { maintenance, tables: &tables, steps: Vec::new() };
+    let Ok(changes) = view::maintain(plan, &tables, &mut script);
+    if let Some(changes) = changes {
+        lines.push(format!(
+            "\nWhen every source has changed, and no key is NULL, these statements run:\n\n{}\n",
+            script.steps.join("\n\n")
+        ));
+        lines.push(format!("-- {} is written to {name}.", changes.name));
+    }
+    Ok(lines.join("\n"))
+}
+
+fn missing_index(maintenance: &Maintenance, Lookup { source, columns }: &Lookup) -> Option<String> {
+    let table = maintenance.sources[*source].0;
+    let members =
+        table.with_descendants(Mode::AccessShare).into_iter().filter(|it| it.kind() == RelationKind::Table);
+    let mut leading = members.map(|member| member.open(Mode::Held).leading_index_columns());
+    (!leading.all(|leading| leading.iter().any(|column| columns.contains(column)))).then(|| {
+        let columns = list(columns.iter().map(|name| Ident(name)));
+        format!(
+            "A refresh may have to scan all of {table}. This would help: CREATE INDEX ON {} ({columns});",
+            table.qualified()
+        )
+    })
+}
+
+/// An engine that only writes down what it is asked to do.
+struct Script<'a> {
+    maintenance: &'a Maintenance,
+    tables: &'a Tables,
+    steps: Vec<String>,
+}
+
+impl Script<'_> {
+    fn table(&self, state: usize) -> &str {
+        self.tables[state].as_deref().expect("a state that is stored")
+    }
+
+    fn step(&mut self, what: &str, queries: &[&str]) -> Rows {
+        let name = format!("step_{}", self.steps.len() + 1);
+        self.steps
+            .push(format!("-- {name}: {what}{}", join(queries.iter().map(|it| format!("\n{it};")), "")));
+        Rows { name, count: 1 }
+    }
+}
+
+impl view::Engine for Script<'_> {
+    type Error = Infallible;
+
+    fn source(&mut self, reading: &Reading) -> Result<Option<Rows>, Infallible> {
+        let table = self.maintenance.sources[reading.source].0;
+        let columns =
+            reading.names.iter().zip(reading.columns).map(|(name, column)| format!("{name} as {column}"));
+        Ok(Some(self.step(&format!("the changes of {table} ({})", list(columns)), &[])))
+    }
+
+    fn net(&mut self, query: &str) -> Result<Option<Rows>, Infallible> {
+        Ok(Some(self.step("changes, less those that cancel out", &[query])))
+    }
+
+    fn split(&mut self, query: &str, keys: usize) -> Result<Vec<KeySet>, Infallible> {
+        Ok(vec![KeySet { rows: self.step("the keys that have changes", &[query]), nulls: vec![false; keys] }])
+    }
+
+    fn fold(&mut self, state: usize, query: &str, _: usize) -> Result<Folded, Infallible> {
+        let changes = Some(self.step(&format!("the old and new groups of {}", self.table(state)), &[query]));
+        let may_be_stale = self.maintenance.plan.states[state].may_be_stale;
+        Ok(Folded {
+            changes,
+            stale: may_be_stale.then(|| self.step("the groups that must be read again", &[])),
+        })
+    }
+
+    fn replace(&mut self, state: usize, stored: &str, fresh: &str) -> Result<Option<Rows>, Infallible> {
+        Ok(Some(
+            self.step(&format!("rows of {}, and what replaces them", self.table(state)), &[stored, fresh]),
+        ))
+    }
+
+    fn take_back(&mut self, state: usize, query: &str, _: &[usize]) -> Result<Option<Rows>, Infallible> {
+        Ok(Some(self.step(&format!("what {} holds for these rows is deleted", self.table(state)), &[query])))
+    }
+
+    fn apply(&mut self, state: usize, changes: &Rows) -> Result<(), Infallible> {
+        self.step(&format!("{} is written to {}", changes.name, self.table(state)), &[]);
+        Ok(())
+    }
+}

@@ -1,0 +1,181 @@
+//! The tables of a plan's stored operators, and the indexes that the rules find rows by.
+
+use weir_core::sql::list;
+use weir_core::view::{Origin, Plan, State};
+
+use super::compile::Maintenance;
+use super::editor::Store;
+use crate::catalog::Dataset;
+use crate::error::Result;
+use crate::flow::{fillfactor, kinds};
+use crate::pg::lock::Mode;
+use crate::pg::{Column, Query, RowSet, Sql, Table, transaction};
+
+/// An optional table is made where it has at most this share of the rows of the largest that it draws from.
+const SHARE_OF_ORIGIN: f64 = 1.0 / 3.0;
+/// And this share of those of the view's largest source, which likely has most of the changes to keep up with.
+const SHARE_OF_LARGEST: f64 = 1.0 / 16.0;
+/// Once it is there, it stays until it is this many times too large.
+const LENIENCE: f64 = 2.0;
+/// A table with fewer rows is read whole as quickly as another is kept up to date.
+const FEW_ROWS: f64 = 5000.0;
+
+/// The table of each of a plan's states, if it has one.
+pub struct Storage(Vec<Option<Table>>);
+
+impl Storage {
+    /// `None` if someone has dropped one of the tables, or an index that the plan can't do without.
+    pub fn of(dataset: &Dataset, plan: &Plan) -> Option<Self> {
+        let has_locator = |table: Table| table.open(Mode::AccessShare).locator().is_some();
+        let is_whole = |(table, state): (&Option<Table>, &State)| match table {
+            Some(table) => !state.is_located || has_locator(*table),
+            None => state.drawn_from.is_some(),
+        };
+        let tables: Vec<_> = (0..plan.states.len()).map(|at| dataset.state_table(&purpose(at))).collect();
+        let is_intact = tables.iter().flatten().count() == dataset.state_tables.len()
+            && tables.iter().zip(&plan.states).all(is_whole)
+            && (!kinds::of(dataset).profile().holds_query_rows || has_locator(dataset.table));
+        is_intact.then_some(Self(tables))
+    }
+
+    /// Brings the tables up to date from the sources alone. Without `former` ones, it makes them all anew.
+    pub fn load(dataset: &mut Dataset, maintenance: &Maintenance, former: Option<&Self>) -> Result<Self> {
+        let (plan, mut loaded) = (&maintenance.plan, Self(Vec::new()));
+        if former.is_none() {
+            dataset.drop_state_tables();
+        }
+        for (at, state) in plan.states.iter().enumerate() {
+            let query = plan.state_query(at, &loaded.names());
+            let drawn_from = state.drawn_from.as_ref().map(|it| loaded.rows_of_largest(maintenance, it));
+            let slot = Slot { at, state, query: &query, former: former.and_then(|it| it.0[at]), drawn_from };
+            loaded.0.push(match drawn_from {
+                None => Some(slot.fill(dataset, &Sql::new(&query).collect())?),
+                Some(rows) => slot.fill_if_small(dataset, most_rows(maintenance, rows)),
+            });
+        }
+        Ok(loaded)
+    }
+
+    pub fn names(&self) -> Vec<Option<String>> {
+        self.0.iter().map(|table| table.map(|table| table.qualified().to_string())).collect()
+    }
+
+    pub fn store(&self, plan: &Plan, state: usize) -> Store {
+        store(self.table(state), &plan.states[state])
+    }
+
+    fn table(&self, state: usize) -> Table {
+        self.0[state].expect("a state that is stored")
+    }
+
+    fn rows_of_largest(&self, maintenance: &Maintenance, origins: &[Origin]) -> f64 {
+        let table = |origin: &Origin| match *origin {
+            Origin::Source(source) => maintenance.sources[source].0,
+            Origin::State(state) => self.table(state),
+        };
+        largest(origins.iter().map(table))
+    }
+}
+
+/// How many rows an optional table may have, if it can pay at all.
+fn most_rows(maintenance: &Maintenance, drawn_from: f64) -> Option<f64> {
+    let source = largest(maintenance.sources.iter().map(|(table, _)| *table));
+    (drawn_from >= FEW_ROWS).then(|| f64::min(drawn_from * SHARE_OF_ORIGIN, source * SHARE_OF_LARGEST))
+}
+
+fn largest(tables: impl Iterator<Item = Table>) -> f64 {
+    tables.map(Table::estimated_rows).fold(0.0, f64::max)
+}
+
+pub fn purpose(state: usize) -> String {
+    format!("state_{}", state + 1)
+}
+
+fn store(table: Table, state: &State) -> Store {
+    Store::new(table, table.columns(), &state.locator)
+}
+
+/// A state that is being loaded.
+struct Slot<'a> {
+    at: usize,
+    state: &'a State,
+    query: &'a str,
+    former: Option<Table>,
+    /// For an optional one, how many rows it is picked from.
+    drawn_from: Option<f64>,
+}
+
+impl Slot<'_> {
+    fn fill(&self, dataset: &mut Dataset, rows: &RowSet) -> Result<Table> {
+        let state = self.state;
+        if let Some(table) = self.former {
+            return store(table, state).reconcile(rows).map(|_| table);
+        }
+        let mut columns = Query::analyze(self.query, "a part of the query")?.columns();
+        state.without_domain.iter().for_each(|&at| columns[at] = columns[at].without_domain());
+        let definition =
+            format!("({}) WITH ({})", list(columns.iter().map(Column::declaration)), fillfactor::FOR_LOADING);
+        let table = dataset.create_state_table(&purpose(self.at), &definition);
+        store(table, state).reconcile(rows)?;
+        fillfactor::end_loading(table);
+        state.indexes.iter().for_each(|columns| create_index(table, columns));
+        if state.is_located {
+            create_locator(table, &columns, &state.locator);
+        }
+        // The planner would otherwise expect every key that is looked up to be among these few.
+        if let (Some(rows), &[key]) = (self.drawn_from, &state.locator[..]) {
+            let (table, key) = (table.qualified(), columns[key].ident());
+            Sql::system(&format!("ALTER TABLE {table} ALTER {key} SET (n_distinct = {rows})")).run();
+        }
+        Sql::new(&format!("ANALYZE {}", table.qualified())).run();
+        Ok(table)
+    }
+
+    /// The rows are counted, as the planner can misjudge a join by any amount.
+    fn fill_if_small(&self, dataset: &mut Dataset, most_rows: Option<f64>) -> Option<Table> {
+        let mut changed = dataset.clone();
+        let mut fill = |most: f64| {
+            let most = self.former.map_or(most, |_| most * LENIENCE) as u64;
+            // Planned for all its rows, and read no further than needed.
+            let first = format!("WITH t AS MATERIALIZED ({}) SELECT * FROM t LIMIT {}", self.query, most + 1);
+            let rows = Sql::new(&first).collect();
+            (rows.len() <= most).then(|| self.fill(&mut changed, &rows)).transpose()
+        };
+        // An expression may fail on a row that the rest of the query never asks for.
+        let table = most_rows.and_then(|most| transaction::attempt(|| fill(most)).ok()?);
+        match (table, self.former) {
+            (Some(_), _) => *dataset = changed,
+            (None, Some(former)) => dataset.drop_state_table(former),
+            (None, None) => {}
+        }
+        table
+    }
+}
+
+/// A b-tree refuses long values and types without an order. An index only saves time, so any that builds will do.
+fn create_index(table: Table, columns: &[String]) {
+    let create = |definition: String| {
+        transaction::attempt(|| {
+            Ok(Sql::system(&format!("CREATE INDEX ON {} {definition}", table.qualified())).run())
+        })
+    };
+    if create(format!("({})", list(columns))).is_err() {
+        for column in columns {
+            _ = create(format!("USING hash ({column})"));
+        }
+    }
+}
+
+/// The index by which a row is found from its values, whatever their types and lengths.
+pub fn create_locator(table: Table, columns: &[Column], places: &[usize]) {
+    let (name, most) = (table.qualified(), pgrx::pg_sys::FUNC_MAX_ARGS as usize);
+    let arguments = list(places.iter().take(most).map(|&at| columns[at].ident()));
+    Sql::system(&format!("CREATE INDEX ON {name} (weir_internal.row_hash({arguments}))")).run();
+}
+
+pub fn drop_locator(table: Table) {
+    let index = table.open(Mode::AccessShare).locator().map(|locator| locator.index);
+    if let Some(index) = index {
+        Sql::system(&format!("DROP INDEX {}", index.qualified())).run();
+    }
+}

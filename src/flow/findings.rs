@@ -1,0 +1,104 @@
+//! Showing how a table differs from its recomputation, for `weir.verify`.
+
+use weir_core::sql::list;
+
+use crate::catalog::Flow;
+use crate::error::{Result, remark};
+use crate::netting::{self, Difference};
+use crate::pg::{Column, Query, RowSet, Sql, Table, Value, session};
+
+/// Shows `visit` how `columns` of the table differ from the rows that `produce` gives.
+pub fn show_differences(
+    table: Table,
+    columns: &[Column],
+    produce: impl FnOnce(&mut dyn FnMut(&[Value]) -> Result) -> Result,
+    mut visit: impl FnMut(&[Value]),
+) -> Result {
+    let mut findings = Findings::new(table, columns, Vec::new());
+    netting::compare(table, columns, None, produce, |difference| {
+        findings.add(difference);
+        Ok(())
+    })?;
+    findings.show(["missing", "extra"], &mut visit);
+    Ok(())
+}
+
+/// A comparison's result, in the table's columns.
+pub struct Findings {
+    table: Table,
+    pub missing: RowSet,
+    pub extra: RowSet,
+    /// Columns that a recomputation wouldn't give the same values.
+    ignored: Vec<String>,
+}
+
+/// Called with the word for a difference, and the row as `jsonb`.
+pub type Visit<'a> = &'a mut dyn FnMut(&[Value]);
+
+pub const UNVERIFIABLE: &str = "unverifiable";
+
+impl Findings {
+    pub fn new(table: Table, columns: &[Column], ignored: Vec<String>) -> Self {
+        let [missing, extra] = [(); 2].map(|()| RowSet::new(columns.to_vec()));
+        Self { table, missing, extra, ignored }
+    }
+
+    pub fn add(&mut self, difference: Difference) {
+        match difference {
+            Difference::Missing(values) => self.missing.push(values),
+            Difference::Extra(_, values) => self.extra.push(values),
+        }
+    }
+
+    /// `words` are those for a row that the table lacks, and for one that it shouldn't have. Says how many were shown.
+    pub fn show(&self, words: [&str; 2], visit: Visit) -> u64 {
+        if !self.ignored.is_empty() {
+            remark(format!("some columns of {} are not compared", self.table))
+                .detail(format!("The sources' rows don't decide these: {}.", list(&self.ignored)))
+                .notice();
+        }
+        // Rows that differ only in ignored columns cancel out. So do rows that differ only in bytes which their text
+        // doesn't show, such as those that PostGIS leaves unset in a `box2d`.
+        let exact = session::keep_role();
+        exact.set("extra_float_digits", "3");
+        let differences = "
+            SELECT CASE WHEN surplus > 0 THEN $1 ELSE $2 END, data::jsonb
+            FROM (SELECT (data - $3)::text, sum(sign) FROM (
+                    SELECT to_jsonb(m.*), ROW(m.*)::text, 1 FROM missing m
+                    UNION ALL SELECT to_jsonb(e.*), ROW(e.*)::text, -1 FROM extra e) r (data, whole, sign)
+                  GROUP BY 1, CASE WHEN $3 = '{}' THEN whole END) net (data, surplus), generate_series(1, abs(surplus))
+            ORDER BY surplus < 0, data";
+        let sql = Sql::new(differences).bind(words[0]).bind(words[1]).bind(&self.ignored);
+        let mut shown = 0;
+        sql.with("missing", &self.missing).with("extra", &self.extra).visit(|values| {
+            shown += 1;
+            visit(values);
+        });
+        shown
+    }
+}
+
+/// Says why some rows were shown as [`UNVERIFIABLE`].
+pub fn tell_of_loss(table: Table, cause: &str) {
+    remark(format!("{table} cannot be wholly recomputed"))
+        .detail(format!("{cause} What that concerns is shown as {UNVERIFIABLE}."))
+        .notice();
+}
+
+/// Of pairs of a column of the flow's query and the table's column that it fills, the table's whose values depend on
+/// more than `sources`, as a load time or a lookup does. None if all do, as then it is the rows themselves that do.
+pub fn unsteady_columns(flow: &Flow, sources: &[Table], carried: &[(String, String)]) -> Vec<String> {
+    if super::source::argument(flow, "query").is_null() {
+        return Vec::new();
+    }
+    let query = Query::of_view(flow.query);
+    let unsteady = carried.iter().filter(|(given, _)| query.require_decided_by(sources, &[given]).is_err());
+    let unsteady: Vec<_> = unsteady.map(|(_, stored)| stored.clone()).collect();
+    if unsteady.len() < carried.len() {
+        return unsteady;
+    }
+    remark(format!("flow \"{}\" is recomputed from what its query finds now", flow.name))
+        .detail("Rows may differ where it found something else when they were read.")
+        .notice();
+    Vec::new()
+}

@@ -1,0 +1,50 @@
+//! Tables whose rows are found by a key: the indexes that they need, and probes of those.
+
+use weir_core::sql::{Ident, list};
+
+use super::table::ensure_replica_identity;
+use crate::error::{Error, Result};
+use crate::pg::lock::Mode;
+use crate::pg::{IndexProbe, RelationKind, Sql, Table};
+
+/// One for each partition that has rows. A key's rows are ordered by the column `ordering`.
+pub fn probes(
+    table: Table,
+    keys: &[&str],
+    ordering: Option<&str>,
+    output: &[&str],
+) -> Result<Vec<IndexProbe>> {
+    let mut probes = Vec::new();
+    for member in table.leaves(Mode::RowExclusive) {
+        if member.open(Mode::Held).blocks() > 0 {
+            let probe = IndexProbe::open(member, keys, ordering, output)?;
+            probes
+                .push(probe.ok_or_else(|| Error::wrong_state(format!("{member} has no index on its key")))?);
+        }
+    }
+    Ok(probes)
+}
+
+/// Gives each table that stores rows a replica identity and an index on `columns`, if it lacks them.
+pub fn ensure_index(table: Table, columns: &[&str], is_unique: bool) -> Result {
+    for member in table.leaves(Mode::AccessShare) {
+        if member.kind() != RelationKind::Table {
+            return Err(Error::wrong_kind(format!(
+                "partition {member} of target {table} is a foreign table"
+            )));
+        }
+        ensure_replica_identity(member);
+        if !member.open(Mode::Held).has_index_on(columns)? {
+            // An index on a partitioned table reaches future partitions, but it can be unique only by their key.
+            let is_plain = table.kind() == RelationKind::Table;
+            let (on, columns) =
+                (if is_plain { member } else { table }.qualified(), list(columns.iter().map(|it| Ident(it))));
+            Sql::new(&match is_unique && is_plain {
+                true => format!("CREATE UNIQUE INDEX ON {on} ({columns}) NULLS NOT DISTINCT"),
+                false => format!("CREATE INDEX ON {on} ({columns})"),
+            })
+            .run();
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,126 @@
+//! A flow's target: what it holds, and altering it, as the current role, to hold what the flow sends.
+
+use weir_core::sql::{Ident, Literal, join, list};
+
+use super::broken;
+use crate::catalog::{Dataset, Flow};
+use crate::error::{Error, Result, SqlState};
+use crate::pg::{Column, Sql, Table, session, transaction};
+
+pub fn has_rows(table: Table) -> bool {
+    has_rows_where(table, "true")
+}
+
+pub fn has_rows_where(table: Table, condition: &str) -> bool {
+    let query = format!("SELECT EXISTS (SELECT FROM {} WHERE {condition})", table.qualified());
+    Sql::new(&query).unforced(table).value()
+}
+
+/// Runs as the flow until the guard is dropped, and converts values as the statement that is being followed did.
+pub fn enter_to_follow(dataset: &Dataset, flow: &Flow) -> session::Guard {
+    let conversions = ["TimeZone", "DateStyle", "IntervalStyle", "extra_float_digits", "bytea_output"]
+        .map(|name| (name, session::setting(name)));
+    let owner = flow.enter(dataset);
+    conversions.iter().for_each(|(name, value)| owner.set(name, value));
+    owner
+}
+
+/// Adds a column whose existing rows hold `initial`.
+pub fn add_column(table: Table, column: &Column, initial: Option<&str>) {
+    let default = initial.map(|text| format!("DEFAULT {}", Literal(text))).unwrap_or_default();
+    Sql::new(&format!("ALTER TABLE {} ADD {} {default}", table.qualified(), column.declaration())).run();
+    if initial.is_some() {
+        Sql::new(&format!("ALTER TABLE {} ALTER {} DROP DEFAULT", table.qualified(), column.ident())).run();
+    }
+}
+
+/// A publication refuses to let a table without an identity be updated.
+pub fn ensure_replica_identity(table: Table) {
+    let has_none =
+        "SELECT relreplident = 'd' AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = $1 AND indisprimary AND indimmediate)
+                    FROM pg_class WHERE oid = $1";
+    if Sql::catalog(has_none).bind(table).value() {
+        Sql::new(&format!("ALTER TABLE {} REPLICA IDENTITY FULL", table.qualified())).run();
+    }
+}
+
+pub fn check_assignable(what: &str, given: &Column, stored: &Column) -> Result {
+    if given.data_type.is_assignable_to(stored.data_type) {
+        return Ok(());
+    }
+    Err(type_mismatch(what, given, stored))
+}
+
+pub fn type_mismatch(what: &str, given: &Column, stored: &Column) -> Error {
+    let message =
+        format!("{what} is of type {}, but the target stores {}", given.type_label(), stored.type_label());
+    Error::new(SqlState::ERRCODE_DATATYPE_MISMATCH, message).hint("Cast it in the flow's query or sequence.")
+}
+
+/// Gives the table's columns the type that they are now sent, if every stored value survives the round trip. A
+/// narrower type can be stored as it is. Says whether the two types are the same in the end.
+pub fn accommodate(
+    flow: &Flow,
+    dataset: &Dataset,
+    table: Table,
+    names: &[&str],
+    given: &Column,
+) -> Result<bool> {
+    let stored = table.column(names[0])?;
+    if stored.has_type_of(given) {
+        return Ok(true);
+    }
+    let is_narrower = given.data_type != stored.data_type
+        && given.data_type.widens_to(stored.data_type)
+        && !stored.data_type.widens_to(given.data_type);
+    if is_narrower {
+        return Ok(false);
+    }
+    if values_fit(table, names, &stored, given) {
+        retype(table, names.iter().map(|name| given.named(*name)));
+        return Ok(true);
+    }
+    if given.data_type.is_assignable_to(stored.data_type) {
+        return Ok(false);
+    }
+    Err(broken(
+        flow,
+        dataset,
+        format!("Column \"{}\" of {table} has values that type {} can't hold.", names[0], given.type_label()),
+    ))
+}
+
+/// Whether every value in these columns, whose type is that of `stored`, survives a round trip through `given`.
+pub fn values_fit(table: Table, names: &[&str], stored: &Column, given: &Column) -> bool {
+    let is_changed = |name: &&str| {
+        let name = Ident(name).to_string();
+        format!("({})::text IS DISTINCT FROM {name}::text", cast(&cast(&name, stored, given), given, stored))
+    };
+    let is_changed = join(names.iter().map(is_changed), " OR ");
+    let any_changes = format!("SELECT EXISTS (SELECT FROM {} WHERE {is_changed})", table.qualified());
+    transaction::attempt(|| Ok(Sql::new(&any_changes).unforced(table).value::<bool>())).is_ok_and(|any| !any)
+}
+
+pub fn retype(table: Table, columns: impl Iterator<Item = Column>) {
+    let stored = table.columns();
+    let action = |new: Column| {
+        let old = stored.iter().find(|old| old.name == new.name).expect("one of the table's columns");
+        let value = cast(&old.ident().to_string(), old, &new);
+        format!("ALTER {} TYPE {}{} USING {value}", new.ident(), new.type_name(), new.collate_clause())
+    };
+    Sql::new(&format!("ALTER TABLE {} {}", table.qualified(), list(columns.map(action)))).run();
+}
+
+/// `expression`, which gives values of the column `given`, as `stored` takes them.
+pub fn convert(expression: &str, given: &Column, stored: &Column) -> String {
+    if given.has_type_of(stored) { expression.to_owned() } else { stored.assign(expression) }
+}
+
+/// Goes by way of text where there is no cast, as from one enum to another.
+pub fn cast(expression: &str, from: &Column, to: &Column) -> String {
+    if from.data_type.casts_to(to.data_type) {
+        to.assign(expression)
+    } else {
+        to.assign(&format!("({expression})::text"))
+    }
+}

@@ -1,0 +1,25 @@
+//! Values as text: to be stored, or to be shown in an error.
+
+use weir_core::sql::list;
+
+use crate::pg::{Role, Value, session};
+
+/// A value as text that reads the same under any settings.
+pub fn spell(value: Value) -> String {
+    let _exact = spelling_exactly();
+    value.to_text()
+}
+
+/// Until the guard is dropped, values are given as text that reads the same under any settings.
+pub fn spelling_exactly() -> session::Guard {
+    let settings = session::become_role(Role::current());
+    let fixed = [("DateStyle", "ISO"), ("IntervalStyle", "iso_8601"), ("extra_float_digits", "1")];
+    fixed.into_iter().for_each(|(name, value)| settings.set(name, value));
+    settings
+}
+
+/// `(id, name)=(1, lamp)`, for as many of the `names` as there are values.
+pub fn show_row(names: &[&str], values: &[Value]) -> String {
+    let shown = |value: &Value| value.to_text().chars().take(64).collect::<String>();
+    format!("({})=({})", list(&names[..values.len()]), list(values.iter().map(shown)))
+}

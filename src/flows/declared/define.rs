@@ -1,0 +1,77 @@
+//! Declaring a streaming table, and adding to its declaration.
+
+use weir_core::sql::{Literal, QualifiedName, split_list};
+
+use crate::catalog::{Dataset, Declaration, Schedule, readiness, schedule};
+use crate::error::{Error, Result, SqlState};
+use crate::flow::{Profile, define, kinds};
+use crate::pg::{Snapshot, Sql, Table, Topic};
+
+pub fn create(
+    name: &QualifiedName,
+    declaration: Declaration,
+    when: Option<Schedule>,
+    replace: bool,
+) -> Result<Table> {
+    readiness::prepare_for_definition()?;
+    let wanted = elements(&declaration)?;
+    let mut dataset = match Table::find(name) {
+        None => Dataset::insert(
+            define::create_table(name, &wanted, None)?,
+            Profile::STREAMING_TABLE.dataset_kind,
+            &(),
+        ),
+        Some(table) => extend(existing(table, replace)?, &wanted)?,
+    };
+    let former = dataset.declaration.clone().unwrap_or_default();
+    if former.comment != declaration.comment {
+        let comment =
+            declaration.comment.as_deref().map_or("NULL".to_owned(), |text| Literal(text).to_string());
+        Sql::new(&format!("COMMENT ON TABLE {name} IS {comment}")).run();
+    }
+    dataset.set_declaration(declaration);
+    if when.is_some() {
+        schedule::set(&dataset, when.as_ref());
+    }
+    Topic::Catalog.announce();
+    Ok(dataset.table)
+}
+
+/// Each column and constraint.
+fn elements(declaration: &Declaration) -> Result<Vec<String>> {
+    let elements = declaration.columns.as_deref().map_or(Some(Vec::new()), split_list);
+    elements.ok_or_else(|| {
+        Error::new(SqlState::ERRCODE_SYNTAX_ERROR, "columns must be a list as in CREATE TABLE")
+            .hint("Write it without the outer parentheses, as in 'id bigint, name text NOT NULL'.")
+    })
+}
+
+fn existing(table: Table, replace: bool) -> Result<Dataset> {
+    let exists = Error::new(SqlState::ERRCODE_DUPLICATE_TABLE, format!("relation {table} already exists"));
+    match Dataset::of(table)
+        .filter(|it| kinds::of(it).profile().statement == Profile::STREAMING_TABLE.statement)
+    {
+        None => Err(exists.detail("It is not a pg_weir streaming table.")),
+        Some(_) if !replace => Err(exists.hint("Pass replace => true to change its declaration.")),
+        Some(_) => {
+            Dataset::owned(table)?.lock();
+            let _fresh = Snapshot::fresh();
+            Dataset::owned(table)
+        }
+    }
+}
+
+/// Adds what the former declaration lacked.
+fn extend(dataset: Dataset, wanted: &[String]) -> Result<Dataset> {
+    let (table, former) = (dataset.table, elements(&dataset.declaration.clone().unwrap_or_default())?);
+    if let Some(element) = former.iter().find(|element| !wanted.contains(element)) {
+        return Err(Error::wrong_state(format!("the declaration of {table} can only be added to"))
+            .detail(format!("The new one lacks \"{element}\"."))
+            .hint("Change or drop columns with ALTER TABLE."));
+    }
+    for element in wanted.iter().filter(|element| !former.contains(element)) {
+        Sql::new(&format!("ALTER TABLE {} ADD {element}", table.qualified())).run();
+    }
+    let _fresh = Snapshot::fresh();
+    Dataset::owned(table)
+}

@@ -1,0 +1,73 @@
+//! An expectation's condition, in names that hold for all of its dataset's flows.
+//!
+//! A column may have been renamed in only some of their sources. The condition then calls it as the table does, or else as
+//! it did at first, and the declaration of each flow that has another name for it says so with `RENAME`.
+
+use weir_core::script::deparsed::{self, Select};
+use weir_core::script::{Rename, Text};
+use weir_core::sql::list;
+
+use super::describe::placed;
+use crate::catalog::{Binding, Dataset, Expectation, Flow};
+use crate::flow::declaration;
+use crate::pg::{Column, Query};
+
+/// A column that a condition reads.
+struct Read {
+    /// As it was when the condition was bound.
+    bound: Column,
+    /// What the declaration calls it.
+    name: String,
+    /// Each flow's id, and its name for it.
+    in_flows: Vec<(i32, String)>,
+}
+
+/// With the first flow's binding, which has them in this order.
+fn columns_read(dataset: &Dataset, expectation: &Expectation) -> Option<(Binding, Vec<Read>)> {
+    let mut bindings = Binding::of_dataset(dataset);
+    bindings.retain(|it| it.expectation == expectation.id);
+    let columns =
+        |it: &Binding| Query::of_view(it.query).subquery_columns().into_iter().zip(it.columns.clone());
+    let all: Vec<_> =
+        bindings.iter().flat_map(|it| columns(it).map(|(bound, own)| (bound.name, it.flow, own))).collect();
+    let stored = |(flow, own): &(i32, String)| {
+        placed(dataset, Flow::with_id(*flow).as_ref()).into_iter().find(|it| it.0 == *own).map(|it| it.1)
+    };
+    let read = |(bound, own): (Column, String)| {
+        let in_flows: Vec<_> =
+            all.iter().filter(|it| it.0 == bound.name).map(|it| (it.1, it.2.clone())).collect();
+        let name = match in_flows.iter().all(|it| it.1 == own) {
+            true => own,
+            false => in_flows.iter().find_map(stored).unwrap_or_else(|| bound.name.clone()),
+        };
+        Read { bound, name, in_flows }
+    };
+    bindings.first().map(|first| (first.clone(), columns(first).map(read).collect()))
+}
+
+pub fn condition(dataset: &Dataset, expectation: &Expectation) -> Text {
+    let mut given = Text::trimmed(&expectation.condition);
+    let Some((binding, columns)) = columns_read(dataset, expectation) else { return given };
+    let _owner = declaration::enter(dataset);
+    let renames: Vec<_> = columns.iter().map(|it| (it.bound.name.clone(), it.name.clone())).collect();
+    let deparsed = Select::parse(&Query::of_view(binding.query).text()).and_then(|select| {
+        let ((tested, _), (_, alias)) = select.outputs.first().zip(select.subqueries.first())?;
+        deparsed::rebind(&deparsed::tested(tested)?, alias, Some(alias), &renames)
+    });
+    let row =
+        list(columns.iter().map(|it| format!("{} AS {}", it.bound.null(), it.bound.named(&it.name).ident())));
+    declaration::update(&mut given, deparsed, |text| {
+        format!("SELECT ({text}) IS TRUE FROM (SELECT {row}) incoming")
+    });
+    given
+}
+
+/// Each flow's id, with each of its columns that a [`condition`] calls otherwise.
+pub fn renames(dataset: &Dataset) -> Vec<(i32, Rename)> {
+    let columns =
+        Expectation::of(dataset).into_iter().filter_map(|it| columns_read(dataset, &it)).flat_map(|it| it.1);
+    let pairs = |Read { name, in_flows, .. }| {
+        in_flows.into_iter().map(move |(flow, own)| (flow, (own, name.clone())))
+    };
+    columns.flat_map(pairs).filter(|(_, (own, name))| own != name).collect()
+}

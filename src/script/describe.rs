@@ -1,0 +1,121 @@
+//! Saying a dataset's declaration, with the names that things have now.
+
+use weir_core::script::{self, Command, Declaration, Dialect, Kind, Name, Rename, Text, Work};
+use weir_core::sql::Ident;
+
+use super::{columns, condition, kind_of, settings};
+use crate::catalog::{Dataset, Expectation, Flow, schedule};
+use crate::error::Result;
+use crate::flow::declaration::{self, find, name_of};
+use crate::flow::{TableColumns, kinds};
+use crate::pg::{ToValue, session};
+
+pub fn definition(dataset: &Dataset) -> Result<String> {
+    let (table, controls) = (dataset.table, schedule::controls(dataset));
+    let mut it = Declaration::new(kind_of(dataset), name_of(table));
+    let of_conditions = condition::renames(dataset);
+    let describe = |work: Work, flow: Option<&Flow>| {
+        let mut renames = renames(dataset, flow);
+        for (id, rename) in &of_conditions {
+            if flow.is_some_and(|it| it.id == *id) && renames.iter().all(|it| it.0 != rename.0) {
+                renames.push(rename.clone());
+            }
+        }
+        script::Flow { name: flow.map(|it| it.name.clone()), work, renames, populate: true }
+    };
+    let stored = Flow::of(dataset);
+    let flows = stored.iter().map(|flow| Ok(describe(present(dataset, flow)?, Some(flow))));
+    let mut flows = flows.collect::<Result<Vec<_>>>()?;
+    if let Some((work, _)) = kinds::of(dataset).describe_table(dataset) {
+        it.flow = Some(describe(work, None));
+    } else if it.kind != Kind::StreamingTable || matches!(&stored[..], [only] if only.name == it.name.name) {
+        it.flow = flows.pop();
+    }
+    if it.kind == Kind::StreamingTable {
+        it.elements = listed_elements(dataset, &stored);
+    }
+    let comment = |name: String| settings::comment(table, Some(&name)).map(|text| (name, text));
+    // A view's list names the query's columns, and a comment the table's.
+    if it.kind == Kind::MaterializedView && it.flow.iter().all(|flow| flow.renames.is_empty()) {
+        let names: Vec<_> = placed(dataset, stored.first()).into_iter().map(|it| it.0).collect();
+        if names.iter().any(|name| comment(name.clone()).is_some()) {
+            it.elements = names.iter().map(|name| Text(Ident(name).to_string())).collect();
+        }
+    }
+    it.properties = script::Properties {
+        comment: settings::comment(table, None),
+        column_comments: it.elements.iter().filter_map(Text::column).filter_map(comment).collect(),
+        has_change_feed: settings::has_change_feed(table).then_some(true),
+    };
+    let expectation = |it: &Expectation| script::Expectation {
+        name: it.name.clone(),
+        condition: condition::condition(dataset, it),
+        on_violation: declaration::word(it.on_violation),
+    };
+    it.expectations = Expectation::of(dataset).iter().map(expectation).collect();
+    it.schedule = schedule::of(dataset).map(|it| {
+        let needs_zone =
+            weir_core::schedule::Cron::is_meant(&it.text) || it.time_zone != session::setting("TimeZone");
+        script::Schedule { text: it.text, time_zone: needs_zone.then_some(it.time_zone) }
+    });
+    (it.time_limit, it.channel) =
+        (controls.time_limit.map(|it| it.to_row().value(0).to_text()), controls.channel);
+    Ok(script::print(&it, &flows, &is_same))
+}
+
+fn is_same(a: &Name, b: &Name) -> bool {
+    a.name == b.name && find(a) == find(b)
+}
+
+/// The table's columns and constraints, unless its flows alone would make them.
+fn listed_elements(dataset: &Dataset, flows: &[Flow]) -> Vec<Text> {
+    let TableColumns { are_chosen, added, undeclarable } = kinds::of(dataset).table_columns(dataset, flows);
+    let filled: Vec<_> = flows.iter().flat_map(|it| placed(dataset, Some(it))).map(|it| it.1).collect();
+    let has_others = flows.iter().all(|it| !kinds::of_flow(it).profile().reads_files)
+        && dataset.table.columns().iter().any(|it| !added.contains(&it.name) && !filled.contains(&it.name));
+    let is_declared = dataset.declaration.as_ref().is_some_and(|it| it.columns.is_some());
+    if !(is_declared || flows.is_empty() || are_chosen || has_others) {
+        return Vec::new();
+    }
+    let mut elements = columns::elements(dataset.table);
+    elements.retain(|element| element.column().is_none_or(|name| !undeclarable.contains(&name)));
+    elements
+}
+
+/// The flow's arguments as they were given, but for its source's name.
+pub(super) fn given(dataset: &Dataset, flow: &Flow) -> Work {
+    kinds::of_flow(flow).describe(dataset, flow)
+}
+
+fn present(dataset: &Dataset, flow: &Flow) -> Result<Work> {
+    let mut work = given(dataset, flow);
+    let _owner = declaration::enter(dataset);
+    kinds::of_flow(flow).follow_renames(&mut work, dataset, flow).map(|()| work)
+}
+
+/// The flow as a script has it that was made with [`definition`].
+pub(super) fn read_back(dataset: &Dataset, flow: &Flow) -> Result<Work> {
+    let flow =
+        script::Flow { name: None, work: present(dataset, flow)?, renames: Vec::new(), populate: true };
+    let declaration =
+        Declaration { flow: Some(flow), ..Declaration::new(kind_of(dataset), name_of(dataset.table)) };
+    match script::parse(&script::print(&declaration, &[], &is_same), Dialect::Postgres)?
+        .pop()
+        .map(|it| it.command)
+    {
+        Some(Command::Declare(read)) => Ok(read.flow.expect("it was printed with one").work),
+        _ => unreachable!("a declaration was printed"),
+    }
+}
+
+/// Each column of the flow, or of a date dimension, and the table's name for it.
+pub(super) fn placed(dataset: &Dataset, flow: Option<&Flow>) -> Vec<Rename> {
+    match flow {
+        Some(flow) => kinds::of_flow(flow).filled_columns(dataset, flow),
+        None => kinds::of(dataset).describe_table(dataset).map(|(_, columns)| columns).unwrap_or_default(),
+    }
+}
+
+pub(super) fn renames(dataset: &Dataset, flow: Option<&Flow>) -> Vec<Rename> {
+    placed(dataset, flow).into_iter().filter(|(own, stored)| own != stored).collect()
+}
