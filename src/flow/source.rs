@@ -154,12 +154,7 @@ pub fn is_finished(flow: &Flow) -> bool {
     flow.is_loaded && argument(flow, "once") == true
 }
 
-/// What the flow's function was given.
-pub fn arguments<T: serde::de::DeserializeOwned>(flow: &Flow) -> T {
-    serde_json::from_value(flow.definition::<serde_json::Value>()["arguments"].take())
-        .expect("the catalog holds what we wrote")
-}
-
+/// One of the arguments that the flow's function was given.
 pub fn argument(flow: &Flow, name: &str) -> serde_json::Value {
     flow.definition::<serde_json::Value>()["arguments"][name].clone()
 }

@@ -83,8 +83,8 @@ fn checked(allocation: *mut u8) -> *mut u8 {
 #[cold]
 fn give_up() -> ! {
     IS_EXHAUSTED.store(true, Ordering::Relaxed);
-    // SAFETY: each only asks the kernel for a number.
-    if unsafe { libc::gettid() == libc::getpid() } {
+    // SAFETY: each only asks the kernel for a number. glibc has had `gettid` only since 2.30.
+    if unsafe { libc::syscall(libc::SYS_gettid) == libc::c_long::from(libc::getpid()) } {
         end_connection();
     }
     loop {

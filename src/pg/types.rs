@@ -158,9 +158,15 @@ impl Column {
         (self.data_type, self.modifier, self.collation) == (other.data_type, other.modifier, other.collation)
     }
 
-    /// The type as a cast names it: `numeric(10,2)`.
+    /// The type as a cast names it: `numeric(10,2)`. Callers compare it, so no setting changes it.
     pub fn type_name(&self) -> String {
         let flags = (pg_sys::FORMAT_TYPE_TYPEMOD_GIVEN | pg_sys::FORMAT_TYPE_FORCE_QUALIFY) as u16;
+        // SAFETY: reads a setting.
+        let _unquoted = unsafe { pg_sys::quote_all_identifiers }.then(|| {
+            let settings = super::session::keep_role();
+            settings.set("quote_all_identifiers", "off");
+            settings
+        });
         // SAFETY: returns a string or raises an error.
         unsafe { from_server(pg_sys::format_type_extended(self.data_type.oid, self.modifier, flags)) }
     }

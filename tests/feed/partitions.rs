@@ -137,10 +137,11 @@ fn readers_of_the_log_lose_a_partition_when_its_detach_ends() {
         "SELECT weir.refresh('appended', full_refresh => true)",
         "SELECT weir.refresh('history', full_refresh => true)",
         "SELECT weir.refresh('out', full_refresh => true)",
+        "SELECT weir.create_auto_cdc_flow('late', 'products', keys => '{id}', scd_type => 2)",
     ] {
         s.error(sql).assert("55000", "high is being detached from");
     }
-    s.run("SELECT weir.create_auto_cdc_flow('late', 'products', keys => '{id}', scd_type => 2)");
+    s.run("SELECT weir.create_auto_cdc_flow('late', 'products', keys => '{id}', scd_type => 2, populate => false)");
 
     assert_captures(&mut s, FINALIZE, &["delete|11|Garden|15"]);
     s.assert_rows(&past, &["1", "11"]);

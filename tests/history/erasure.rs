@@ -130,6 +130,32 @@ fn a_key_is_folded_within_the_databases_encoding() {
 }
 
 #[test]
+#[cfg_attr(not(feature = "icu"), ignore = "needs ICU, which this server was built without")]
+fn letters_with_a_stroke_are_folded_like_those_with_an_accent() {
+    weir_testkit::session().assert_rows(
+        "CREATE COLLATION plain (provider = icu, locale = 'und-u-ks-level1', deterministic = false);
+         SELECT weir_internal.fold_key('Søren Łukasz Đorđe Æsa Þór' COLLATE plain)",
+        &["soren lukasz dorde aesa þor"],
+    );
+}
+
+#[test]
+fn quoting_all_identifiers_changes_no_digest_and_no_placeholder() {
+    let mut session = weir_testkit::session();
+    let flow =
+        |source| format!("SELECT weir.create_auto_cdc_flow('h', '{source}', '{{day}}', sequence_by => 'n')");
+    session.run(&format!(
+        r#"CREATE TABLE first AS SELECT date '2020-01-01' AS day, 'erased' AS note, 1 AS n;
+           CREATE TABLE second AS TABLE first;
+           INSERT INTO second VALUES ('2020-01-02', 'real', 1), ('2020-01-02', '__debezium_unavailable_value', 2);
+           {}; SELECT weir.erase_key('h', '{{"day": "2020-01-01"}}'); SET quote_all_identifiers = on; {}"#,
+        flow("first"),
+        flow("second")
+    ));
+    session.assert_rows("SELECT day, note FROM h", &["2020-01-02|real"]);
+}
+
+#[test]
 fn the_key_must_be_whole_and_the_table_ones_own() {
     let mut session = with_products();
     session.run(&flow("products", "scd_type => 2"));

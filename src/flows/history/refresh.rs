@@ -57,6 +57,9 @@ impl Refresh<'_> {
         let is_complete = is_once || source.is_complete();
         let reads_table =
             if is_mirror { !flow.is_loaded && is_complete } else { !flow.is_loaded || !is_complete };
+        if !flow.is_loaded || !is_complete {
+            source.require_no_pending_detach()?;
+        }
         if is_once {
             self.state.baseline = add_retained(&mut events, plan, source)?;
         } else {

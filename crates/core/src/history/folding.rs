@@ -42,5 +42,14 @@ fn plainer_spellings(character: char) -> Vec<String> {
         |text: &str| text.chars().flat_map(char::to_uppercase).flat_map(char::to_lowercase).nfc().collect();
     let turkish = (character == 'I').then(|| "ı".to_owned());
     let lower = [caseless(&unaccented), caseless(&compatible), own.to_lowercase()];
-    nothing.into_iter().chain(separator).chain(lower).chain(turkish).chain([unaccented, compatible]).collect()
+    let others = lower.into_iter().chain(turkish).chain([unaccented.clone(), compatible]);
+    nothing.into_iter().chain(separator).chain(base_letters(&unaccented)).chain(others).collect()
+}
+
+/// Unicode doesn't take the stroke off `ø` or `ł`, nor `æ` apart, so every Latin letter is a candidate for those.
+fn base_letters(unaccented: &str) -> Vec<String> {
+    let is_latin = |letter| matches!(letter, '\u{c0}'..='\u{24f}' | '\u{1e00}'..='\u{1eff}');
+    let candidates =
+        ('a'..='z').chain('A'..='Z').map(String::from).chain(["ae", "oe", "AE", "OE"].map(String::from));
+    if unaccented.chars().any(is_latin) { candidates.collect() } else { Vec::new() }
 }

@@ -1,6 +1,6 @@
 //! Jobs that several threads do at once, whose results come out in the jobs' order and in bounded memory.
 
-use std::collections::VecDeque;
+use std::collections::{LinkedList, VecDeque};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -25,11 +25,12 @@ pub struct Pool<T> {
     has_result: Condvar,
 }
 
+/// Nothing allocates while this is locked: a thread that runs out of memory stops for good, and would keep the lock.
 struct State<T> {
     /// The job whose turn it is.
     first: usize,
     /// The results of the jobs that have started, from the first on, each with its size and whether it is the last.
-    results: VecDeque<VecDeque<(T, usize, bool)>>,
+    results: VecDeque<LinkedList<(T, usize, bool)>>,
     bytes: usize,
     finished_jobs: usize,
     is_stopped: bool,
@@ -42,7 +43,7 @@ impl<T> Pool<T> {
     pub fn new(jobs: usize) -> Self {
         let state = State {
             first: 0,
-            results: VecDeque::new(),
+            results: VecDeque::with_capacity(MAX_JOBS_AHEAD),
             bytes: 0,
             finished_jobs: 0,
             is_stopped: false,
@@ -61,7 +62,7 @@ impl<T> Pool<T> {
             if job == self.jobs {
                 return;
             }
-            state.results.push_back(VecDeque::new());
+            state.results.push_back(LinkedList::new());
             drop(state);
             work(job, &Outbox { pool: self, job });
         }
@@ -70,7 +71,7 @@ impl<T> Pool<T> {
     /// The next result, unless it takes longer than `patience`. A small one may be kept for that long.
     pub fn take(&self, patience: Duration) -> Option<T> {
         let mut state = lock(&self.state);
-        if state.results.front().is_none_or(VecDeque::is_empty) {
+        if state.results.front().is_none_or(LinkedList::is_empty) {
             state.is_taker_waiting = true;
             state = self.has_result.wait_timeout(state, patience).unwrap_or_else(PoisonError::into_inner).0;
             state.is_taker_waiting = false;
@@ -85,7 +86,7 @@ impl<T> Pool<T> {
             || size >= BUDGET / 64
             || !is_last;
         if state.waiting_threads > 0
-            && (is_running_low || state.results.front().is_some_and(VecDeque::is_empty))
+            && (is_running_low || state.results.front().is_some_and(LinkedList::is_empty))
         {
             self.has_room.notify_all();
         }
@@ -106,6 +107,7 @@ impl<T> Pool<T> {
             state.waiting_threads -= 1;
         }
         if state.is_stopped {
+            drop(state);
             Err(Error::new(ErrorKind::Cancelled, "the load has stopped"))
         } else {
             Ok(state)
@@ -122,12 +124,13 @@ pub struct Outbox<'a, T> {
 impl<T> Outbox<'_, T> {
     /// Waits for room. It fails once the pool has stopped.
     pub fn send(&self, result: T, size: usize, is_last: bool) -> Result {
+        let mut entry = LinkedList::from([(result, size, is_last)]);
         let has_turn = |state: &State<T>| state.first == self.job;
         let mut state = self.pool.wait_until(|state| {
             state.bytes < BUDGET || (has_turn(state) && state.results[0].len() < RESERVED_RESULTS)
         })?;
         let place = self.job - state.first;
-        state.results[place].push_back((result, size, is_last));
+        state.results[place].append(&mut entry);
         state.bytes += size;
         state.finished_jobs += usize::from(is_last);
         let is_worth_waking = state.bytes >= WORTH_WAKING
