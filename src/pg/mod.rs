@@ -17,6 +17,7 @@ mod domains;
 mod encoding;
 pub mod foreign_scan;
 mod index;
+mod inheritance;
 mod limits;
 pub mod lock;
 pub mod log_table;
