@@ -1,15 +1,15 @@
-//! Building the IR. A selection is split here into the part that is linear and the part that has subqueries.
+//! Building the IR.
+//!
+//! A selection is split here into its linear part, whose changes follow from its inputs' changes alone, and the part
+//! that has subqueries.
 
 use std::cell::Cell;
 use std::rc::Rc;
 
-use super::answers::Removal;
-use super::expr::columns_of;
-use super::rel::{Input, Match, Operator, Partitioned, Select};
-use super::{Column, Columns, Expr, Rel, Type};
-
-/// Columns with the expressions that give them.
-pub type Outputs = Vec<(Column, Expr)>;
+use super::column::{Column, Columns, Type};
+use super::ir::{Expr, Input, Match, Operator, Outputs, Partitioned, Rel, Removal, Select, columns_of};
+use super::render::column_aliases;
+use crate::sql::{Fragment, sql};
 
 /// A `FROM` and a `WHERE`.
 #[derive(Clone, Default)]
@@ -47,12 +47,12 @@ impl Block {
         lateral.chain(columns_of(&self.conditions)).collect()
     }
 
-    /// Those of `wanted` that it has, passed through.
+    /// Outputs that pass on those of the `wanted` columns that it has.
     pub fn carry(&self, wanted: &Columns) -> Outputs {
         unchanged(self.columns().intersection(wanted))
     }
 
-    /// Takes out the chosen inputs, and those of the chosen conditions that read nothing else.
+    /// Moves the chosen inputs to a new block, with those of the chosen conditions that read only these inputs.
     fn extract(&mut self, input: impl Fn(&Rel) -> bool, condition: impl Fn(&Expr) -> bool) -> Self {
         let inputs = self.inputs.extract_if(.., |it| input(&it.rel)).collect();
         let part = Self { inputs, conditions: Vec::new() };
@@ -61,11 +61,12 @@ impl Block {
     }
 }
 
-pub(super) fn unchanged<'a>(columns: impl IntoIterator<Item = &'a Column>) -> Outputs {
+/// Outputs that pass on the columns as they are.
+pub fn unchanged<'a>(columns: impl IntoIterator<Item = &'a Column>) -> Outputs {
     columns.into_iter().map(|column| (column.clone(), column.into())).collect()
 }
 
-/// Numbers columns and operators, in the same way each time for the same query.
+/// Makes columns and operators. It numbers them in the order of the calls, on which a plan's fingerprint depends.
 #[derive(Default)]
 pub struct Builder {
     columns: Cell<u32>,
@@ -78,12 +79,8 @@ impl Builder {
     }
 
     /// A column of our own, which is never a key.
-    pub(super) fn column_of(&self, type_name: &str) -> Column {
-        self.column(Type {
-            name: type_name.to_owned(),
-            null: format!("NULL::{type_name}"),
-            ..Type::default()
-        })
+    pub(super) fn column_of(&self, type_name: &'static str) -> Column {
+        self.column(Type { name: type_name.into(), null: sql!("NULL::{type_name}"), ..Type::default() })
     }
 
     pub(super) fn rel(&self, operator: Operator, columns: Vec<Column>) -> Rel {
@@ -97,16 +94,15 @@ impl Builder {
 
     /// The rows of `from_item`, whose columns are `columns` in order.
     pub fn opaque(&self, from_item: &Expr, columns: Vec<Column>) -> Rel {
-        let names =
-            if columns.is_empty() { String::new() } else { format!("({})", crate::sql::list(&columns)) };
-        let text = Expr::format("SELECT * FROM {} t", [from_item]).then_text(&names);
+        let text = Expr::format("SELECT * FROM {} t", [from_item]).then_text(column_aliases(&columns));
         self.rel(Operator::Opaque(text), columns)
     }
 
-    /// `columns` of `input` by the clause `order`, which holds only for what reads it directly.
+    /// `columns` of `input`, sorted by the clause `order`. Only an operator that reads it directly sees that order.
     pub fn sorted(&self, input: &Rel, order: &Expr, columns: Vec<Column>) -> Rel {
-        let template = format!("SELECT {} FROM ({{}}) t {{}}", crate::sql::list(&columns));
-        self.rel(Operator::Opaque(Expr::format(&template, [&input.into(), order])), columns)
+        let names = Expr::text(Fragment::list(&columns));
+        let text = Expr::format("SELECT {} FROM ({}) t {}", [&names, &input.into(), order]);
+        self.rel(Operator::Opaque(text), columns)
     }
 
     /// The rows of all the inputs, whose columns match by position.
@@ -116,10 +112,10 @@ impl Builder {
 
     /// `SELECT prefix outputs FROM input tail`, where rows with different `keys` don't affect each other.
     pub(super) fn partitioned(&self, input: Rel, keys: Vec<Column>, clauses: Clauses) -> Rel {
-        let Clauses { prefix, mut outputs, tail, has_one_row_per_key, keeps_first_rows, has_one_answer } =
+        let Clauses { prefix, mut outputs, tail, has_one_row_per_key, keeps_first_rows, is_deterministic } =
             clauses;
         self.ensure_a_column(&mut outputs);
-        let named = |(column, expr): &(Column, Expr)| expr.clone().then_text(&format!(" AS {column}"));
+        let named = |(column, expr): &(Column, Expr)| expr.clone().then_text(sql!(" AS {column}"));
         let head = prefix.then(&Expr::join(outputs.iter().map(named), ", "));
         let operator = Operator::Partitioned(Partitioned {
             input,
@@ -128,11 +124,12 @@ impl Builder {
             tail,
             has_one_row_per_key,
             keeps_first_rows,
-            has_one_answer,
+            is_deterministic,
         });
         self.rel(operator, outputs.into_iter().map(|(column, _)| column).collect())
     }
 
+    /// `SELECT outputs` over the block.
     pub fn select(&self, mut block: Block, outputs: Outputs) -> Rel {
         if let ([input], []) = (&block.inputs[..], &block.conditions[..])
             && !input.is_optional
@@ -156,6 +153,13 @@ impl Builder {
         self.dependent(driver, block, outputs)
     }
 
+    /// `rel` with exactly these `columns`. Those that it lacks are NULL.
+    pub(super) fn pad(&self, rel: &Rel, columns: &[Column]) -> Rel {
+        let value =
+            |it: &Column| if rel.columns.contains(it) { it.into() } else { Expr::text(&it.data_type.null) };
+        self.select(Block::of(rel), columns.iter().map(|column| (column.clone(), value(column))).collect())
+    }
+
     fn plain_select(&self, block: Block, outputs: Outputs) -> Rel {
         let (columns, outputs) = outputs.into_iter().unzip();
         self.rel(
@@ -164,7 +168,7 @@ impl Builder {
         )
     }
 
-    /// Puts `part` back at the head of `rest` as one input, with only the columns that are still read.
+    /// Makes `part` a subquery, and the first input of `rest`. It keeps only the columns that are still read.
     fn nest(&self, part: Block, rest: Block, wanted: &Columns) -> Block {
         let read = wanted | &rest.reads();
         let outputs =
@@ -198,11 +202,13 @@ impl Builder {
 
     fn dependent(&self, mut driver: Block, mut rest: Block, mut outputs: Outputs) -> Rel {
         let wanted = columns_of(outputs.iter().map(|(_, expr)| expr));
-        // Cheaper conditions make a stored driver of their own, so that the dearest are put to as few rows as can be.
-        if let (true, Some(dearest)) = (rest.inputs.is_empty(), rest.conditions.iter().map(Expense::of).max())
+        // The cheaper conditions move into the driver, which is then stored, so that the costliest ones are evaluated
+        // for as few rows as possible.
+        if let (true, Some(costliest)) =
+            (rest.inputs.is_empty(), rest.conditions.iter().map(SubqueryCost::of).max())
         {
-            driver =
-                driver.filter(rest.conditions.extract_if(.., |condition| Expense::of(condition) < dearest));
+            driver = driver
+                .filter(rest.conditions.extract_if(.., |condition| SubqueryCost::of(condition) < costliest));
         }
         let Block { inputs, conditions } = self.nest(driver, rest, &wanted);
         let driving: Columns = inputs[0].rel.columns.iter().cloned().collect();
@@ -225,7 +231,7 @@ impl Builder {
         self.select(Block::of(&rel), visible)
     }
 
-    /// A stored row is found by its values, so it needs one.
+    /// A stored row is found by its values, so it needs at least one column.
     fn ensure_a_column(&self, outputs: &mut Outputs) {
         if outputs.is_empty() {
             outputs.push((self.column_of("boolean"), Expr::text("true")));
@@ -233,6 +239,7 @@ impl Builder {
     }
 }
 
+/// The parts of a [`Partitioned`], as [`Builder::partitioned`] takes them.
 #[derive(Default)]
 pub(super) struct Clauses {
     pub prefix: Expr,
@@ -240,12 +247,12 @@ pub(super) struct Clauses {
     pub tail: Expr,
     pub has_one_row_per_key: bool,
     pub keeps_first_rows: bool,
-    pub has_one_answer: bool,
+    pub is_deterministic: bool,
 }
 
 /// What a condition with a subquery costs.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Expense {
+enum SubqueryCost {
     /// The planner makes a join of it.
     Join,
     ForEachRow,
@@ -253,7 +260,7 @@ enum Expense {
     ForAllRows,
 }
 
-impl Expense {
+impl SubqueryCost {
     fn of(condition: &Expr) -> Self {
         if condition.is_existence_test() || condition.columns().is_empty() {
             Self::Join
@@ -283,7 +290,7 @@ fn is_joined(rel: &Rel, group: &[Rel], conditions: &[Expr]) -> bool {
     })
 }
 
-/// Takes out what needs no table to be read for each row.
+/// Moves to a new block the inputs and conditions that run no subquery over a table for each row.
 fn linear_part(block: &mut Block) -> Block {
     let (mut linear, mut columns) = (Vec::new(), Columns::new());
     for Input { rel, is_optional } in &block.inputs {
@@ -312,7 +319,7 @@ fn find_matches(rel: &Rel, driving: &Columns, matches: &mut Vec<Match>) {
     }
 }
 
-/// Any of the `conditions` may be left out, which only makes more rows match.
+/// Picks the conditions for a [`Match`]. Leaving one out is safe: it only makes more driving rows be recomputed.
 fn matching(rel: &Rel, conditions: &[Expr], driving: &Columns) -> Match {
     let is_known =
         |it: &&Expr| it.columns().iter().all(|column| driving.contains(column) || rel.binds(column));

@@ -1,17 +1,19 @@
 //! `GROUP BY`: folded from the changes where each aggregate allows it, and otherwise recomputed group by group.
 
+use std::convert::identity;
+
 use super::accumulator::{Accumulator, Extreme};
-use super::build::{Clauses, unchanged};
-use super::expr::columns_of;
-use super::rel::{Aggregate, Operator};
-use super::{Block, Builder, Column, Expr, Outputs, Rel};
-use crate::sql::list;
+use super::build::{Block, Builder, Clauses, unchanged};
+use super::column::{Column, Type};
+use super::ir::{Aggregate, Expr, Operator, Outputs, Rel, columns_of};
+use crate::sql::{Fragment, sql};
 
 /// A call of an aggregate function.
 #[derive(Clone)]
 pub struct Call {
     pub output: Column,
     pub text: Expr,
+    /// `None` if it can only be recomputed from all the rows of a group.
     pub fold: Option<Fold>,
 }
 
@@ -27,7 +29,7 @@ pub struct Fold {
 
 impl Fold {
     /// Of equal values such as `1.0` and `1.00`, an extreme or `DISTINCT` may keep either.
-    fn has_one_answer(&self) -> bool {
+    fn is_deterministic(&self) -> bool {
         let picks_among_equals = match self.function {
             Function::Count => false,
             Function::Min | Function::Max => true,
@@ -42,16 +44,19 @@ pub enum Function {
     Count,
     Sum(Number),
     Average(Number),
-    /// A variance or, as its root, a standard deviation.
-    Spread {
-        number: Number,
-        is_of_sample: bool,
-        is_root: bool,
-    },
+    Variance(Number, Estimate),
+    StandardDeviation(Number, Estimate),
     Min,
     Max,
-    /// `bool_and` and `bool_or`: the value that decides the result if any row has it.
-    DecidedBy(bool),
+    BoolAnd,
+    BoolOr,
+}
+
+/// Whether a variance is that of a sample, as in `var_samp`, or of a whole population, as in `var_pop`.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Estimate {
+    Sample,
+    Population,
 }
 
 /// The kinds of number whose sums are exact.
@@ -77,7 +82,7 @@ impl Builder {
         let results = unchanged(key_columns.iter().chain(calls.iter().map(|call| &call.output)));
         let read = columns_of(calls.iter().map(|call| &call.text));
         let folds: Option<Vec<&Fold>> = calls.iter().map(|call| call.fold.as_ref()).collect();
-        // Accumulators pay only where they are stored.
+        // Accumulators help only if they are stored, which those of a correlated subquery are not.
         if let Some(folds) = folds.filter(|_| read.is_subset(&block.columns()))
             && let (input, arguments) = self.arguments(block.clone(), &keys, &folds)
             && input.is_maintained()
@@ -90,17 +95,18 @@ impl Builder {
         }
         let carried = block.carry(&read).into_iter().filter(|(column, _)| !key_columns.contains(column));
         let input = self.select(block.clone(), keys.iter().cloned().chain(carried).collect());
-        let tail = Expr::text(format!("GROUP BY ({})", list(&key_columns)));
+        let tail = Expr::text(sql!("GROUP BY ({})", Fragment::list(&key_columns)));
         let values = calls.iter().map(|call| (call.output.clone(), call.text.clone()));
         let outputs = unchanged(&key_columns).into_iter().chain(values).collect();
-        let has_one_answer = !key_columns.iter().any(|key| key.data_type.has_spellings)
-            && calls.iter().all(|call| call.fold.as_ref().is_some_and(Fold::has_one_answer));
+        let is_deterministic = !key_columns.iter().any(|key| key.data_type.has_spellings)
+            && calls.iter().all(|call| call.fold.as_ref().is_some_and(Fold::is_deterministic));
         let clauses =
-            Clauses { outputs, tail, has_one_row_per_key: true, has_one_answer, ..Clauses::default() };
+            Clauses { outputs, tail, has_one_row_per_key: true, is_deterministic, ..Clauses::default() };
         self.select(Block::of(&self.partitioned(input, key_columns, clauses)), results)
     }
 
-    /// The keys and a column for each call, which is NULL in the rows that the call skips.
+    /// The input of the accumulators: the keys, and a column for each call that is NULL in the rows that the call
+    /// skips. Also returns that column for each call, or `None` for a plain `count(*)`.
     fn arguments(&self, block: Block, keys: &Outputs, folds: &[&Fold]) -> (Rel, Vec<Option<Column>>) {
         let mut plain = keys.clone();
         let mut distinct = Outputs::new();
@@ -137,6 +143,10 @@ impl Builder {
         )
     }
 
+    pub fn distinct(&self, input: &Rel) -> Rel {
+        self.aggregate(Block::of(input), unchanged(&input.columns), &[])
+    }
+
     /// The groups of each of the `sets`, with the keys, the calls' results and the `groupings`.
     pub fn grouping_sets(
         &self,
@@ -155,7 +165,8 @@ impl Builder {
             let groups = self.pad(&self.aggregate(Block::of(&input), unchanged(set), calls), &columns);
             let bits =
                 |it: &Grouping| it.keys.iter().fold(0, |bits, key| bits * 2 + i32::from(!set.contains(key)));
-            let groupings = groupings.iter().map(|it| (it.output.clone(), Expr::text(bits(it).to_string())));
+            let groupings =
+                groupings.iter().map(|it| (it.output.clone(), Expr::text(Fragment::of(bits(it)))));
             self.select(Block::of(&groups), unchanged(&columns).into_iter().chain(groupings).collect())
         };
         let parts = sets.iter().map(groups_of).collect();
@@ -163,7 +174,7 @@ impl Builder {
     }
 }
 
-/// An [`Aggregate`] in the making, whose calls share the accumulators that they have in common.
+/// Builds an [`Aggregate`]. Calls that need the same accumulator share it.
 struct Accumulators<'a> {
     builder: &'a Builder,
     aggregate: Aggregate,
@@ -173,7 +184,7 @@ impl<'a> Accumulators<'a> {
     fn new(builder: &'a Builder, input: Rel, keys: Vec<Column>) -> Self {
         let spelled: Vec<Column> = keys.iter().filter(|key| key.data_type.has_spellings).cloned().collect();
         let mut this = Self { builder, aggregate: Aggregate { input, keys, accumulators: Vec::new() } };
-        this.count("true".to_owned());
+        this.count("true".into());
         if !spelled.is_empty() {
             this.add(Accumulator::Spelling(spelled));
         }
@@ -185,16 +196,16 @@ impl<'a> Accumulators<'a> {
         let same =
             accumulators.iter().find(|(_, other)| *other == accumulator).map(|(column, _)| column.clone());
         same.unwrap_or_else(|| {
-            accumulators.push_mut((self.builder.column(super::Type::default()), accumulator)).0.clone()
+            accumulators.push_mut((self.builder.column(Type::default()), accumulator)).0.clone()
         })
     }
 
-    fn count(&mut self, condition: String) -> Column {
+    fn count(&mut self, condition: Fragment) -> Column {
         self.add(Accumulator::Count { condition })
     }
 
     fn count_values(&mut self, argument: &Column) -> Column {
-        self.count(format!("{argument} IS DISTINCT FROM NULL"))
+        self.count(sql!("{argument} IS DISTINCT FROM NULL"))
     }
 
     fn sum(&mut self, argument: Column, number: Number) -> Column {
@@ -204,7 +215,7 @@ impl<'a> Accumulators<'a> {
     }
 
     fn result(&mut self, function: Function, argument: Option<Column>) -> Expr {
-        let Some(argument) = argument else { return (&self.count("true".to_owned())).into() };
+        let Some(argument) = argument else { return (&self.count("true".into())).into() };
         let (template, columns) = match function {
             Function::Count => ("{}", vec![self.count_values(&argument)]),
             Function::Sum(number) => ("{}", vec![self.sum(argument, number)]),
@@ -212,16 +223,25 @@ impl<'a> Accumulators<'a> {
                 "({}::numeric / {}::numeric)",
                 vec![self.sum(argument.clone(), number), self.count_values(&argument)],
             ),
-            Function::Spread { number, is_of_sample, is_root } => {
+            Function::Variance(number, estimate) | Function::StandardDeviation(number, estimate) => {
                 let (count, sum) = (self.count_values(&argument), self.sum(argument.clone(), number));
                 let squares = self.add(Accumulator::Squares { argument, count: count.clone() });
-                return spread([count, sum, squares], is_of_sample, is_root);
+                let is_root = matches!(function, Function::StandardDeviation(..));
+                return variance(
+                    [count, sum, squares],
+                    estimate,
+                    if is_root { square_root } else { identity },
+                );
             }
             Function::Min => ("{}", vec![self.add(Accumulator::Extreme(Extreme::Min, argument))]),
             Function::Max => ("{}", vec![self.add(Accumulator::Extreme(Extreme::Max, argument))]),
-            Function::DecidedBy(value) => (
-                if value { "CASE WHEN {} > 0 THEN {} > 0 END" } else { "CASE WHEN {} > 0 THEN {} = 0 END" },
-                vec![self.count_values(&argument), self.count(format!("{argument} IS {value}"))],
+            Function::BoolOr => (
+                "CASE WHEN {} > 0 THEN {} > 0 END",
+                vec![self.count_values(&argument), self.count(sql!("{argument} IS true"))],
+            ),
+            Function::BoolAnd => (
+                "CASE WHEN {} > 0 THEN {} = 0 END",
+                vec![self.count_values(&argument), self.count(sql!("{argument} IS false"))],
             ),
         };
         Expr::format(template, &columns.iter().map(Expr::from).collect::<Vec<_>>())
@@ -234,22 +254,27 @@ impl<'a> Accumulators<'a> {
     }
 }
 
-/// The server's own steps, so that the result has the same digits.
-fn spread(accumulators: [Column; 3], is_of_sample: bool, is_root: bool) -> Expr {
+/// A variance, with `finish` applied to it. It follows the server's own steps, so that it has the same digits.
+fn variance(accumulators: [Column; 3], estimate: Estimate, finish: fn(Expr) -> Expr) -> Expr {
     let [count, sum, squares] = accumulators.map(|it| Expr::format("{}::numeric", [&(&it).into()]));
     let rounded = "pg_catalog.round({} * {} - {} * {}, 2 * coalesce(pg_catalog.scale({}), 0))";
-    let excess = Expr::format(rounded, [&count, &squares, &sum, &sum, &sum]);
-    let freedom = Expr::format(if is_of_sample { "({} - 1::numeric)" } else { "{}" }, [&count]);
-    let mut value = Expr::format("({} / ({} * {}))", [&excess, &count, &freedom]);
-    if is_root {
-        // With so many more digits that rounding twice gives what rounding once would.
-        let root = "pg_catalog.round(pg_catalog.sqrt(pg_catalog.round({}, 3 * pg_catalog.length({}::text))), \
-                    coalesce(pg_catalog.scale({}), 0))";
-        value = Expr::format(root, [&value; 3]);
-    }
-    // The server keeps squares with more decimals than a numeric can have. Overflowing has the view recomputed.
+    let numerator = Expr::format(rounded, [&count, &squares, &sum, &sum, &sum]);
+    let degrees_of_freedom =
+        Expr::format(if estimate == Estimate::Sample { "({} - 1::numeric)" } else { "{}" }, [&count]);
+    let value = finish(Expr::format("({} / ({} * {}))", [&numerator, &count, &degrees_of_freedom]));
+    // A numeric has at most 16,383 decimals, so the square of a value with over 8,191 would be rounded. The server's
+    // own aggregate keeps more. For such values the second case overflows on purpose: any error makes the refresh
+    // fall back to the user's own query, which gives the exact result.
     let cases = "CASE WHEN {} < 1::numeric THEN NULL \
                  WHEN pg_catalog.scale({}) > 8191 THEN 1e131071 * pg_catalog.scale({})::numeric \
                  WHEN {} = 0::numeric THEN 0::numeric ELSE {} END";
-    Expr::format(cases, [&freedom, &sum, &sum, &excess, &value])
+    Expr::format(cases, [&degrees_of_freedom, &sum, &sum, &numerator, &value])
+}
+
+/// The root with as many decimals as `value`. It is first computed with so many more that rounding it a second time
+/// gives the same digits as the server's single rounding.
+fn square_root(value: Expr) -> Expr {
+    let root = "pg_catalog.round(pg_catalog.sqrt(pg_catalog.round({}, 3 * pg_catalog.length({}::text))), \
+                coalesce(pg_catalog.scale({}), 0))";
+    Expr::format(root, [&value; 3])
 }

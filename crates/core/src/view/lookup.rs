@@ -1,15 +1,16 @@
-//! Which columns the rules find rows by, and which tell rows apart. Both only guide the choice of indexes.
+//! Which columns the rules find rows by, and which tell rows apart.
+//!
+//! Both only guide the choice of indexes, so a poor guess costs time but never changes a result.
 
 use std::collections::HashMap;
 
-use super::answers::Removal;
-use super::rel::{Aggregate, Match, Operator, Partitioned, Select};
-use super::{Column, Columns, Expr, Rel, Source};
+use super::column::{Column, Columns};
+use super::ir::{Aggregate, Expr, Match, Operator, Partitioned, Rel, Removal, Select, Source};
 
-/// Keys are set apart by which of their columns are NULL, and each set takes a query of its own.
+/// Keys are split into sets by which of their columns are NULL, and each set takes a query of its own.
 const MAX_RECOMPUTED_KEYS: usize = 6;
 
-/// Columns of a source, on one of which an index would spare a scan of the table.
+/// Columns by which the rules find rows in a source. An index on any one of them would spare a scan of the table.
 #[derive(PartialEq)]
 pub struct Lookup {
     pub source: usize,
@@ -17,9 +18,9 @@ pub struct Lookup {
 }
 
 /// The lookups in sources, and the indexes for each operator that is stored or may be.
-pub(super) struct Found<'a> {
+pub(super) struct Lookups<'a> {
     pub sources: Vec<Lookup>,
-    pub indexes: HashMap<u32, Vec<Vec<String>>>,
+    pub indexes: HashMap<u32, Vec<Vec<Column>>>,
     is_stored: &'a dyn Fn(&Rel) -> bool,
 }
 
@@ -27,8 +28,8 @@ pub(super) fn lookups<'a>(
     operators: &[Rel],
     sources: &[Source],
     is_stored: &'a dyn Fn(&Rel) -> bool,
-) -> Found<'a> {
-    let mut found = Found { sources: Vec::new(), indexes: HashMap::new(), is_stored };
+) -> Lookups<'a> {
+    let mut found = Lookups { sources: Vec::new(), indexes: HashMap::new(), is_stored };
     for rel in operators {
         match &rel.operator {
             Operator::Select(select) => found.join(select),
@@ -53,7 +54,8 @@ pub(super) fn lookups<'a>(
             Operator::Partitioned(Partitioned { input, keys, tail, .. }) if rel.must_be_stored() => {
                 found.look_up(rel, keys);
                 found.look_up(input, keys);
-                // An index on a stored result's sort key would be rewritten far more often than it was used.
+                // An index on the sort key helps a top N. Only a source should have one: in a state table it would
+                // be updated far more often than used.
                 if let Some(first) = tail.first_column().filter(|_| keys.is_empty()) {
                     let indexes = found.indexes.clone();
                     found.look_up(input, std::slice::from_ref(first));
@@ -84,8 +86,9 @@ fn equated<'a>(conditions: impl IntoIterator<Item = &'a Expr>) -> Vec<Column> {
     conditions.into_iter().flat_map(|condition| condition.equated.iter().cloned()).collect()
 }
 
-impl Found<'_> {
-    /// Each input is looked up from each other input, and from an enclosing row.
+impl Lookups<'_> {
+    /// Any input of a join may have changes, so rows of each are looked up from each other one, and from an
+    /// enclosing row.
     fn join(&mut self, select: &Select) {
         let inputs: Vec<&Rel> = select.inputs.iter().map(|input| &input.rel).collect();
         for input in &inputs {
@@ -100,14 +103,15 @@ impl Found<'_> {
     }
 
     fn look_up(&mut self, rel: &Rel, by: &[Column]) {
-        let places: Vec<usize> = (0..rel.columns.len()).filter(|&at| by.contains(&rel.columns[at])).collect();
-        if places.is_empty() {
+        let positions: Vec<usize> =
+            (0..rel.columns.len()).filter(|&at| by.contains(&rel.columns[at])).collect();
+        if positions.is_empty() {
             return;
         }
-        let columns_of = |rel: &Rel| places.iter().map(|&at| rel.columns[at].clone()).collect::<Vec<_>>();
+        let columns_of = |rel: &Rel| positions.iter().map(|&at| rel.columns[at].clone()).collect::<Vec<_>>();
         if rel.must_be_stored() || rel.may_be_stored() {
-            let keys = columns_of(rel).into_iter().filter(|column| column.data_type.equality.is_some());
-            let index: Vec<String> = keys.map(|column| column.to_string()).collect();
+            let mut index = columns_of(rel);
+            index.retain(|column| column.data_type.equality.is_some());
             let indexes = self.indexes.entry(rel.id).or_default();
             if !index.is_empty() && !indexes.iter().any(|other| other.starts_with(&index)) {
                 indexes.push(index);
@@ -116,15 +120,17 @@ impl Found<'_> {
         match &rel.operator {
             _ if (self.is_stored)(rel) => {}
             Operator::Table { source, names } => {
-                let lookup =
-                    Lookup { source: *source, columns: places.iter().map(|&at| names[at].clone()).collect() };
+                let lookup = Lookup {
+                    source: *source,
+                    columns: positions.iter().map(|&at| names[at].clone()).collect(),
+                };
                 if !self.sources.contains(&lookup) {
                     self.sources.push(lookup);
                 }
             }
             Operator::Select(select) => {
                 let by: Vec<Column> =
-                    places.iter().filter_map(|&at| select.outputs[at].as_column()).cloned().collect();
+                    positions.iter().filter_map(|&at| select.outputs[at].as_column()).cloned().collect();
                 select.inputs.iter().for_each(|input| self.look_up(&input.rel, &by));
             }
             Operator::Union(inputs) => {
@@ -136,7 +142,7 @@ impl Found<'_> {
     }
 }
 
-/// Columns in which few rows, and most likely no two, agree.
+/// Columns that are most likely a unique key of `rel`.
 pub(super) fn unique_key(rel: &Rel, sources: &[Source]) -> Option<Columns> {
     match &rel.operator {
         Operator::Table { source, names } => {
@@ -164,7 +170,8 @@ pub(super) fn unique_key(rel: &Rel, sources: &[Source]) -> Option<Columns> {
     }
 }
 
-/// The keys of the inputs that aren't themselves found by key, as `output` names them.
+/// A likely key of a join: the keys of its inputs together, except for inputs that are joined on their whole key,
+/// as those multiply no rows. `output` gives the join's column for an input's column, if it has one.
 fn join_key<'a>(
     inputs: impl Iterator<Item = &'a Rel>,
     conditions: &[Expr],

@@ -2,29 +2,28 @@
 //!
 //! A [`Builder`] turns a query into a graph of [`Rel`]s, a [`Plan`] says what must be stored and indexed, and
 //! [`maintain`] carries the sources' changes through the graph by handing SQL to an [`Engine`].
-//! `docs/view-maintenance.md` gives the reasons.
+//! `README.md` in this folder defines the terms, and gives an example and the reasons.
 
 mod accumulator;
-mod answers;
 mod build;
+mod column;
 mod engine;
-mod expr;
 mod grouping;
+mod ir;
 mod join;
 mod lookup;
 mod plan;
-mod rel;
+mod removal;
+mod render;
 mod rewrite;
 mod rules;
-mod text;
 
-pub use build::{Block, Builder, Outputs};
-pub use engine::{Engine, Folded, Form, KeySet, Reading, Rows, Verdict};
-pub use expr::{Column, Columns, Expr, Type};
-pub use grouping::{Call, Fold, Function, Grouping, Number};
+pub use build::{Block, Builder, unchanged};
+pub use column::{Column, Columns, SIGN, Type};
+pub use engine::{Engine, Folded, Form, GroupStatus, KeySet, NamedRows, SourceScan};
+pub use grouping::{Call, Estimate, Fold, Function, Grouping, Number};
+pub use ir::{Expr, Outputs, Rel, Source};
 pub use lookup::Lookup;
-pub use plan::{Origin, Plan, Source, State, Tables};
-pub use rel::Rel;
-pub use rewrite::{Quantified, SetOperation};
+pub use plan::{Origin, Plan, SourceNames, StateNames, StateTable};
+pub use rewrite::{Limit, OuterJoin, Quantified, SetOperation};
 pub use rules::maintain;
-pub use text::SIGN;

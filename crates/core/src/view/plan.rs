@@ -1,66 +1,67 @@
-//! A whole query: its sources, the operators that are stored, and what tells one plan from another.
+//! The plan of a whole query: its sources, its state tables, and its fingerprint.
 
 use std::collections::HashMap;
 
-use super::answers::Removal;
+use super::column::{Column, Columns};
+use super::engine::Form;
+use super::ir::{Operator, Rel, Removal, Source};
 use super::lookup::{Lookup, lookups, unique_key};
-use super::rel::Operator;
-use super::text::Text;
-use super::{Columns, Form, Rel};
+use super::render::Renderer;
+use crate::sql::{Fragment, sql};
 
-/// A table whose changes are read.
-#[derive(Default)]
-pub struct Source {
-    /// As `FROM` names it.
-    pub name: String,
-    pub columns: Vec<String>,
-    /// Its primary key, which only ever guides a choice of index.
-    pub key: Vec<String>,
-    /// An estimate, which only ever guides the order of a join.
-    pub rows: f64,
-}
+/// The name of each of a plan's state tables. It is `None` for an [optional](StateTable::drawn_from) one that
+/// was not made.
+pub type StateNames = [Option<Fragment>];
 
-/// The table of each of a plan's states, as `FROM` names it. An [optional](State::drawn_from) one may have none.
-pub type Tables = [Option<String>];
-
-/// What a query reads, by its place among the plan's sources or states.
+/// A table that a query reads, by its position among the plan's sources or state tables.
 #[derive(Clone, Copy)]
 pub enum Origin {
     Source(usize),
     State(usize),
 }
 
-/// The table of a stored operator.
-pub struct State {
-    /// For a filter or a join that the rules look rows up in, what it picks them from. Such a table is optional, and
-    /// pays if it is far smaller than those.
+/// Whether a fingerprint covers the names of the sources and of their columns.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum SourceNames {
+    /// Renaming a table or a column leaves the fingerprint alone.
+    #[default]
+    Ignored,
+    Included,
+}
+
+/// The table that holds an operator's rows between refreshes.
+pub struct StateTable {
+    /// Set if the table is optional: it holds a filter or a join that the rules look rows up in. These are the tables
+    /// that its rows come from, and it is worth making only if it is far smaller than they are.
     pub drawn_from: Option<Vec<Origin>>,
     /// The columns of each index that finds rows by SQL's equality.
-    pub indexes: Vec<Vec<String>>,
-    /// The places of the columns that best tell its rows apart.
+    pub indexes: Vec<Vec<Column>>,
+    /// The positions of the columns that best tell its rows apart.
     pub locator: Vec<usize>,
-    /// Whether rows are also found by their values, for [`super::Engine::apply`].
+    /// Whether it needs an index on a hash of those columns, to find a row from its values.
     pub is_located: bool,
-    /// Whether folding changes into a group can leave it [stale](super::Verdict::Stale).
+    /// Whether folding changes into a group can leave it [stale](super::GroupStatus::Stale).
     pub may_be_stale: bool,
-    /// The places of the columns that have their domain's base type.
+    /// The positions of the columns that are stored as their domain's base type.
     pub without_domain: Vec<usize>,
-    /// How it is maintained, in words.
+    /// What it holds and how that is maintained, for `weir.explain`.
     pub description: &'static str,
 }
 
 pub struct Plan {
     pub sources: Vec<Source>,
     /// Each comes after those that it reads.
-    pub states: Vec<State>,
-    /// How a source may give changes that needn't be net. A sum would have to multiply by a weight.
+    pub states: Vec<StateTable>,
+    /// The form of a source's changes where they needn't be net. Weights are ruled out if the plan has a sum, which
+    /// would have to multiply by them.
     pub(super) cheapest_form: Form,
     pub(super) root: Rel,
-    /// Inputs first.
+    /// Every operator, each after its inputs.
     operators: Vec<Rel>,
-    /// The operator of each state.
+    /// The operator of each of the `states`.
     stored: Vec<Rel>,
     without_domain: Columns,
+    /// How many operators read each operator, by its id.
     readers: HashMap<u32, usize>,
 }
 
@@ -76,19 +77,19 @@ impl Plan {
         if stored.iter().flat_map(|rel| &rel.columns).any(|column| column.data_type.is_pseudo) {
             return None;
         }
-        let state = |rel: &Rel| State {
+        let state = |rel: &Rel| StateTable {
             drawn_from: rel.may_be_stored().then(|| origins(rel, &stored)),
             indexes: indexes.remove(&rel.id).unwrap_or_default(),
             locator: match &rel.operator {
                 // Only the driving row's values are known when its stored row is looked for.
                 Operator::Dependent { select, removal: Removal::TakeBack, .. } => {
                     let driver = &select.inputs[0].rel;
-                    rel.places_of(locator(driver, &sources).into_iter().map(|at| &driver.columns[at]))
+                    rel.positions_of(locator(driver, &sources).into_iter().map(|at| &driver.columns[at]))
                 }
                 _ => locator(rel, &sources),
             },
             is_located: matches!(rel.operator, Operator::Dependent { .. } | Operator::Select(_)),
-            may_be_stale: matches!(&rel.operator, Operator::Aggregate(it) if it.accumulators.iter().any(|(column, it)| it.stale(column).is_some())),
+            may_be_stale: matches!(&rel.operator, Operator::Aggregate(it) if it.may_be_stale()),
             without_domain: Vec::new(),
             description: match &rel.operator {
                 Operator::Aggregate(_) => "groups, into which the changes are folded",
@@ -122,8 +123,8 @@ impl Plan {
         })
     }
 
-    /// Stores as their base types the domains that `chosen` picks by name, and gives their columns.
-    pub fn store_without_domains(&mut self, chosen: impl Fn(&str) -> bool) -> &Columns {
+    /// Has the domains that `chosen` picks by name stored as their base types. Returns the columns concerned.
+    pub fn store_without_domains(&mut self, chosen: impl Fn(&Fragment) -> bool) -> &Columns {
         let mut columns: Columns = self.stored.iter().flat_map(|rel| rel.columns.iter().cloned()).collect();
         columns.retain(|column| column.data_type.is_domain() && chosen(&column.data_type.name));
         for (state, rel) in self.states.iter_mut().zip(&self.stored) {
@@ -134,35 +135,35 @@ impl Plan {
         &self.without_domain
     }
 
-    /// The places of the result's columns that best tell its rows apart.
+    /// The positions of the result's columns that best tell its rows apart.
     pub fn locator(&self) -> Vec<usize> {
         locator(&self.root, &self.sources)
     }
 
     /// The columns by which the rules look rows up in the sources.
-    pub fn source_lookups(&self, states: &Tables) -> Vec<Lookup> {
-        let text = self.text(states);
-        lookups(&self.operators, &self.sources, &|rel| text.stored(rel).is_some()).sources
+    pub fn source_lookups(&self, states: &StateNames) -> Vec<Lookup> {
+        let renderer = self.renderer(states);
+        lookups(&self.operators, &self.sources, &|rel| renderer.stored(rel).is_some()).sources
     }
 
-    /// The query for a state's rows, where `states` names the tables of at least those before it.
-    pub fn state_query(&self, state: usize, states: &Tables) -> String {
-        self.text(states).computed(&self.stored[state])
+    /// The query that fills a state table. `states` must name at least the tables before it.
+    pub fn state_query(&self, state: usize, states: &StateNames) -> Fragment {
+        self.renderer(states).computed(&self.stored[state])
     }
 
     /// The query for the result, from the tables `states`.
-    pub fn query(&self, states: &Tables) -> String {
-        self.text(states).rows(&self.root)
+    pub fn query(&self, states: &StateNames) -> Fragment {
+        self.renderer(states).rows(&self.root)
     }
 
-    /// Differs between plans that can't share stored rows. Without `names`, renaming a source leaves it alone.
-    /// `assumptions` is whatever else the rows depend on.
-    pub fn fingerprint(&self, names: bool, assumptions: &str) -> String {
-        let mut text =
-            self.text(&(0..self.states.len()).map(|at| Some(format!("s{at}"))).collect::<Vec<_>>());
-        if !names {
-            text.sources = (0..self.sources.len()).map(|at| format!("t{at}")).collect();
-            text.names_columns = false;
+    /// A hash that differs between plans that can't share state tables. `assumptions` is whatever else the rows
+    /// depend on. It is stored, so any change to the SQL that it covers makes users' views reload after an update.
+    pub fn fingerprint(&self, names: SourceNames, assumptions: &str) -> String {
+        let mut renderer =
+            self.renderer(&(0..self.states.len()).map(|at| Some(sql!("s{at}"))).collect::<Vec<_>>());
+        if names == SourceNames::Ignored {
+            renderer.sources = (0..self.sources.len()).map(|at| sql!("t{at}")).collect();
+            renderer.names_columns = false;
         }
         let types = self
             .stored
@@ -170,23 +171,24 @@ impl Plan {
             .chain([&self.root])
             .flat_map(|rel| &rel.columns)
             .map(|it| it.data_type.null.clone());
-        let queries = self.stored.iter().map(|rel| text.computed(rel)).chain([text.rows(&self.root)]);
+        let queries = self.stored.iter().map(|rel| renderer.computed(rel)).chain([renderer.rows(&self.root)]);
         // These decide which indexes a table has, even where its query is the same.
         let removals = self.stored.iter().filter_map(|rel| match rel.operator {
-            Operator::Dependent { removal: Removal::TakeBack, .. } => Some("take back".to_owned()),
-            Operator::Dependent { removal: Removal::Recompute, .. } => Some("recompute".to_owned()),
+            Operator::Dependent { removal: Removal::TakeBack, .. } => Some("take back".into()),
+            Operator::Dependent { removal: Removal::Recompute, .. } => Some("recompute".into()),
             _ => None,
         });
-        let all: String = queries.chain(types).chain(removals).chain([assumptions.to_owned()]).collect();
+        let all = Fragment::join(queries.chain(types).chain(removals), "");
         // FNV-1a, because the standard library's hash may change between releases.
-        let hash = all.bytes().fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| {
+        let bytes = all.as_str().bytes().chain(assumptions.bytes());
+        let hash = bytes.fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| {
             (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
         });
         format!("{hash:016x}")
     }
 
-    pub(super) fn text(&self, states: &Tables) -> Text<'_> {
-        Text {
+    pub(super) fn renderer(&self, states: &StateNames) -> Renderer<'_> {
+        Renderer {
             sources: self.sources.iter().map(|source| source.name.clone()).collect(),
             states: self.stored.iter().zip(states.iter().cloned()).collect(),
             names_columns: true,
@@ -194,7 +196,7 @@ impl Plan {
         }
     }
 
-    /// Whether several operators read its changes, which are then worth finding only once.
+    /// Whether several operators read its changes, which are then worth computing only once.
     pub(super) fn is_shared(&self, rel: &Rel) -> bool {
         self.readers[&rel.id] > 1
     }
@@ -204,7 +206,7 @@ fn inputs_first(rel: &Rel, operators: &mut Vec<Rel>, readers: &mut HashMap<u32, 
     let count = readers.entry(rel.id).or_default();
     *count += 1;
     if *count == 1 {
-        // An outer join's parts come last, for it is read without them.
+        // An outer join's parts come after its sides. They only give its changes, so they aren't among its children.
         let parts = rel.operator.parts().filter(|_| rel.is_maintained());
         rel.operator
             .children()
@@ -215,7 +217,7 @@ fn inputs_first(rel: &Rel, operators: &mut Vec<Rel>, readers: &mut HashMap<u32, 
     }
 }
 
-/// The sources and the operators that must be stored, which `rel` reads.
+/// The sources and the required state tables that `rel` reads.
 fn origins(rel: &Rel, stored: &[Rel]) -> Vec<Origin> {
     match (&rel.operator, stored.iter().position(|it| it == rel)) {
         (Operator::Table { source, .. }, _) => vec![Origin::Source(*source)],

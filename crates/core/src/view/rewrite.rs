@@ -1,22 +1,41 @@
-//! The rest of SQL, in terms of the few operators.
+//! The remaining constructs of SQL, each rewritten into the few operators of the IR.
 
-use super::build::{Clauses, unchanged};
-use super::expr::columns_of;
-use super::rel::{Input, Operator};
-use super::{Block, Builder, Call, Column, Columns, Expr, Fold, Function, Outputs, Rel, Type};
-use crate::sql::list;
+use super::build::{Block, Builder, Clauses, unchanged};
+use super::column::{Column, Columns, Type};
+use super::grouping::{Call, Fold, Function};
+use super::ir::{Expr, Input, Operator, Outputs, Rel, columns_of};
+use crate::sql::{Fragment, sql};
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum SetOperation {
     Union,
+    UnionAll,
     Intersect,
+    IntersectAll,
     Except,
+    ExceptAll,
+}
+
+/// A right join is a left join with its sides swapped.
+#[derive(Clone, Copy, PartialEq)]
+pub enum OuterJoin {
+    Left,
+    Full,
+}
+
+pub struct Limit {
+    /// `OFFSET` and `LIMIT`, as SQL.
+    pub clauses: Expr,
+    pub has_offset: bool,
+    /// Whether it is `LIMIT 1`.
+    pub is_one_row: bool,
 }
 
 /// `test ANY (subquery)` as `EXISTS` conditions, which indexes can serve.
 pub struct Quantified {
+    /// When its value is true.
     holds: Expr,
-    /// Unless it holds, it is NULL when any of these does.
+    /// Otherwise its value is NULL if any of these is true, and false if none is.
     unknown: Vec<Expr>,
 }
 
@@ -40,7 +59,7 @@ impl Builder {
         Expr::format("(EXISTS ({}))", [&(&self.select(Block::of(rel).filter(conditions), Vec::new())).into()])
     }
 
-    /// `operands` are given if `test` is NULL exactly when one of them is.
+    /// `test ANY (subquery)`. Give the test's `operands` only if it is NULL exactly when one of them is.
     pub fn any(&self, subquery: &Rel, test: Expr, operands: Option<[Expr; 2]>) -> Quantified {
         let nullable = operands.map_or_else(|| vec![test.clone()], Vec::from);
         // The offset keeps the planner from making a join of it, which would read the whole subquery for each row.
@@ -57,17 +76,18 @@ impl Builder {
         left: Block,
         right: Block,
         on: Vec<Expr>,
-        is_full: bool,
+        kind: OuterJoin,
         wanted: &Columns,
     ) -> Block {
+        let is_full = kind == OuterJoin::Full;
         let needed = wanted | &columns_of(&on);
         let as_input = |side: Block| self.select(side.clone(), side.carry(&needed));
         let right = as_input(right);
         let is_local = |column: &Column| right.binds(column) || left.columns().contains(column);
         let has_own_changes = right.is_maintained() && columns_of(&on).iter().all(is_local);
-        // The parts and the text each evaluate the condition, which is right only if they are sure to agree.
-        let has_one_answer = on.iter().all(Expr::has_one_answer);
-        if !(is_full || (has_own_changes && has_one_answer)) {
+        // The join, its matched rows and its unmatched rows each evaluate the condition, and the three must agree.
+        let is_deterministic = on.iter().all(Expr::is_deterministic);
+        if !(is_full || (has_own_changes && is_deterministic)) {
             let matched = Block::of(&right).filter(on);
             let input = Input { rel: self.select(matched.clone(), matched.carry(wanted)), is_optional: true };
             return left.join(Block { inputs: vec![input], conditions: Vec::new() });
@@ -76,11 +96,12 @@ impl Builder {
         let inner = Block::of(&left).join(Block::of(&right)).filter(on.iter().cloned());
         let outputs = inner.carry(wanted);
         let columns: Vec<Column> = outputs.iter().map(|(column, _)| column.clone()).collect();
-        let kind = if is_full { "FULL" } else { "LEFT" };
-        let template = format!("SELECT {} FROM ({{}}) l {kind} JOIN ({{}}) r ON {{}}", list(&columns));
+        let (names, kind) =
+            (Expr::text(Fragment::list(&columns)), Expr::text(if is_full { "FULL" } else { "LEFT" }));
+        let template = "SELECT {} FROM ({}) l {} JOIN ({}) r ON {}";
         let all = Expr::join([Expr::text("true")].into_iter().chain(on.iter().cloned()), " AND ");
-        let text = Expr::format(&template, [&(&left).into(), &(&right).into(), &all]);
-        if !has_one_answer {
+        let text = Expr::format(template, [&names, &(&left).into(), &kind, &(&right).into(), &all]);
+        if !is_deterministic {
             return Block::of(&self.select(Block::of(&self.rel(Operator::Opaque(text), columns)), outputs));
         }
         let unmatched = |side: &Rel, other: &Rel| {
@@ -96,42 +117,26 @@ impl Builder {
         )
     }
 
-    /// `rel` with `columns`, of which those that it lacks are NULL.
-    pub(super) fn pad(&self, rel: &Rel, columns: &[Column]) -> Rel {
-        let value =
-            |it: &Column| if rel.columns.contains(it) { it.into() } else { Expr::text(&it.data_type.null) };
-        self.select(Block::of(rel), columns.iter().map(|column| (column.clone(), value(column))).collect())
-    }
-
-    pub fn distinct(&self, input: &Rel) -> Rel {
-        self.aggregate(Block::of(input), unchanged(&input.columns), &[])
-    }
-
     /// The two inputs have the types of `columns`, in order.
-    pub fn set_operation(
-        &self,
-        kind: SetOperation,
-        all: bool,
-        inputs: [Rel; 2],
-        columns: Vec<Column>,
-    ) -> Rel {
-        let copies = match (kind, all) {
-            (SetOperation::Union, true) => return self.union(inputs.into(), columns),
-            (SetOperation::Union, false) => return self.distinct(&self.union(inputs.into(), columns)),
-            (SetOperation::Intersect, true) => "least({}, {})",
-            (SetOperation::Intersect, false) => "least({}, {}, 1)",
-            (SetOperation::Except, true) => "{} - {}",
-            (SetOperation::Except, false) => "least({}, 1) - {}",
+    pub fn set_operation(&self, kind: SetOperation, inputs: [Rel; 2], columns: Vec<Column>) -> Rel {
+        // How many copies of a row the result has, from how many the left and the right side have.
+        let copies = match kind {
+            SetOperation::UnionAll => return self.union(inputs.into(), columns),
+            SetOperation::Union => return self.distinct(&self.union(inputs.into(), columns)),
+            SetOperation::IntersectAll => "least({}, {})",
+            SetOperation::Intersect => "least({}, {}, 1)",
+            SetOperation::ExceptAll => "{} - {}",
+            SetOperation::Except => "least({}, 1) - {}",
         };
         let is_left = self.column(Type {
-            name: "boolean".to_owned(),
-            null: "NULL::boolean".to_owned(),
-            equality: Some("OPERATOR(pg_catalog.=)".to_owned()),
+            name: "boolean".into(),
+            null: "NULL::boolean".into(),
+            equality: Some("OPERATOR(pg_catalog.=)".into()),
             ..Type::default()
         });
         let tagged = |(input, tag): (&Rel, bool)| {
             let outputs =
-                [unchanged(&input.columns), vec![(is_left.clone(), Expr::text(tag.to_string()))]].concat();
+                [unchanged(&input.columns), vec![(is_left.clone(), Expr::text(Fragment::of(tag)))]].concat();
             self.select(Block::of(input), outputs)
         };
         let sides = inputs.iter().zip([true, false]).map(tagged).collect();
@@ -157,8 +162,9 @@ impl Builder {
         (Block::of(&counted), counts.map(|count| count.output))
     }
 
-    /// The same for the left side's keys, and spelled as there: of `1.0` on the left and `1.00` on the right, a shared
-    /// group might keep either. So each side has its own groups, and a window gives the left one the right one's count.
+    /// Like [`Self::count_sides_together`], for keys that have spellings. The result must show the left side's `1.0`
+    /// and not the right side's `1.00`, but a shared group might keep either. So each side has its own groups, and a
+    /// window gives each left group the count of the right one.
     fn count_sides_apart(&self, both: &Rel, keys: &[Column], is_left: &Column) -> (Block, [Column; 2]) {
         let count = self.count(Expr::text("pg_catalog.count(*)"), None);
         let (own, right) = (count.output.clone(), self.column_of("bigint"));
@@ -186,7 +192,7 @@ impl Builder {
 
     /// The first row for each of the `keys`, by the clause `order`.
     pub fn distinct_on(&self, input: &Rel, keys: Vec<Column>, order: Expr) -> Rel {
-        let prefix = Expr::text(format!("DISTINCT ON ({}) ", list(&keys)));
+        let prefix = Expr::text(sql!("DISTINCT ON ({}) ", Fragment::list(&keys)));
         let clauses = Clauses {
             prefix,
             outputs: unchanged(&input.columns),
@@ -197,14 +203,13 @@ impl Builder {
         self.partitioned(input.clone(), keys, clauses)
     }
 
-    /// `tail` has the clauses `ORDER BY`, `OFFSET` and `LIMIT`.
-    pub fn limit(&self, input: &Rel, tail: Expr, has_offset: bool, is_one_row: bool) -> Rel {
-        let keeps_first_rows = !has_offset && !input.columns.is_empty();
+    /// Some of the rows, taken in the order of the clause `order`.
+    pub fn limit(&self, input: &Rel, order: Expr, limit: &Limit) -> Rel {
         let clauses = Clauses {
             outputs: unchanged(&input.columns),
-            tail,
-            keeps_first_rows,
-            has_one_row_per_key: is_one_row,
+            tail: order.then(&limit.clauses),
+            keeps_first_rows: !limit.has_offset && !input.columns.is_empty(),
+            has_one_row_per_key: limit.is_one_row,
             ..Clauses::default()
         };
         self.partitioned(input.clone(), Vec::new(), clauses)
