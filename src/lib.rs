@@ -21,6 +21,7 @@ mod report;
 mod scheduler;
 mod script;
 mod storage;
+mod volatility;
 mod writer;
 
 pgrx::pg_module_magic!();

@@ -21,7 +21,6 @@ mod inheritance;
 mod locator;
 pub mod lock;
 pub mod log_table;
-pub mod lower;
 mod makeup;
 mod memory;
 mod nodes;
@@ -29,6 +28,7 @@ pub mod notify;
 mod out_of_memory;
 pub mod policy;
 mod query;
+pub mod query_tree;
 mod relation;
 pub mod report;
 mod row_set;
@@ -92,7 +92,7 @@ pub fn hash_memory_limit() -> usize {
 }
 
 /// Raises an error if recursion has used up the stack.
-fn check_stack_depth() {
+pub fn check_stack_depth() {
     // SAFETY: only compares two addresses.
     unsafe { pgrx::pg_sys::check_stack_depth() }
 }

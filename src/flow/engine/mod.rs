@@ -9,6 +9,7 @@ mod editor;
 mod executor;
 mod explain;
 mod gathering;
+mod lower;
 mod refresh;
 mod setup;
 mod storage;
