@@ -8,8 +8,8 @@ use super::condition::{Condition, IS_MET, bind_text};
 use super::inspection::{Batch, Counts, Inspection};
 use crate::catalog::{Binding, Dataset, Expectation, Flow, OnViolation};
 use crate::error::Result;
-use crate::pg::lower::Obstacle;
 use crate::pg::{Column, Query, RowSet, Snapshot, Sql, Table};
+use crate::volatility::{self, Volatile};
 
 pub const ROW: &str = "__weir_incoming";
 
@@ -43,7 +43,8 @@ impl Gate {
             let binding =
                 binding.map_or_else(|| bind_text(dataset, flow, &expectation, incoming, &[]), Ok)?;
             let query = Query::of_view(binding.query);
-            let unsteady = query.require_decided_by(&[], &[IS_MET]).err().map(|Obstacle(cause)| cause);
+            let unsteady =
+                volatility::require_decided_by(&query, &[], &[IS_MET]).err().map(|Volatile(cause)| cause);
             let mut names = binding.columns.iter();
             let select = Condition::of(query).over(|bound| {
                 let name = names.next().expect("each column has a name");

@@ -6,6 +6,7 @@ use crate::catalog::Flow;
 use crate::error::{Result, remark};
 use crate::netting::{self, Difference};
 use crate::pg::{Column, Query, RowSet, Sql, Table, Value, session};
+use crate::volatility;
 
 /// Shows `visit` how `columns` of the table differ from the rows that `produce` gives.
 pub fn show_differences(
@@ -92,7 +93,9 @@ pub fn unsteady_columns(flow: &Flow, sources: &[Table], carried: &[(String, Stri
         return Vec::new();
     }
     let query = Query::of_view(flow.query);
-    let unsteady = carried.iter().filter(|(given, _)| query.require_decided_by(sources, &[given]).is_err());
+    let unsteady = carried
+        .iter()
+        .filter(|(given, _)| volatility::require_decided_by(&query, sources, &[given]).is_err());
     let unsteady: Vec<_> = unsteady.map(|(_, stored)| stored.clone()).collect();
     if unsteady.len() < carried.len() {
         return unsteady;

@@ -12,6 +12,7 @@ use crate::feed::capture::{ChangeKind, Retracting, is_retraction};
 use crate::flow::text::show_row;
 use crate::netting::Netting;
 use crate::pg::{Column, Query, RowSet, Sql, Table, Type, transaction};
+use crate::volatility;
 
 /// Splits changes, which have `width` values and end with their step, into the retractions of rows that were read
 /// earlier, and the others. A row that comes and is retracted among them is in neither.
@@ -104,11 +105,13 @@ impl Making<'_> {
             let stored = self.table.column(to)?;
             let value = stored.assign(&format!("q.{}", Ident(from)));
             values.push(format!("{value} AS {}", stored.ident()));
-            if self.stamps.contains(&from.as_str()) || self.query.is_stamp(from) {
+            if self.stamps.contains(&from.as_str()) || volatility::is_stamp(&self.query, from) {
                 preferred.push(stored);
                 continue;
             }
-            if passed_on.contains(from) || self.query.require_decided_by(self.sources, &[from]).is_ok() {
+            if passed_on.contains(from)
+                || volatility::require_decided_by(&self.query, self.sources, &[from]).is_ok()
+            {
                 steady.push(stored.clone());
             }
             required.push(stored);
@@ -131,7 +134,7 @@ impl Making<'_> {
                 .run(),
         };
         let may_have_made_some =
-            || self.is_replaced || self.query.require_decided_by(self.sources, &[]).is_err();
+            || self.is_replaced || volatility::require_decided_by(&self.query, self.sources, &[]).is_err();
         // One that other lookups or other expectations could have made of the same line.
         let has_rival = || {
             let rivals = format!(

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use weir_core::sql::list;
 use weir_core::view::Plan;
 
+use super::lower::{LoweredQuery, Obstacle, lower};
 use super::{RefreshMode, columns, refresh_mode};
 use crate::catalog::{Dataset, Flow, Input};
 use crate::error::Result;
@@ -12,7 +13,6 @@ use crate::expectations::Gate;
 use crate::feed::capture::setup;
 use crate::flow::define::Reading;
 use crate::flow::{dimension, kinds};
-use crate::pg::lower::{LoweredQuery, Obstacle};
 use crate::pg::{CatalogCache, Column, Query, Table, transaction};
 
 pub struct Compiled {
@@ -89,11 +89,11 @@ impl Compiled {
 
 fn maintenance(query: &Query) -> Result<Maintenance, String> {
     // The server may refuse to deparse a part of a query by itself. That is no reason to refuse the query.
-    let lowered = transaction::attempt(|| Ok(query.lower()))
+    let lowered = transaction::attempt(|| Ok(lower(query)))
         .unwrap_or_else(|error| Err(Obstacle(format!("could not be taken apart: {}", error.message))));
     let LoweredQuery { mut plan, tables, fingerprint } =
         lowered.map_err(|Obstacle(it)| format!("the query {it}"))?;
-    let bare = list(plan.store_without_domains(crate::writer::rejects_null));
+    let bare = list(plan.store_without_domains(|name| crate::writer::rejects_null(name.as_str())));
     let fingerprint = format!("{fingerprint} ({bare})");
     let source = |(table, source): (Table, &weir_core::view::Source)| {
         setup::check(table)?;

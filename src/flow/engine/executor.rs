@@ -1,6 +1,7 @@
 //! Runs the rules' SQL, and holds the sets of rows that pass between them.
 
-use weir_core::view::{self, Folded, Form, KeySet, Reading, Rows, Verdict};
+use weir_core::sql::{Fragment, sql};
+use weir_core::view::{self, Folded, Form, GroupStatus, KeySet, NamedRows, SourceScan};
 
 use super::compile::Maintenance;
 use super::editor::{Edit, Store};
@@ -32,13 +33,15 @@ struct Engine<'a> {
     storage: &'a Storage,
     run: &'a Run,
     maintenance: &'a Maintenance,
-    sets: Vec<(String, RowSet)>,
+    sets: Vec<(Fragment, RowSet)>,
 }
 
 impl Engine<'_> {
-    fn sql<'a>(&'a self, query: &'a str) -> Sql<'a> {
-        let read = self.sets.iter().filter(|(name, _)| query.contains(name));
-        read.fold(Sql::new(query).kept().with_statistics(), |sql, (name, rows)| sql.with(name, rows))
+    fn sql<'a>(&'a self, query: &'a Fragment) -> Sql<'a> {
+        let read = self.sets.iter().filter(|(name, _)| query.as_str().contains(name.as_str()));
+        read.fold(Sql::new(query.as_str()).kept().with_statistics(), |sql, (name, rows)| {
+            sql.with(name.as_str(), rows)
+        })
     }
 
     /// Later sets get less memory, so that all of them take a small multiple of `work_mem`.
@@ -54,9 +57,9 @@ impl Engine<'_> {
         gathering::signed(columns, self.memory_for_set(0))
     }
 
-    fn keep(&mut self, rows: RowSet) -> Option<Rows> {
+    fn keep(&mut self, rows: RowSet) -> Option<NamedRows> {
         let kept = (!rows.is_empty())
-            .then(|| Rows { name: format!("__weir_{}_", self.sets.len()), count: rows.len() })?;
+            .then(|| NamedRows { name: sql!("__weir_{}_", self.sets.len()), count: rows.len() })?;
         self.sets.push((kept.name.clone(), rows));
         Some(kept)
     }
@@ -69,7 +72,7 @@ impl Engine<'_> {
 impl view::Engine for Engine<'_> {
     type Error = Error;
 
-    fn source(&mut self, reading: &Reading) -> Result<Option<Rows>> {
+    fn source(&mut self, reading: &SourceScan) -> Result<Option<NamedRows>> {
         let (table, captured) = &self.maintenance.sources[reading.source];
         let unread = self.run.source(*table).filter(|it| it.pending() > 0).and_then(|it| it.changes());
         let Some(changes) = unread else { return Ok(None) };
@@ -86,7 +89,7 @@ impl view::Engine for Engine<'_> {
         Ok(self.keep(gathering.finish()?))
     }
 
-    fn net(&mut self, query: &str) -> Result<Option<Rows>> {
+    fn net(&mut self, query: &Fragment) -> Result<Option<NamedRows>> {
         let start = |mut columns: Vec<Column>| {
             columns.pop();
             Gathering::new(columns, Form::Net, self.memory_for_set(0))
@@ -99,7 +102,7 @@ impl view::Engine for Engine<'_> {
         Ok(self.keep(gathering.finish()?))
     }
 
-    fn split(&mut self, query: &str, keys: usize) -> Result<Vec<KeySet>> {
+    fn split(&mut self, query: &Fragment, keys: usize) -> Result<Vec<KeySet>> {
         let mut sets: Vec<(Vec<bool>, RowSet)> = Vec::new();
         self.sql(query).fold(
             |columns| columns,
@@ -128,7 +131,7 @@ impl view::Engine for Engine<'_> {
             .collect())
     }
 
-    fn fold(&mut self, state: usize, query: &str, keys: usize) -> Result<Folded> {
+    fn fold(&mut self, state: usize, query: &Fragment, keys: usize) -> Result<Folded> {
         let store = self.store(state);
         let (mut changes, mut stale) =
             (self.new_changes(&store.columns), self.new_set(store.columns[..keys].to_vec(), 1));
@@ -138,13 +141,13 @@ impl view::Engine for Engine<'_> {
             |writer, values| {
                 let writer = writer.as_mut().map_err(|error| error.clone())?;
                 let (verdict, id) =
-                    (Verdict::from(values[0].get::<i32>()), RowId::of(store.table, values[1]));
+                    (GroupStatus::from(values[0].get::<i32>()), RowId::of(store.table, values[1]));
                 let (old, new) = values[2..].split_at(store.columns.len());
                 let new = match verdict {
-                    Verdict::Known if id.is_some() && are_identical(old, new) => return Ok(()),
-                    Verdict::Known => Some(new),
-                    Verdict::Emptied => None,
-                    Verdict::Stale => {
+                    GroupStatus::Known if id.is_some() && are_identical(old, new) => return Ok(()),
+                    GroupStatus::Known => Some(new),
+                    GroupStatus::Emptied => None,
+                    GroupStatus::Stale => {
                         stale.push(&new[..keys]);
                         return Ok(());
                     }
@@ -163,7 +166,7 @@ impl view::Engine for Engine<'_> {
         Ok(Folded { changes: self.keep(changes), stale: self.keep(stale) })
     }
 
-    fn replace(&mut self, state: usize, stored: &str, fresh: &str) -> Result<Option<Rows>> {
+    fn replace(&mut self, state: usize, stored: &Fragment, fresh: &Fragment) -> Result<Option<NamedRows>> {
         let store = self.store(state);
         let mut netting = Netting::new(store.columns.clone(), vec![Column::new("ctid", Type::TID)]);
         self.sql(stored).for_each(|values| {
@@ -175,7 +178,7 @@ impl view::Engine for Engine<'_> {
             Ok(())
         };
         // Parallel workers can't read our sets, but they can help with a statement that needs none.
-        if self.sets.iter().any(|(name, _)| fresh.contains(name)) {
+        if self.sets.iter().any(|(name, _)| fresh.as_str().contains(name.as_str())) {
             self.sql(fresh).for_each(add)?;
         } else {
             self.sql(fresh).collect().for_each(add)?;
@@ -196,7 +199,7 @@ impl view::Engine for Engine<'_> {
         Ok(self.keep(changes))
     }
 
-    fn take_back(&mut self, state: usize, query: &str, places: &[usize]) -> Result<Option<Rows>> {
+    fn take_back(&mut self, state: usize, query: &Fragment, places: &[usize]) -> Result<Option<NamedRows>> {
         let store = self.store(state);
         let mut wanted =
             Netting::new(places.iter().map(|&at| store.columns[at].clone()).collect(), Vec::new());
@@ -209,7 +212,7 @@ impl view::Engine for Engine<'_> {
         Ok(self.keep(changes))
     }
 
-    fn apply(&mut self, state: usize, changes: &Rows) -> Result {
+    fn apply(&mut self, state: usize, changes: &NamedRows) -> Result {
         let (_, rows) =
             self.sets.iter().find(|(name, _)| *name == changes.name).expect("a set that was kept");
         self.store(state).apply(rows).map(drop)

@@ -2,8 +2,8 @@
 
 use std::convert::Infallible;
 
-use weir_core::sql::{Ident, join, list};
-use weir_core::view::{self, Folded, KeySet, Lookup, Reading, Rows, State, Tables};
+use weir_core::sql::{Fragment, Ident, join, list, sql};
+use weir_core::view::{self, Folded, KeySet, Lookup, NamedRows, SourceScan, StateNames, StateTable};
 
 use super::compile::{Compiled, Maintenance};
 use super::storage::{self, Storage};
@@ -34,7 +34,7 @@ pub fn explain(dataset: &Dataset, flow: &Flow) -> Result<String> {
     for (table, columns) in sources {
         lines.push(format!("It reads the changes of {table} ({}).", list(columns.iter().map(|it| &it.name))));
     }
-    let unmade = |(at, state): (usize, &State)| state.drawn_from.is_none().then(|| storage::purpose(at));
+    let unmade = |(at, state): (usize, &StateTable)| state.drawn_from.is_none().then(|| storage::purpose(at));
     let tables = Storage::of(dataset, plan)
         .map_or_else(|| plan.states.iter().enumerate().map(unmade).collect(), |storage| storage.names());
     for (table, state) in tables.iter().zip(&plan.states) {
@@ -70,42 +70,42 @@ fn missing_index(maintenance: &Maintenance, Lookup { source, columns }: &Lookup)
 /// An engine that only writes down what it is asked to do.
 struct Script<'a> {
     maintenance: &'a Maintenance,
-    tables: &'a Tables,
+    tables: &'a StateNames,
     steps: Vec<String>,
 }
 
 impl Script<'_> {
-    fn table(&self, state: usize) -> &str {
-        self.tables[state].as_deref().expect("a state that is stored")
+    fn table(&self, state: usize) -> &Fragment {
+        self.tables[state].as_ref().expect("a state that is stored")
     }
 
-    fn step(&mut self, what: &str, queries: &[&str]) -> Rows {
-        let name = format!("step_{}", self.steps.len() + 1);
+    fn step(&mut self, what: &str, queries: &[&Fragment]) -> NamedRows {
+        let name = sql!("step_{}", self.steps.len() + 1);
         self.steps
             .push(format!("-- {name}: {what}{}", join(queries.iter().map(|it| format!("\n{it};")), "")));
-        Rows { name, count: 1 }
+        NamedRows { name, count: 1 }
     }
 }
 
 impl view::Engine for Script<'_> {
     type Error = Infallible;
 
-    fn source(&mut self, reading: &Reading) -> Result<Option<Rows>, Infallible> {
+    fn source(&mut self, reading: &SourceScan) -> Result<Option<NamedRows>, Infallible> {
         let table = self.maintenance.sources[reading.source].0;
         let columns =
             reading.names.iter().zip(reading.columns).map(|(name, column)| format!("{name} as {column}"));
         Ok(Some(self.step(&format!("the changes of {table} ({})", list(columns)), &[])))
     }
 
-    fn net(&mut self, query: &str) -> Result<Option<Rows>, Infallible> {
+    fn net(&mut self, query: &Fragment) -> Result<Option<NamedRows>, Infallible> {
         Ok(Some(self.step("changes, less those that cancel out", &[query])))
     }
 
-    fn split(&mut self, query: &str, keys: usize) -> Result<Vec<KeySet>, Infallible> {
+    fn split(&mut self, query: &Fragment, keys: usize) -> Result<Vec<KeySet>, Infallible> {
         Ok(vec![KeySet { rows: self.step("the keys that have changes", &[query]), nulls: vec![false; keys] }])
     }
 
-    fn fold(&mut self, state: usize, query: &str, _: usize) -> Result<Folded, Infallible> {
+    fn fold(&mut self, state: usize, query: &Fragment, _: usize) -> Result<Folded, Infallible> {
         let changes = Some(self.step(&format!("the old and new groups of {}", self.table(state)), &[query]));
         let may_be_stale = self.maintenance.plan.states[state].may_be_stale;
         Ok(Folded {
@@ -114,17 +114,27 @@ impl view::Engine for Script<'_> {
         })
     }
 
-    fn replace(&mut self, state: usize, stored: &str, fresh: &str) -> Result<Option<Rows>, Infallible> {
+    fn replace(
+        &mut self,
+        state: usize,
+        stored: &Fragment,
+        fresh: &Fragment,
+    ) -> Result<Option<NamedRows>, Infallible> {
         Ok(Some(
             self.step(&format!("rows of {}, and what replaces them", self.table(state)), &[stored, fresh]),
         ))
     }
 
-    fn take_back(&mut self, state: usize, query: &str, _: &[usize]) -> Result<Option<Rows>, Infallible> {
+    fn take_back(
+        &mut self,
+        state: usize,
+        query: &Fragment,
+        _: &[usize],
+    ) -> Result<Option<NamedRows>, Infallible> {
         Ok(Some(self.step(&format!("what {} holds for these rows is deleted", self.table(state)), &[query])))
     }
 
-    fn apply(&mut self, state: usize, changes: &Rows) -> Result<(), Infallible> {
+    fn apply(&mut self, state: usize, changes: &NamedRows) -> Result<(), Infallible> {
         self.step(&format!("{} is written to {}", changes.name, self.table(state)), &[]);
         Ok(())
     }

@@ -147,7 +147,7 @@ impl View<'_> {
         let (started, plan, mut dataset) = (Instant::now(), &maintenance.plan, self.dataset.clone());
         let counts = transaction::attempt(|| {
             let storage = Storage::load(&mut dataset, maintenance, former)?;
-            self.reconcile(Some(&plan.locator()), &plan.query(&storage.names()))
+            self.reconcile(Some(&plan.locator()), plan.query(&storage.names()).as_str())
         })?;
         *self.dataset = dataset;
         self.progress

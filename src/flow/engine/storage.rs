@@ -1,7 +1,7 @@
 //! The tables of a plan's stored operators, and the indexes that the rules find rows by.
 
-use weir_core::sql::list;
-use weir_core::view::{Origin, Plan, State};
+use weir_core::sql::{Fragment, list, sql};
+use weir_core::view::{Origin, Plan, StateTable};
 
 use super::compile::Maintenance;
 use super::editor::Store;
@@ -27,11 +27,12 @@ impl Storage {
     /// `None` if someone has dropped one of the tables, or an index that the plan can't do without.
     pub fn of(dataset: &Dataset, plan: &Plan) -> Option<Self> {
         let has_locator = |table: Table| table.open(Mode::AccessShare).locator().is_some();
-        let is_whole = |(table, state): (&Option<Table>, &State)| match table {
+        let is_whole = |(table, state): (&Option<Table>, &StateTable)| match table {
             Some(table) => !state.is_located || has_locator(*table),
             None => state.drawn_from.is_some(),
         };
-        let tables: Vec<_> = (0..plan.states.len()).map(|at| dataset.state_table(&purpose(at))).collect();
+        let tables: Vec<_> =
+            (0..plan.states.len()).map(|at| dataset.state_table(purpose(at).as_str())).collect();
         let is_intact = tables.iter().flatten().count() == dataset.state_tables.len()
             && tables.iter().zip(&plan.states).all(is_whole)
             && (!kinds::of(dataset).profile().holds_query_rows || has_locator(dataset.table));
@@ -47,17 +48,18 @@ impl Storage {
         for (at, state) in plan.states.iter().enumerate() {
             let query = plan.state_query(at, &loaded.names());
             let drawn_from = state.drawn_from.as_ref().map(|it| loaded.rows_of_largest(maintenance, it));
-            let slot = Slot { at, state, query: &query, former: former.and_then(|it| it.0[at]), drawn_from };
+            let slot =
+                Slot { at, state, query: query.as_str(), former: former.and_then(|it| it.0[at]), drawn_from };
             loaded.0.push(match drawn_from {
-                None => Some(slot.fill(dataset, &Sql::new(&query).collect())?),
+                None => Some(slot.fill(dataset, &Sql::new(query.as_str()).collect())?),
                 Some(rows) => slot.fill_if_small(dataset, most_rows(maintenance, rows)),
             });
         }
         Ok(loaded)
     }
 
-    pub fn names(&self) -> Vec<Option<String>> {
-        self.0.iter().map(|table| table.map(|table| table.qualified().to_string())).collect()
+    pub fn names(&self) -> Vec<Option<Fragment>> {
+        self.0.iter().map(|table| table.map(|table| Fragment::of(table.qualified()))).collect()
     }
 
     pub fn store(&self, plan: &Plan, state: usize) -> Store {
@@ -87,18 +89,18 @@ fn largest(tables: impl Iterator<Item = Table>) -> f64 {
     tables.map(Table::estimated_rows).fold(0.0, f64::max)
 }
 
-pub fn purpose(state: usize) -> String {
-    format!("state_{}", state + 1)
+pub fn purpose(state: usize) -> Fragment {
+    sql!("state_{}", state + 1)
 }
 
-fn store(table: Table, state: &State) -> Store {
+fn store(table: Table, state: &StateTable) -> Store {
     Store::new(table, table.columns(), &state.locator)
 }
 
 /// A state that is being loaded.
 struct Slot<'a> {
     at: usize,
-    state: &'a State,
+    state: &'a StateTable,
     query: &'a str,
     former: Option<Table>,
     /// For an optional one, how many rows it is picked from.
@@ -115,7 +117,7 @@ impl Slot<'_> {
         state.without_domain.iter().for_each(|&at| columns[at] = columns[at].without_domain());
         let definition =
             format!("({}) WITH ({})", list(columns.iter().map(Column::declaration)), fillfactor::FOR_LOADING);
-        let table = dataset.create_state_table(&purpose(self.at), &definition);
+        let table = dataset.create_state_table(purpose(self.at).as_str(), &definition);
         store(table, state).reconcile(rows)?;
         fillfactor::end_loading(table);
         state.indexes.iter().for_each(|columns| create_index(table, columns));
@@ -153,7 +155,7 @@ impl Slot<'_> {
 }
 
 /// A b-tree refuses long values and types without an order. An index only saves time, so any that builds will do.
-fn create_index(table: Table, columns: &[String]) {
+fn create_index(table: Table, columns: &[weir_core::view::Column]) {
     let create = |definition: String| {
         transaction::attempt(|| {
             Ok(Sql::system(&format!("CREATE INDEX ON {} {definition}", table.qualified())).run())

@@ -19,6 +19,7 @@ use crate::flow::source::{self, STAND_IN};
 use crate::flow::{Outcome, Run, Source, Strategy, kinds};
 use crate::netting::Netting;
 use crate::pg::{CatalogCache, Column, Query, RowSet, Sql, Table, Type, Value};
+use crate::volatility;
 use crate::writer::Written;
 
 const NEW_ROWS: &str = "__weir_rows";
@@ -252,7 +253,7 @@ impl Reading<'_> {
 
     /// Whether a source row alone decides this column of the flow.
     fn is_steady(&self, name: &str) -> bool {
-        Query::of_view(self.flow.query).require_decided_by(&[self.plan.source], &[name]).is_ok()
+        volatility::require_decided_by(&Query::of_view(self.flow.query), &[self.plan.source], &[name]).is_ok()
     }
 
     /// Appends the source's rows that the table lacks. Columns such as a load time or a lookup are not compared.

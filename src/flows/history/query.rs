@@ -12,8 +12,8 @@ use crate::error::{Error, Result, SqlState};
 use crate::feed::view::METADATA;
 use crate::flow::column_names::key_columns;
 use crate::flow::{define, source};
-use crate::pg::lower::Obstacle;
 use crate::pg::{Column, Query, Sql, Table, Type, transaction};
+use crate::volatility::{self, Volatile};
 
 pub const SEQUENCE: &str = "__weir_sequence";
 pub const IS_DELETE: &str = "__weir_is_delete";
@@ -180,7 +180,7 @@ impl<'a> Rows<'a> {
 fn require_steady_keys(query: &Query, source: Table, keys: &[Column]) -> Result {
     let metadata = Table::find(&objects::private_name(METADATA_VIEW)).expect("installed");
     let columns: Vec<_> = keys.iter().map(|key| key.name.as_str()).chain([IS_DELETE, IS_TRUNCATE]).collect();
-    query.require_decided_by(&[source, metadata], &columns).map_err(|Obstacle(cause)| {
+    volatility::require_decided_by(query, &[source, metadata], &columns).map_err(|Volatile(cause)| {
         Error::unsupported(format!("a mirror's keys, filters and conditions must depend only on {source}"))
             .detail(format!("One of them {cause}. A delete could be missed."))
             .hint("Look other columns up with LEFT JOIN or a subquery, or mirror a materialized view.")

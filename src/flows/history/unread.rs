@@ -14,6 +14,7 @@ use crate::feed::changes::{Changes, TIME};
 use crate::feed::security;
 use crate::flow::appended::retract::{refuse_leftover, split_retractions};
 use crate::pg::{Query, RowSet, Sql, Table};
+use crate::volatility;
 
 pub struct Unread {
     /// As [`Changes::stamped`] gives them.
@@ -71,7 +72,6 @@ fn has_steady_places(flow: &Flow, plan: &Plan) -> bool {
     let keys = plan.definition.carried.iter().filter(|(_, id)| is_key(*id)).map(|(name, _)| name.as_str());
     let sources: Vec<_> =
         plan.source.into_iter().chain(Table::find(&objects::private_name(METADATA_VIEW))).collect();
-    Query::of_view(flow.query)
-        .require_decided_by(&sources, &keys.chain([SEQUENCE]).collect::<Vec<_>>())
-        .is_ok()
+    let columns: Vec<_> = keys.chain([SEQUENCE]).collect();
+    volatility::require_decided_by(&Query::of_view(flow.query), &sources, &columns).is_ok()
 }
