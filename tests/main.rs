@@ -9,6 +9,7 @@ mod export;
 mod feed;
 mod files;
 mod history;
+mod layers;
 mod misuse;
 mod monitoring;
 mod replication;
