@@ -2,8 +2,9 @@
 
 use std::str::FromStr;
 
-use super::SECOND;
-use super::calendar::{DAY, Date};
+use chrono::{Datelike, NaiveDate};
+
+use super::calendar::{DAY, SECOND, date_of};
 use super::zone::{self, Zone};
 
 /// Why an expression is refused, as a sentence.
@@ -11,7 +12,7 @@ use super::zone::{self, Zone};
 #[error("{0}")]
 pub struct CronError(String);
 
-/// Each field is a set of numbers, a bit for each.
+/// Each field is a bit set of the values that match.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cron {
     seconds: u64,
@@ -20,11 +21,11 @@ pub struct Cron {
     days: u64,
     months: u64,
     weekdays: u64,
-    /// Where both the day and the weekday are restricted, cron takes either.
-    takes_either_day: bool,
+    /// If both the day and the weekday are restricted, a date needs to match only one of them.
+    matches_either_day: bool,
 }
 
-/// The bit of `days` that stands for a month's last.
+/// The bit of `days` that stands for `L`, the last day of a month.
 const LAST_DAY: u64 = 1;
 const EVERY_HOUR: u64 = (1 << 24) - 1;
 
@@ -37,7 +38,7 @@ const SHORTHANDS: [(&str, &str); 5] = [
 ];
 
 impl Cron {
-    /// Whether `text` is meant as cron, rightly written or not, and not as an interval.
+    /// Whether `text` looks like cron and not like an interval. It may still be invalid.
     pub fn is_meant(text: &str) -> bool {
         let fields: Vec<_> = text.split_whitespace().collect();
         let has_no_unit = |field: &&str| !field.contains(|c: char| c.is_alphabetic() || c == ':');
@@ -48,8 +49,8 @@ impl Cron {
 
     /// The first time that is later than `after`.
     ///
-    /// An expression that runs in every hour keeps its pace when the clocks change. Any other runs once in a
-    /// repeated hour, and makes up for a skipped one as it ends.
+    /// An expression that runs in every hour keeps its pace when the clocks change. Any other runs only once in a
+    /// repeated hour, and a time that the clocks skip runs when they jump.
     pub fn next(&self, after: i64, zone: &impl Zone) -> i64 {
         let mut from = after.div_euclid(SECOND) + 1;
         if self.hours == EVERY_HOUR {
@@ -65,7 +66,7 @@ impl Cron {
         let mut local = from + zone.offset_at(from - 1);
         loop {
             local = self.first_local(local);
-            let time = zone::first_reaching(zone, local);
+            let time = zone::from_local(zone, local);
             if time >= from {
                 return time * SECOND;
             }
@@ -76,7 +77,7 @@ impl Cron {
     /// The first matching local time from `time` on.
     fn first_local(&self, mut time: i64) -> i64 {
         loop {
-            let unit = if !self.takes(Date::of_day(time.div_euclid(DAY))) {
+            let unit = if !self.runs_on(date_of(time)) {
                 DAY
             } else if !has(self.hours, time.rem_euclid(DAY) / 3600) {
                 3600
@@ -91,21 +92,23 @@ impl Cron {
         }
     }
 
-    fn takes(&self, date: Date) -> bool {
-        let day = has(self.days, date.day) || (self.days & LAST_DAY != 0 && date.day == date.days_in_month());
-        let weekday = has(self.weekdays, date.weekday());
-        has(self.months, date.month) && if self.takes_either_day { day || weekday } else { day && weekday }
+    fn runs_on(&self, date: NaiveDate) -> bool {
+        let is_last_day = date.day() == u32::from(date.num_days_in_month());
+        let day = has(self.days, date.day()) || (self.days & LAST_DAY != 0 && is_last_day);
+        let weekday = has(self.weekdays, date.weekday().num_days_from_sunday());
+        has(self.months, date.month())
+            && if self.matches_either_day { day || weekday } else { day && weekday }
     }
 
-    /// Every date falls on every weekday sooner or later.
+    /// Tries each date of the leap year 2000. Weekdays are ignored, as every date falls on each of them in some year.
     fn ever_runs(&self) -> bool {
         let any_weekday = Self { weekdays: u64::MAX, ..*self };
-        (0..366).any(|leap_year_day| any_weekday.takes(Date::of_day(leap_year_day)))
+        (0..366).any(|day| any_weekday.runs_on(date_of(day * DAY)))
     }
 }
 
-fn has(set: u64, number: i64) -> bool {
-    set >> number & 1 == 1
+fn has(set: u64, number: impl Into<i64>) -> bool {
+    set >> number.into() & 1 == 1
 }
 
 fn shorthand(text: &str) -> Option<&'static str> {
@@ -132,7 +135,7 @@ impl FromStr for Cron {
             months: MONTH.parse(month)?,
             // 7 is Sunday too.
             weekdays: weekdays | weekdays >> 7,
-            takes_either_day: !day.starts_with(['*', '?']) && !weekday.starts_with(['*', '?']),
+            matches_either_day: !day.starts_with(['*', '?']) && !weekday.starts_with(['*', '?']),
         };
         cron.ever_runs().then_some(cron).ok_or_else(|| CronError("No such date exists.".to_owned()))
     }

@@ -1,3 +1,6 @@
+use chrono::{Datelike, NaiveDate, NaiveDateTime, Timelike, Weekday};
+
+use super::calendar::{DAY, date_of, start_of};
 use super::*;
 
 /// In 2026: 02:00 becomes 03:00 on 8 March, and 02:00 becomes 01:00 on 1 November.
@@ -11,9 +14,8 @@ impl Zone for NewYork {
 }
 
 fn utc(text: &str) -> i64 {
-    let parts: Vec<i64> = text.split(['-', ' ', ':']).map(|part| part.parse().unwrap()).collect();
-    let date = Date { year: parts[0], month: parts[1], day: parts[2] };
-    (date.day_number() * DAY + parts[3] * 3600 + parts[4] * 60 + parts[5]) * SECOND
+    let time = NaiveDateTime::parse_from_str(text, "%F %T").unwrap();
+    (start_of(time.date()) + i64::from(time.num_seconds_from_midnight())) * SECOND
 }
 
 /// Each of `times` is what follows the one before.
@@ -29,9 +31,9 @@ fn assert_runs(cron: &str, times: &[&str]) {
 
 #[test]
 fn dates_and_their_numbers_agree() {
-    assert_eq!(Date::of_day(9_862), Date { year: 2027, month: 1, day: 1 });
-    assert_eq!(Date::of_day(9_862).weekday(), 5);
-    (-1_000..80_000).for_each(|number| assert_eq!(Date::of_day(number).day_number(), number));
+    assert_eq!(date_of(9_862 * DAY), NaiveDate::from_ymd_opt(2027, 1, 1).unwrap());
+    assert_eq!(date_of(9_862 * DAY).weekday(), Weekday::Fri);
+    (-1_000..80_000).for_each(|number| assert_eq!(start_of(date_of(number * DAY)), number * DAY));
 }
 
 #[test]

@@ -9,8 +9,8 @@ pub trait Zone {
     fn offset_at(&self, time: i64) -> i64;
 }
 
-/// When clocks first show `local`, or jump past it.
-pub(super) fn first_reaching(zone: &impl Zone, local: i64) -> i64 {
+/// The first time at which clocks show `local`. If they skip it, the time of the jump.
+pub(super) fn from_local(zone: &impl Zone, local: i64) -> i64 {
     let before = zone.offset_at(local - DAY);
     match first_change(zone, local - DAY, local - before) {
         None => local - before,
