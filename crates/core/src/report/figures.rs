@@ -24,7 +24,7 @@ pub fn duration(seconds: f64) -> String {
     )
 }
 
-/// In the first unit that it doesn't fill the next of. Each comes with how many of it make the next.
+/// Formats `value` in the largest unit of which it has at least one. Each unit is paired with how many make the next.
 fn scaled(mut value: f64, units: &[(&str, f64)]) -> String {
     let mut units = units.iter();
     let unit = loop {

@@ -1,13 +1,14 @@
 //! A pipeline as text, as Mermaid and as DOT.
 
-use super::{Node, Pipeline, is_unprintable, successors};
+use super::data::{is_unprintable, successors};
+use super::{Node, Pipeline};
 
-/// Each source, and under it what reads it. A dataset's own readers are shown only where it first comes.
+/// Each source, and under it what reads it. A dataset's own readers are shown only the first time that it appears.
 pub fn text(pipeline: &Pipeline) -> String {
     let count = pipeline.nodes.len();
     let readers = successors(count, pipeline.edges.iter().copied());
     let sources = successors(count, pipeline.edges.iter().map(|&(from, to)| (to, from)));
-    // Each node comes with what starts its line, and its readers' lines.
+    // Each node is stacked with the prefix of its own line, and that of its readers' lines.
     let roots = (0..count).rev().filter(|&at| sources[at].is_empty());
     let mut stack: Vec<_> = roots.map(|at| (at, String::new(), String::new())).collect();
     let (mut lines, mut is_shown) = (Vec::new(), vec![false; count]);
@@ -71,7 +72,7 @@ fn facts(node: &Node) -> String {
     facts.join(", ")
 }
 
-/// `special` spells the characters that a format gives a meaning.
+/// `special` gives the replacement for each character that has a meaning in the format.
 fn escape(text: &str, special: impl Fn(char) -> Option<String>) -> String {
     let printable = text.chars().map(|it| if is_unprintable(it) { '?' } else { it });
     printable.map(|it| special(it).unwrap_or_else(|| it.to_string())).collect()

@@ -1,74 +1,74 @@
-//! The small pieces that the page's parts share.
+//! Builds HTML from parts that are safe to put together, so that users' text stays text.
+//!
+//! [`html!`] works like `format!`, but takes only [`Safe`] parts. A `String` is not one, so text that nobody
+//! escaped doesn't compile.
 
-use std::fmt::{self, Display, Formatter, Write};
+use std::fmt::{self, Display, Formatter};
 
-use super::{Dataset, Outcome, Rows, figures, is_unprintable};
+use super::data::is_unprintable;
 
-/// Text in an element or a quoted attribute. It comes out as ASCII, so no encoding on the way can harm it.
-pub struct Text<'a>(pub &'a str);
+macro_rules! html {
+    ($template:literal $(, $part:expr)* $(,)?) => {{
+        use $crate::report::html::{Html, check};
+        check(&weir_macros::captured_variables!($template));
+        Html::from_checked_parts(format!($template $(, check(&$part))*))
+    }};
+}
+pub(super) use html;
 
-impl Display for Text<'_> {
+#[derive(Default)]
+pub struct Html(String);
+
+impl Html {
+    /// Only for [`html!`].
+    pub fn from_checked_parts(text: String) -> Self {
+        Self(text)
+    }
+
+    pub fn concat(parts: impl IntoIterator<Item = Self>) -> Self {
+        Self(parts.into_iter().map(|part| part.0).collect())
+    }
+
+    /// The finished page. It is all ASCII, so no conversion of its encoding can harm it.
+    pub fn into_ascii(self) -> String {
+        let mut ascii = String::new();
+        for character in self.0.chars() {
+            match character {
+                '\n' | '\t' | ' '..='~' => ascii.push(character),
+                _ if is_unprintable(character) => ascii += "&#65533;",
+                _ => ascii += &format!("&#{};", u32::from(character)),
+            }
+        }
+        ascii
+    }
+}
+
+impl Display for Html {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        self.0.chars().try_for_each(|it| match it {
-            '\n' | '\t' => f.write_char(it),
-            _ if is_unprintable(it) => f.write_str("&#65533;"),
-            '<' | '>' | '&' | '"' | '\'' | '\u{80}'.. => write!(f, "&#{};", it as u32),
-            _ => f.write_char(it),
-        })
+        f.write_str(&self.0)
     }
 }
 
-pub fn all(parts: impl IntoIterator<Item = String>) -> String {
-    parts.into_iter().collect()
-}
+/// Any text, escaped for an element or a quoted attribute.
+pub struct Text<T>(pub T);
 
-/// A name that is cut where it doesn't fit, and shown whole under the pointer.
-pub fn name(text: &str) -> String {
-    format!("<bdi class='name' title='{0}'>{0}</bdi>", Text(text))
-}
-
-pub fn ago(seconds: f64) -> String {
-    if seconds < 1.0 { "just now".to_owned() } else { format!("{} ago", figures::duration(seconds.round())) }
-}
-
-/// `1 row`, `95k rows`
-pub fn several(count: u64, noun: &str) -> String {
-    format!("{} {noun}{}", figures::short_count(count), if count == 1 { "" } else { "s" })
-}
-
-impl Rows {
-    pub(super) fn spelt(self, spell: impl Fn(u64) -> String) -> String {
-        match self {
-            Self::Counted(count) => spell(count),
-            Self::Estimated(count) => format!("~{}", spell(count)),
-        }
+impl<T: AsRef<str>> Display for Text<T> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        askama_escape::escape_html(f, self.0.as_ref())
     }
 }
 
-impl Dataset {
-    /// The class that colours it.
-    pub(super) fn tone(&self) -> &'static str {
-        match self.status.as_str() {
-            "failed" => "bad",
-            "waiting" | "not preloaded" => "warn",
-            "refreshing" => "busy",
-            "scheduled" => "good",
-            _ => "plain",
-        }
-    }
+/// What holds no unescaped text of a user's.
+pub trait Safe {}
+impl Safe for Html {}
+impl<T> Safe for Text<T> {}
+impl Safe for &'static str {}
+impl Safe for f64 {}
+impl Safe for usize {}
+// The variables that a template captures come as nested pairs.
+impl Safe for () {}
+impl<T: Safe, Others: Safe> Safe for (&T, Others) {}
 
-    pub(super) fn badge(&self) -> String {
-        format!("<span class='badge {}'>{}</span>", self.tone(), Text(&self.status))
-    }
-
-    pub(super) fn freshness(&self) -> String {
-        self.age.map_or_else(|| "never".to_owned(), ago)
-    }
-}
-
-impl Outcome {
-    /// Also the class that colours it.
-    pub(super) fn name(self) -> &'static str {
-        ["incremental", "full", "failed"][self as usize]
-    }
+pub fn check<T: Safe>(part: &T) -> &T {
+    part
 }

@@ -1,9 +1,10 @@
-//! Placing a graph's nodes in columns, so that edges run from left to right and seldom cross.
+//! Places a graph's nodes in columns, so that edges run from left to right and seldom cross.
 //!
-//! An edge that skips columns gets a *lane* in each, which all edges from its node share, so none runs behind a card.
-//! Each connected part is laid out alone, and the parts are then set in rows like words.
+//! An edge that skips columns gets a *lane* in each of them: a gap between the cards, so that it never runs behind one.
+//! All edges from one node share its lanes. Each connected part of the graph is laid out alone, and the parts then
+//! fill rows from left to right.
 
-use super::successors;
+use super::data::successors;
 
 /// Passes over the columns, in alternating directions.
 const SWEEPS: usize = 9;
@@ -27,7 +28,7 @@ pub struct Layout {
     pub size: Point,
     /// The middle of each node's left side.
     pub places: Vec<Point>,
-    /// For each edge, the same point of each lane that it passes.
+    /// For each edge, the left end of each lane that it passes.
     pub lanes: Vec<Vec<Point>>,
 }
 
@@ -45,7 +46,7 @@ pub fn arrange(count: usize, edges: &[(usize, usize)], grid: Grid) -> Layout {
             corner = Point { x: 0.0, y: size.y + 2.0 * grid.gap.y };
         }
         for &at in part {
-            points[at] = Point { x: corner.x + graph.left_of(at), y: corner.y + graph.heights[at] };
+            points[at] = Point { x: corner.x + graph.left_of(at), y: corner.y + graph.ys[at] };
         }
         size = Point { x: size.x.max(corner.x + part_size.x), y: size.y.max(corner.y + part_size.y) };
         corner.x += part_size.x + grid.gap.x;
@@ -64,8 +65,9 @@ pub fn arrange(count: usize, edges: &[(usize, usize)], grid: Grid) -> Layout {
 struct Graph {
     grid: Grid,
     columns: Vec<usize>,
-    heights: Vec<f64>,
-    /// Each node's, from left to right.
+    /// The y coordinate of each vertex's middle.
+    ys: Vec<f64>,
+    /// Each node's lanes, from left to right.
     lanes: Vec<Vec<usize>>,
     /// Each vertex's links to the left, and to the right.
     links: [Vec<Vec<usize>>; 2],
@@ -87,10 +89,10 @@ impl Graph {
         }
         let backwards = successors(columns.len(), links.iter().map(|&(from, to)| (to, from)));
         let links = [backwards, successors(columns.len(), links)];
-        Self { grid, heights: vec![0.0; columns.len()], columns, lanes, links }
+        Self { grid, ys: vec![0.0; columns.len()], columns, lanes, links }
     }
 
-    /// Each in the order of a walk, which already keeps a tree's branches apart.
+    /// The connected parts, each in depth-first order, which already keeps a tree's branches apart.
     fn parts(&self) -> Vec<Vec<usize>> {
         let mut is_seen = vec![false; self.columns.len()];
         let walk = |start: usize| {
@@ -116,34 +118,34 @@ impl Graph {
                 for &at in column.iter() {
                     let neighbours = &self.links[sweep % 2][at];
                     if !neighbours.is_empty() {
-                        let sum: f64 = neighbours.iter().map(|&it| self.heights[it]).sum();
-                        self.heights[at] = sum / neighbours.len() as f64;
+                        let sum: f64 = neighbours.iter().map(|&it| self.ys[it]).sum();
+                        self.ys[at] = sum / neighbours.len() as f64;
                     }
                 }
-                column.sort_by(|&left, &right| self.heights[left].total_cmp(&self.heights[right]));
+                column.sort_by(|&left, &right| self.ys[left].total_cmp(&self.ys[right]));
                 self.stack(column);
             }
             columns.reverse();
         }
-        let top = part.iter().map(|&at| self.heights[at] - self.reach(at)).fold(f64::INFINITY, f64::min);
-        part.iter().for_each(|&at| self.heights[at] -= top);
+        let top = part.iter().map(|&at| self.ys[at] - self.half_height(at)).fold(f64::INFINITY, f64::min);
+        part.iter().for_each(|&at| self.ys[at] -= top);
         part.iter().fold(Point::default(), |size, &at| Point {
             x: size.x.max(self.left_of(at) + self.grid.card.x),
-            y: size.y.max(self.heights[at] + self.reach(at)),
+            y: size.y.max(self.ys[at] + self.half_height(at)),
         })
     }
 
-    /// Pushes a column's vertices apart, in their order, by as little as can be: those that would overlap form a
-    /// block, which lies at the mean of what they want.
+    /// Pushes a column's vertices apart as little as possible, keeping their order. Those that would overlap form a
+    /// block, which is placed at the mean of their present positions.
     fn stack(&mut self, column: &[usize]) {
         // Each vertex's height if the column were packed tight, and each block's summed shifts from that.
         let (mut packed, mut next, mut blocks) = (Vec::new(), 0.0, Vec::<(f64, usize)>::new());
         let mean = |(sum, size): (f64, usize)| sum / size as f64;
         for &at in column {
-            let height = next + self.reach(at);
-            next = height + self.reach(at) + self.grid.gap.y;
+            let height = next + self.half_height(at);
+            next = height + self.half_height(at) + self.grid.gap.y;
             packed.push(height);
-            let mut block = (self.heights[at] - height, 1);
+            let mut block = (self.ys[at] - height, 1);
             while let Some(above) = blocks.pop_if(|above| mean(*above) > mean(block)) {
                 block = (block.0 + above.0, block.1 + above.1);
             }
@@ -151,12 +153,12 @@ impl Graph {
         }
         let shifts = blocks.into_iter().flat_map(|block| std::iter::repeat_n(mean(block), block.1));
         for ((&at, height), shift) in column.iter().zip(packed).zip(shifts) {
-            self.heights[at] = height + shift;
+            self.ys[at] = height + shift;
         }
     }
 
     /// How far a vertex extends above its middle, and below.
-    fn reach(&self, at: usize) -> f64 {
+    fn half_height(&self, at: usize) -> f64 {
         if at < self.lanes.len() { self.grid.card.y / 2.0 } else { 0.0 }
     }
 
@@ -165,7 +167,7 @@ impl Graph {
     }
 }
 
-/// A node comes right after the last of those that it reads, and one that reads nothing right before its first reader.
+/// Each node's column: the one after the last of its sources or, if it has none, the one before its first reader.
 fn columns_of(count: usize, edges: &[(usize, usize)]) -> Vec<usize> {
     let readers = successors(count, edges.iter().copied());
     let (mut columns, mut unplaced_sources) = (vec![0; count], vec![0; count]);
