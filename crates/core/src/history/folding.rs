@@ -1,4 +1,4 @@
-//! One spelling for all the keys that a nondeterministic collation takes for equal, such as `Ann` and `ANN`.
+//! Maps all the keys that a nondeterministic collation treats as equal, such as `Ann` and `ANN`, to one string.
 //!
 //! The collation's own sort keys would do, but they differ between versions of ICU. So each character is replaced by
 //! the plainest that Unicode offers for it, and the collation is only asked whether that makes a difference. Digests
@@ -7,10 +7,10 @@
 use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
 
-/// A character is compared with this many around it, as a collation may take several for one letter or one number.
+/// A character is compared with this many around it, as a collation may treat several as one letter or number.
 const CONTEXT: usize = 16;
 
-/// The result is always equal to `key`, so two keys that differ never get the same one.
+/// Under the collation the result always equals `key`, so two keys that differ never get the same result.
 pub fn fold(key: &str, mut are_equal: impl FnMut(&str, &str) -> bool) -> String {
     let characters: Vec<char> = key.nfc().collect();
     let mut folded: Vec<char> = Vec::new();
@@ -28,12 +28,12 @@ pub fn fold(key: &str, mut are_equal: impl FnMut(&str, &str) -> bool) -> String 
     if folded == key || are_equal(key, &folded) { folded } else { key.to_owned() }
 }
 
-/// The plainest comes first.
+/// What might stand for a character, the plainest first.
 fn plainer_spellings(character: char) -> Vec<String> {
     let own = character.to_string();
     // Punctuation may be ignored, and so may a number's leading zeroes.
     let nothing = (!character.is_alphanumeric() || character == '0').then(String::new);
-    // It can't be dropped from between two numbers.
+    // Punctuation between two numbers can't be dropped, so it becomes a hyphen.
     let separator = (!character.is_alphanumeric()).then(|| "-".to_owned());
     let unaccented: String = own.nfkd().filter(|&it| !is_combining_mark(it)).nfc().collect();
     let compatible: String = own.nfkc().collect();

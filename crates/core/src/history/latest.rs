@@ -1,15 +1,16 @@
-//! Type 1: one row, with the last event's values.
+//! SCD type 1: one row for each key, with the last event's values.
 //!
-//! Notes say which events still matter. Usually that is the last one alone. Where events lack values, it is the last
-//! delete and each later event that gives the row one of its values.
+//! Notes say which events still matter. Usually that is only the last one. If events have absent values, it is the
+//! last delete, and each later event from which the row has one of its values.
 
 use std::cmp::Ordering::{Equal, Greater, Less};
 
-use super::{Event, Fold, Mode, Model, Tally, are_same};
+use super::model::are_same;
+use super::{Event, Fold, Mode, Model, Tally};
 
 pub struct Note<M: Model> {
     pub at: M::Sequence,
-    /// `None` for a delete. The columns whose values came from this event, or none if it gave the whole row.
+    /// The columns whose values came from this event. It is empty if the whole row did, and `None` for a delete.
     pub supplies: Option<Vec<usize>>,
 }
 
@@ -29,13 +30,13 @@ pub trait Store: Model + Sized {
     /// The row's sequence, if it is one of the row's columns. Such an event needs no note.
     fn sequence_of(&self, values: &Self::Values) -> Option<Self::Sequence>;
 
-    /// Whether the note would tell later events nothing.
+    /// Whether no later event can need the note, so that it needn't be stored.
     fn is_needless(&self, note: &Note<Self>) -> bool;
 
-    /// Inserts, or with an id updates.
+    /// Updates the one with this id, or inserts if there is no id.
     fn write_row(&mut self, id: Option<Self::Id>, values: &Self::Values) -> Result<(), Self::Error>;
 
-    /// Inserts, or with an id updates.
+    /// Updates the one with this id, or inserts if there is no id.
     fn write_note(&mut self, id: Option<Self::Id>, note: &Note<Self>) -> Result<(), Self::Error>;
 }
 
@@ -46,7 +47,7 @@ pub struct Latest<M: Model> {
     /// In sequence order. Only the first can be a delete.
     notes: Vec<Note<M>>,
     /// In a rebuild, the sequences of the earlier events that haven't come again yet.
-    awaited: Vec<M::Sequence>,
+    not_repeated: Vec<M::Sequence>,
     has_events: bool,
     mode: Mode,
     ties: u64,
@@ -64,21 +65,21 @@ impl<M: Store> Fold<M> for Latest<M> {
                     .map(|at| Note { at, supplies: Some(Vec::new()) }),
             );
         }
-        let mut awaited = Vec::new();
+        let mut not_repeated = Vec::new();
         if mode == Mode::Rebuild {
-            (row, awaited) = (None, notes.drain(..).map(|note| note.at).collect());
+            (row, not_repeated) = (None, notes.drain(..).map(|note| note.at).collect());
         }
-        Self { stored_row, stored_notes, row, notes, awaited, has_events: false, mode, ties: 0 }
+        Self { stored_row, stored_notes, row, notes, not_repeated, has_events: false, mode, ties: 0 }
     }
 
     fn push(&mut self, store: &mut M, event: Event<M>) -> Result<(), M::Error> {
         self.has_events = true;
-        self.awaited.retain(|at| store.order(at, &event.at) != Equal);
+        self.not_repeated.retain(|at| store.order(at, &event.at) != Equal);
         let is_tie = self.notes.iter().any(|note| store.order(&note.at, &event.at) == Equal);
         let before = is_tie.then(|| self.row.clone());
         let is_late = self.notes.last().is_some_and(|last| store.order(&event.at, &last.at) == Less);
         let is_partial = || event.values.as_ref().is_some_and(|it| !store.columns_where(it, true).is_empty());
-        if store.ignores_nulls() || if is_late { self.is_pieced() } else { is_partial() } {
+        if store.ignores_nulls() || if is_late { self.has_column_sources() } else { is_partial() } {
             self.merge(store, event);
         } else if !is_late {
             self.notes.clear();
@@ -90,11 +91,12 @@ impl<M: Store> Fold<M> for Latest<M> {
     }
 
     fn finish(mut self, store: &mut M) -> Result<Tally, M::Error> {
-        // A rebuild keeps the memory of a delete that it has heard nothing against.
+        // If a rebuild has no events for a deleted key, the note of the delete stays.
         if !self.has_events && self.stored_row.is_none() {
             return Ok(Tally::default());
         }
-        let lost = (self.awaited.len() as u64).max(u64::from(self.mode == Mode::Rebuild && !self.has_events));
+        let lost =
+            (self.not_repeated.len() as u64).max(u64::from(self.mode == Mode::Rebuild && !self.has_events));
         match (&self.stored_row, &self.row) {
             (Some((_, old)), Some(new)) if store.are_identical(old, new) => {}
             (stored, Some(new)) => store.write_row(stored.as_ref().map(|(id, _)| *id), new)?,
@@ -102,7 +104,8 @@ impl<M: Store> Fold<M> for Latest<M> {
             (None, None) => {}
         }
 
-        let implied = self.row.as_ref().filter(|_| !self.is_pieced()).and_then(|row| store.sequence_of(row));
+        let implied =
+            self.row.as_ref().filter(|_| !self.has_column_sources()).and_then(|row| store.sequence_of(row));
         let is_implied =
             |note: &Note<M>| implied.as_ref().is_some_and(|at| store.order(at, &note.at) == Equal);
         self.notes.retain(|note| !is_implied(note) && !store.is_needless(note));
@@ -121,7 +124,7 @@ impl<M: Store> Fold<M> for Latest<M> {
 
 impl<M: Store> Latest<M> {
     /// Whether the notes say where each of the row's values came from.
-    fn is_pieced(&self) -> bool {
+    fn has_column_sources(&self) -> bool {
         self.notes.iter().flat_map(|note| &note.supplies).any(|columns| !columns.is_empty())
     }
 

@@ -1,4 +1,4 @@
-//! Telling whether text, used as a sequence, sorts as its writer means it to.
+//! Detects a sequence of type text that would sort wrongly, such as `10` before `9`, or dates that start with the month.
 
 const MONTHS: [&str; 12] =
     ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
@@ -12,7 +12,8 @@ pub enum Fault {
     Padding,
 }
 
-/// Checks `text` by itself and against `sample`, an earlier value of the same sequence. `sorts_before` is its collation.
+/// Checks `text` by itself and against `sample`, an earlier value of the same sequence. `sorts_before` compares
+/// in the sequence's collation.
 pub fn check(text: &str, sample: &str, sorts_before: impl Fn(&str, &str) -> bool) -> Result<(), Fault> {
     if is_disordered_date(text) {
         return Err(Fault::DateOrder);
@@ -60,7 +61,7 @@ fn is_disordered_date(text: &str) -> bool {
     ends_in_year || (!is_token && text.split(|letter: char| !letter.is_ascii_alphabetic()).any(is_date_word))
 }
 
-/// The text up to its seconds with each digit as 9, the width of their fraction, and its time zone.
+/// Splits `10:00:05.25Z` into its pattern (`99:99:99`), the width of its fraction (3, with the dot) and its zone (`Z`).
 fn shape(text: &str) -> (String, usize, &str) {
     let time_ends = text.find(':').map_or(text.len(), |colon| {
         colon + text[colon..].bytes().take_while(|byte| byte.is_ascii_digit() || *byte == b':').count()
