@@ -180,56 +180,6 @@ pub fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
     join(items, ", ")
 }
 
-/// The items of a list, without comments and with single spaces. `None` if the text is more than a list, or less.
-pub fn split_list(text: &str) -> Option<Vec<String>> {
-    let (mut items, mut item, mut depth, mut rest) = (Vec::new(), String::new(), 0_usize, text);
-    while let Some(first) = rest.chars().next() {
-        let length = token_length(rest)?;
-        let (token, after) = rest.split_at(length);
-        match first {
-            '(' | '[' => depth += 1,
-            ')' | ']' => depth = depth.checked_sub(1)?,
-            ';' => return None,
-            _ => {}
-        }
-        if first == ',' && depth == 0 {
-            items.push(std::mem::take(&mut item));
-        } else if !(first.is_ascii_whitespace() || token.starts_with("--") || token.starts_with("/*")) {
-            item += token;
-        } else if !item.ends_with(' ') {
-            item.push(' ');
-        }
-        rest = after;
-    }
-    let items: Vec<_> = items.iter().chain([&item]).map(|item| item.trim().to_owned()).collect();
-    (depth == 0 && items.iter().all(|item| !item.is_empty())).then_some(items)
-}
-
-/// The length of the string, name, comment or character that `text` starts with. `None` if it has no end.
-fn token_length(text: &str) -> Option<usize> {
-    let through = |start: usize, end: &str| Some(start + text[start..].find(end)? + end.len());
-    let is_in_word = |it: char| it.is_alphanumeric() || it == '_';
-    let word = |start: usize| text[start..].find(|it| !is_in_word(it)).map_or(text.len(), |at| start + at);
-    match text.as_bytes() {
-        [b'e' | b'E', b'\'', rest @ ..] => {
-            let mut at = 0;
-            loop {
-                match rest.get(at..)? {
-                    [b'\\', ..] | [b'\'', b'\'', ..] => at += 2,
-                    [b'\'', ..] => return Some(at + 3),
-                    _ => at += 1,
-                }
-            }
-        }
-        [b'\'' | b'"', ..] => through(1, &text[..1]),
-        [b'-', b'-', ..] => through(2, "\n").or(Some(text.len())),
-        [b'/', b'*', ..] => through(2, "*/"),
-        [b'$', ..] if text[word(1)..].starts_with('$') => through(word(1) + 1, &text[..=word(1)]),
-        _ if word(0) > 0 => text.find(|it| !is_in_word(it) && it != '$').or(Some(text.len())),
-        _ => text.chars().next().map(char::len_utf8),
-    }
-}
-
 /// `stem` and `suffix` as one name, with the stem cut so that the server keeps the suffix.
 pub fn suffixed(stem: &str, suffix: &str) -> String {
     let room = stem.floor_char_boundary(MAX_NAME_BYTES.saturating_sub(suffix.len()));
@@ -251,15 +201,6 @@ mod tests {
         let (table, columns) = (QualifiedName::new("s", "t"), Fragment::list(["a", "b"].map(Ident)));
         let statement = sql!("SELECT {columns}, '{{x}}' FROM {table} LIMIT {}", 1 + 1);
         assert_eq!(statement.as_str(), r#"SELECT "a", "b", '{x}' FROM "s"."t" LIMIT 2"#);
-    }
-
-    #[test]
-    fn a_list_splits_only_at_its_own_commas() {
-        let items = [r"a numeric(5,2)", r"b text DEFAULT E'\',' || ',''b' || $x$;)$x$", r#""c,d" int"#];
-        assert_eq!(split_list(&items.join(" , -- a, b\n /* ) */")).unwrap(), items);
-        for text in ["", "a int,", "a int) INHERITS (b", "a int; DROP TABLE b", "a text DEFAULT 'x", "e'"] {
-            assert_eq!(split_list(text), None, "{text}");
-        }
     }
 
     #[test]

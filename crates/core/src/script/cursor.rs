@@ -1,14 +1,24 @@
-//! A stretch of tokens, read from its front. Keywords are given as phrases, as in `"SEQUENCE BY"`.
+//! A range of tokens, which the parser consumes from the front.
+//!
+//! Keywords are given as phrases, as in `"SEQUENCE BY"`. `sees` tests for one, `eat` consumes it if it is there, and
+//! `expect` fails if it isn't.
 
+use super::strings::databricks_string;
 use super::tokens::{Class, Token, Tokens, string_value};
-use super::{Dialect, Error, Fault, Name, Result, Text, databricks};
-use crate::sql::suffixed;
+use super::{Dialect, Error, Fault, Result};
+use crate::sql::{Fragment, suffixed};
 
 #[derive(Clone, Copy)]
 pub struct Cursor<'a> {
     pub tokens: &'a Tokens<'a>,
     pub at: usize,
     pub end: usize,
+}
+
+impl Tokens<'_> {
+    pub fn cursor(&self) -> Cursor<'_> {
+        Cursor { tokens: self, at: 0, end: self.list.len() }
+    }
 }
 
 impl<'a> Cursor<'a> {
@@ -28,7 +38,7 @@ impl<'a> Cursor<'a> {
         self.rest().first()
     }
 
-    /// The token before the next, even outside the stretch.
+    /// The token before the next one, even if it is outside the range.
     pub fn previous(&self) -> Option<&'a Token<'a>> {
         self.tokens.list[..self.at].last()
     }
@@ -48,7 +58,7 @@ impl<'a> Cursor<'a> {
         is_there
     }
 
-    /// Takes the first of the phrases that is there.
+    /// Consumes the first of the phrases that comes next, if any does.
     pub fn eat_any<'p>(&mut self, phrases: &[&'p str]) -> Option<&'p str> {
         phrases.iter().copied().find(|phrase| self.eat(phrase))
     }
@@ -63,12 +73,12 @@ impl<'a> Cursor<'a> {
         if self.is_empty() { Ok(()) } else { Err(self.expected(expected)) }
     }
 
-    /// Passes a token, or a whole group in brackets.
+    /// Consumes a token, or a whole group in brackets.
     pub fn skip(&mut self) {
         self.at = self.peek().map_or(self.at, |token| (token.last + 1).min(self.end));
     }
 
-    /// Takes all up to the first place outside brackets that `stops`.
+    /// Consumes and returns the tokens before the first position outside brackets at which `stops` is true.
     pub fn until(&mut self, mut stops: impl FnMut(&Self) -> bool) -> Self {
         let start = *self;
         while !self.is_empty() && !stops(self) {
@@ -81,7 +91,7 @@ impl<'a> Cursor<'a> {
         self.until(|_| false)
     }
 
-    /// Takes a group in parentheses, and gives its inside.
+    /// Consumes a group in parentheses, and returns what is inside.
     pub fn group(&mut self) -> Result<Self> {
         let open = self
             .peek()
@@ -101,9 +111,9 @@ impl<'a> Cursor<'a> {
         Ok(items)
     }
 
-    /// The stretches between the commas.
+    /// The rangees between the commas.
     pub fn items(mut self) -> Vec<Self> {
-        self.list(|it| Ok(it.until(|it| it.sees(",")))).expect("any stretch is an item")
+        self.list(|it| Ok(it.until(|it| it.sees(",")))).expect("any range is an item")
     }
 
     /// Like [`Self::list`], in parentheses.
@@ -130,48 +140,32 @@ impl<'a> Cursor<'a> {
         self.word().map(|word| suffixed(&word, ""))
     }
 
-    pub fn name(&mut self) -> Result<Name> {
-        _ = self.is_databricks() && self.eat("LIVE .");
-        let (start, mut name) = (*self, Name { schema: None, name: self.identifier()? });
-        if self.eat(".") {
-            name = Name { schema: Some(name.name), name: self.identifier()? };
-        }
-        if self.sees(".") {
-            return Err(start.unsupported("a name with a catalog").hint("Write schema.table."));
-        }
-        Ok(name)
-    }
-
     pub fn string(&mut self) -> Result<String> {
         if self.is_databricks() {
             let start = *self;
-            let value = databricks::string(self).filter(|value| !value.contains('\0'));
-            return value.ok_or_else(|| start.expected("a string"));
+            let (value, length) = databricks_string(self.rest()).ok_or_else(|| start.expected("a string"))?;
+            self.at += length;
+            return if value.contains('\0') { Err(start.expected("a string")) } else { Ok(value) };
         }
         let value = self.peek().filter(|it| it.class == Class::String).and_then(|it| string_value(it.raw));
         value.ok_or_else(|| self.expected("a string")).inspect(|_| self.at += 1)
     }
 
-    /// The stretch as it is written, from its first token to its last.
+    /// The range as it is written, from its first token to its last.
     pub fn written(&self) -> &'a str {
         let ends = self.rest().first().zip(self.rest().last());
         ends.map_or("", |(first, last)| &self.tokens.source[first.start..last.end()])
+    }
+
+    /// Like [`Self::written`], for a range that the user wrote as SQL.
+    pub fn verbatim(&self) -> Fragment {
+        Fragment::from_user(self.written())
     }
 
     /// The spaces and comments before the next token.
     pub fn gap(&self) -> &'a str {
         let ends = self.previous().zip(self.tokens.list.get(self.at));
         ends.map_or("", |(previous, next)| &self.tokens.source[previous.end()..next.start])
-    }
-
-    /// The stretch as PostgreSQL must be given it.
-    pub fn sql(&self) -> Result<String> {
-        if self.is_databricks() { databricks::translate(*self) } else { Ok(self.written().to_owned()) }
-    }
-
-    /// Like [`Self::sql`], for what can't be left out.
-    pub fn text(&self, expected: &str) -> Result<Text> {
-        if self.is_empty() { Err(self.expected(expected)) } else { self.sql().map(Text) }
     }
 
     pub fn expected(&self, what: &str) -> Error {
@@ -185,15 +179,15 @@ impl<'a> Cursor<'a> {
         self.error(Fault::Unsupported, format!("{what} is not supported"))
     }
 
-    /// Refuses the first of these phrases that is there, with its hint.
+    /// Fails if one of these phrases comes next. Each is paired with the hint for its error.
     pub fn refuse(&self, phrases: &[(&str, &'static str)]) -> Result {
         let found = phrases.iter().find(|(phrase, _)| self.sees(phrase));
         found.map_or(Ok(()), |(phrase, hint)| Err(self.unsupported(phrase).hint(hint)))
     }
 
-    /// Fills the place of the clause that starts here.
-    pub fn once<T>(&self, place: &mut Option<T>, clause: &str, value: T) -> Result {
-        match place.replace(value) {
+    /// Stores the value of the clause that starts here, or fails if `slot` has one already.
+    pub fn set_once<T>(&self, slot: &mut Option<T>, clause: &str, value: T) -> Result {
+        match slot.replace(value) {
             Some(_) => Err(self.error(Fault::Syntax, format!("{clause} is given twice"))),
             None => Ok(()),
         }

@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
-use crate::script::cursor::Cursor;
-use crate::script::tokens::Tokens;
-use crate::script::{Dialect, Files, Result, elements};
+use super::cursor::Cursor;
+use super::tokens::Tokens;
+use super::{Dialect, Files, Result, elements};
 use crate::sql::list;
 
 const SCHEMA: &str = "schema";
@@ -54,7 +54,8 @@ const EVOLUTIONS: [(&str, &str); 4] = [
     ("failonnewcolumns", "fail"),
 ];
 
-/// Our option for one of Databricks'. Our own pass, for the file flow to check.
+/// Translates one of Databricks' options, or gives `None` if it has no effect here. pg_weir's own options pass
+/// unchanged, and the file flow checks them.
 pub fn file_option(place: &Cursor, name: &str, value: Value) -> Result<Option<(String, Value)>> {
     let folded = name.to_lowercase();
     let key = folded.strip_prefix("cloudfiles.").unwrap_or(&folded);
@@ -78,10 +79,15 @@ pub fn file_option(place: &Cursor, name: &str, value: Value) -> Result<Option<(S
     Ok(Some((ours.to_owned(), value)))
 }
 
-/// Comes after the last option. A schema is hints, and keeps new columns out unless another option says otherwise.
-pub fn settle_schema(place: &Cursor, files: &mut Files) -> Result {
+/// Call this after the last option. It turns `schema` into hints, which keep new columns out unless another option
+/// says otherwise.
+pub fn translate_schema(place: &Cursor, files: &mut Files) -> Result {
     if let Some(schema) = files.options.remove(SCHEMA) {
-        place.once(&mut files.options.insert("schema_hints".to_owned(), schema).map(drop), "a schema", ())?;
+        place.set_once(
+            &mut files.options.insert("schema_hints".to_owned(), schema).map(drop),
+            "a schema",
+            (),
+        )?;
         files.options.entry("schema_evolution").or_insert("rescue".into());
     }
     refuse_schema_by_position(place, files)

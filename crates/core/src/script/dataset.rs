@@ -1,21 +1,21 @@
 //! The declaration of a streaming table, a materialized view or a date dimension.
 
+use super::clauses::{boolean, interval, option_name, take_with_data};
 use super::cursor::Cursor;
 use super::elements::{self, Elements};
-use super::tokens::{Class, Tokens};
+use super::files::{self, Direction};
+use super::tokens::Tokens;
 use super::{
-    Declaration, Dialect, Flow, Kind, Properties, Result, Schedule, Text, Work, databricks, files, flow,
-    stream,
+    Declaration, Dialect, Flow, Kind, Properties, Result, Schedule, Text, Work, databricks, flow, stream,
 };
-use crate::sql::{Ident, list};
+use crate::sql::{Fragment, Ident, sql};
 
-const UNITS: [&str; 7] = ["second", "minute", "hour", "day", "week", "month", "year"];
 const CHANGE_FEED: &str = "delta.enablechangedatafeed";
-/// These change nothing about a table in Databricks either.
+/// Table properties that are accepted and ignored. In Databricks, too, they are only labels.
 const LABELS: [&str; 2] = ["quality", "pipelines.channel"];
 
 pub fn declaration(kind: Kind, rest: &mut Cursor) -> Result<Declaration> {
-    let populate = flow::take_with_data(rest);
+    let populate = take_with_data(rest);
     let if_not_exists = rest.eat("IF NOT EXISTS");
     let mut it = Declaration { if_not_exists, ..Declaration::new(kind, rest.name()?) };
     let list_start = *rest;
@@ -27,15 +27,15 @@ pub fn declaration(kind: Kind, rest: &mut Cursor) -> Result<Declaration> {
     loop {
         let start = *rest;
         if let Some(schedule) = schedule(rest)? {
-            start.once(&mut it.schedule, "a schedule", schedule)?;
+            start.set_once(&mut it.schedule, "a schedule", schedule)?;
         } else if rest.eat("TIME LIMIT") {
-            start.once(&mut it.time_limit, "TIME LIMIT", interval(rest)?)?;
+            start.set_once(&mut it.time_limit, "TIME LIMIT", interval(rest)?)?;
         } else if rest.eat("NOTIFY") {
-            start.once(&mut it.channel, "NOTIFY", rest.string()?)?;
+            start.set_once(&mut it.channel, "NOTIFY", rest.string()?)?;
         } else if kind != Kind::Export && rest.eat("RENAME") {
-            start.once(&mut renames, "RENAME", flow::renames(rest)?)?;
+            start.set_once(&mut renames, "RENAME", flow::renames(rest)?)?;
         } else if kind == Kind::MaterializedView && rest.eat("REFRESH") {
-            start.once(&mut refresh_mode, "REFRESH POLICY", refresh_policy(rest)?)?;
+            start.set_once(&mut refresh_mode, "REFRESH POLICY", refresh_policy(rest)?)?;
         } else if !property(rest, &mut it.properties)? {
             break;
         }
@@ -44,7 +44,8 @@ pub fn declaration(kind: Kind, rest: &mut Cursor) -> Result<Declaration> {
         Kind::StreamingTable if rest.is_empty() && renames.is_none() => return Ok(it),
         Kind::StreamingTable => flow::inline(rest)?,
         Kind::MaterializedView if rest.eat("AS") => {
-            let (query, elements) = (stream::none(rest.take_rest())?, std::mem::take(&mut it.elements));
+            let (query, elements) =
+                (stream::plain_query(rest.take_rest())?, std::mem::take(&mut it.elements));
             Work::View {
                 unlisted: (!elements.is_empty()).then(|| query.clone()),
                 query: with_columns(query, elements, list_start)?,
@@ -66,14 +67,14 @@ fn export(rest: &mut Cursor) -> Result<Work> {
     rest.expect("FROM")?;
     let source = rest.name()?;
     rest.expect("TO write_files")?;
-    let (start, files) = (*rest, files::arguments(rest.group()?, false)?);
+    let (start, files) = (*rest, files::arguments(rest.group()?, Direction::Write)?);
     match &files.format {
         Some(_) => Err(start.unsupported("a format in write_files").hint("An export writes Parquet.")),
         None => Ok(Work::Export { source, files }),
     }
 }
 
-/// Takes a clause that ordinary tables can have too, if one is there.
+/// Consumes a clause that ordinary tables can have too, and says whether there was one.
 pub fn property(rest: &mut Cursor, properties: &mut Properties) -> Result<bool> {
     let start = *rest;
     let partition = "Create a partitioned table first, and let a flow write into it.";
@@ -86,7 +87,7 @@ pub fn property(rest: &mut Cursor, properties: &mut Properties) -> Result<bool> 
         ("WITH ROW FILTER", "Use CREATE POLICY."),
     ])?;
     if rest.eat("COMMENT") {
-        start.once(&mut properties.comment, "COMMENT", rest.string()?)?;
+        start.set_once(&mut properties.comment, "COMMENT", rest.string()?)?;
     } else if rest.eat("TBLPROPERTIES") {
         rest.grouped(|it| table_property(it, properties))?;
     } else if rest.is_databricks() && rest.eat("USING") {
@@ -99,10 +100,10 @@ pub fn property(rest: &mut Cursor, properties: &mut Properties) -> Result<bool> 
 }
 
 fn table_property(rest: &mut Cursor, properties: &mut Properties) -> Result {
-    let (start, key) = (*rest, stream::option_name(rest)?);
+    let (start, key) = (*rest, option_name(rest)?);
     rest.eat("=");
     if key.eq_ignore_ascii_case(CHANGE_FEED) {
-        start.once(&mut properties.has_change_feed, &key, stream::boolean(rest)?)
+        start.set_once(&mut properties.has_change_feed, &key, boolean(rest)?)
     } else if LABELS.contains(&&*key.to_lowercase()) {
         rest.string().map(drop)
     } else {
@@ -114,7 +115,7 @@ fn schedule(rest: &mut Cursor) -> Result<Option<Schedule>> {
     let mut time_zone = None;
     let text = if rest.eat("TRIGGER") {
         rest.expect("ON UPDATE")?;
-        // A schedule runs only once there is work.
+        // A schedule does nothing until a source changes, so an interval means "at most this often".
         if rest.eat("AT MOST EVERY") { interval(rest)? } else { "continuous".to_owned() }
     } else if rest.eat_any(&["SCHEDULE REFRESH", "SCHEDULE"]).is_none() {
         return Ok(None);
@@ -133,22 +134,6 @@ fn schedule(rest: &mut Cursor) -> Result<Option<Schedule>> {
         time_zone = Some(rest.string()?);
     }
     Ok(Some(Schedule { text, time_zone }))
-}
-
-/// `n unit`, or an interval in quotes.
-pub fn interval(rest: &mut Cursor) -> Result<String> {
-    rest.eat("INTERVAL");
-    let is_quoted = rest.sees_class(Class::String);
-    let amount = match rest.peek() {
-        _ if is_quoted => rest.string()?,
-        Some(token) if token.class == Class::Number => (rest.skip(), token.raw.to_owned()).1,
-        _ => return Err(rest.expected("a number and a unit, such as 5 MINUTES")),
-    };
-    match UNITS.iter().find(|unit| rest.eat(unit) || rest.eat(&format!("{unit}s"))) {
-        Some(unit) => Ok(format!("{amount} {unit}{}", if amount == "1" { "" } else { "s" })),
-        None if is_quoted => Ok(amount),
-        None => Err(rest.expected("SECONDS, MINUTES, HOURS, DAYS, WEEKS, MONTHS or YEARS")),
-    }
 }
 
 fn refresh_policy(rest: &mut Cursor) -> Result<String> {
@@ -170,18 +155,18 @@ fn with_columns(query: Text, elements: Vec<Text>, list_start: Cursor) -> Result<
                 .unsupported(&format!("\"{element}\" in a materialized view"))
                 .hint("Write an expectation, or CREATE INDEX.")
         };
-        let name = Ident(&element.column().ok_or_else(refusal)?).to_string();
-        let tokens = Tokens::new(&element.0, Dialect::Postgres)?;
+        let name = Fragment::of(Ident(&element.column().ok_or_else(refusal)?));
+        let tokens = Tokens::new(element.as_str(), Dialect::Postgres)?;
         let data_type = Cursor { at: 1, ..tokens.cursor() };
         let options = "NULL DEFAULT PRIMARY UNIQUE CHECK REFERENCES GENERATED CONSTRAINT COLLATE";
         if data_type.rest().iter().any(|token| token.is_any(options)) {
             return Err(refusal());
         }
-        outputs.push(match data_type.written() {
-            "" => name.clone(),
-            data_type => format!("CAST({name} AS {data_type}) AS {name}"),
+        outputs.push(match data_type.is_empty() {
+            true => name.clone(),
+            false => sql!("CAST({name} AS {}) AS {name}", data_type.verbatim()),
         });
         names.push(name);
     }
-    Ok(Text(format!("SELECT {} FROM ({query}) declared ({})", list(outputs), list(names))))
+    Ok(Text(sql!("SELECT {} FROM ({query}) declared ({})", Fragment::list(outputs), Fragment::list(names))))
 }

@@ -1,6 +1,6 @@
-//! Taking a user's query and expressions back out of a hidden view, as the server has deparsed it.
+//! Recovers a user's query and expressions from the deparsed text of a hidden view.
 //!
-//! The server's spelling is regular: keywords are in capitals, each operator is in parentheses, and inside a subquery
+//! The server's output is regular: keywords are in capitals, each operator is in parentheses, and inside a subquery
 //! each column has its table's name in front.
 
 use super::Dialect;
@@ -76,8 +76,8 @@ pub fn row_parts(expression: &str) -> Option<String> {
     rest.group().ok().map(|parts| parts.written().to_owned())
 }
 
-/// Makes an expression over the table `alias` one over the table `new_alias`, whose columns have been renamed.
-/// Outside subqueries it names no table.
+/// Rewrites an expression over the table `alias` as one over `new_alias`, and applies `renames` to its columns.
+/// In the result, columns are qualified only inside subqueries.
 pub fn rebind(
     expression: &str,
     alias: &str,

@@ -2,8 +2,10 @@
 
 use super::cursor::Cursor;
 use super::syntax::VIOLATIONS;
+use super::text::is_constraint;
 use super::tokens::Class;
 use super::{Expectation, Fault, Result, Text, databricks};
+use crate::sql::Fragment;
 
 #[derive(Default)]
 pub struct Elements {
@@ -18,6 +20,7 @@ pub fn parse(rest: &mut Cursor) -> Result<Elements> {
     if inside.is_empty() { Ok(Elements::default()) } else { parse_bare(&mut inside) }
 }
 
+/// The list without its parentheses.
 pub fn parse_bare(rest: &mut Cursor) -> Result<Elements> {
     let (mut all, mut names) = (Elements::default(), std::collections::HashSet::new());
     loop {
@@ -39,12 +42,6 @@ pub fn parse_bare(rest: &mut Cursor) -> Result<Elements> {
             return rest.expect_end("\",\" or \")\"").map(|()| all);
         }
     }
-}
-
-pub fn is_constraint(element: &Cursor) -> bool {
-    let heads =
-        ["CONSTRAINT", "PRIMARY KEY", "FOREIGN KEY", "UNIQUE", "CHECK", "EXCLUDE USING", "EXCLUDE (", "LIKE"];
-    heads.iter().any(|head| element.sees(head))
 }
 
 fn sees_expectation(rest: &Cursor) -> bool {
@@ -74,7 +71,7 @@ fn column(rest: &mut Cursor, all: &mut Elements) -> Result {
     let mut parts = vec![Cursor { end: rest.at, ..start }.sql()?];
     if rest.is_databricks() && !rest.sees("COMMENT") {
         rest.eat(":");
-        parts.extend(databricks::data_type(rest));
+        parts.extend(databricks::data_type(rest).map(Fragment::from_user));
     }
     let sees_comment = |it: &Cursor| matches!(it.rest(), [word, text, ..] if word.is("COMMENT") && text.class == Class::String);
     loop {
@@ -87,6 +84,6 @@ fn column(rest: &mut Cursor, all: &mut Elements) -> Result {
         all.comments.push((name.clone(), rest.string()?));
     }
     parts.retain(|part| !part.is_empty());
-    all.elements.push(Text(parts.join(" ")));
+    all.elements.push(Text(Fragment::join(parts, " ")));
     Ok(())
 }

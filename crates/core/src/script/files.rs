@@ -2,16 +2,23 @@
 
 use serde_json::Value;
 
+use super::clauses::option_name;
 use super::cursor::Cursor;
-use super::stream::option_name;
 use super::tokens::Class;
-use super::{Fault, Files, Result, databricks};
+use super::{Fault, Files, Result, databricks_options};
 
-/// `path [, name => value ...]`. Databricks has names of its own only for reading.
-pub fn arguments(mut arguments: Cursor, is_for_reading: bool) -> Result<Files> {
+/// Databricks has names of its own only for the options of reading.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Direction {
+    Read,
+    Write,
+}
+
+/// `path [, name => value ...]`.
+pub fn arguments(mut arguments: Cursor, direction: Direction) -> Result<Files> {
     let mut files = Files { path: arguments.string()?, format: None, options: Default::default() };
     while arguments.eat(",") {
-        option(&mut arguments, "=>", is_for_reading, &mut files)?;
+        option(&mut arguments, "=>", direction, &mut files)?;
     }
     arguments.expect_end("\",\" or \")\"").map(|()| files)
 }
@@ -23,25 +30,28 @@ pub fn cloud_files(mut arguments: Cursor) -> Result<Files> {
     let mut files = Files { path, format: Some(arguments.string()?), options: Default::default() };
     if arguments.eat(",") && !arguments.eat("map ( )") {
         arguments.expect("map")?;
-        arguments.grouped(|it| option(it, ",", true, &mut files))?;
+        arguments.grouped(|it| option(it, ",", Direction::Read, &mut files))?;
     }
     arguments.expect_end("\")\"").map(|()| files)
 }
 
-fn option(rest: &mut Cursor, separator: &str, is_for_reading: bool, files: &mut Files) -> Result {
+fn option(rest: &mut Cursor, separator: &str, direction: Direction, files: &mut Files) -> Result {
     let (start, name) = (*rest, option_name(rest)?);
     rest.expect(separator)?;
-    let is_databricks = rest.is_databricks() && is_for_reading;
+    let is_databricks = rest.is_databricks() && direction == Direction::Read;
     if name.eq_ignore_ascii_case("format")
         || (is_databricks && name.eq_ignore_ascii_case("cloudFiles.format"))
     {
         let format = rest.string()?;
         files.format.take_if(|former| former.eq_ignore_ascii_case(&format));
-        return start.once(&mut files.format, "format", format);
+        return start.set_once(&mut files.format, "format", format);
     }
     let value = value(rest)?;
-    let option =
-        if is_databricks { databricks::file_option(&start, &name, value)? } else { Some((name, value)) };
+    let option = if is_databricks {
+        databricks_options::file_option(&start, &name, value)?
+    } else {
+        Some((name, value))
+    };
     let Some((name, value)) = option else { return Ok(()) };
     match files.options.insert(name.clone(), value.clone()) {
         Some(former) if former != value => {

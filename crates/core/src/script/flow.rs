@@ -1,11 +1,12 @@
 //! The declaration of a flow, by itself or inside its table's.
 
+use super::clauses::{interval, take_with_data};
 use super::cursor::Cursor;
 use super::stream::{self, Origin, Stream};
 use super::tokens::Class;
-use super::{Cdc, Columns, Command, Facts, Flow, Lookup, Name, Result, Text, Work, dataset};
+use super::{Cdc, Columns, Command, Facts, Flow, Lookup, Name, Result, Text, Work};
 
-/// The starts of clauses that no expression holds.
+/// The starts of clauses. None can occur inside an expression, so each ends one.
 const CDC_CLAUSES: [&str; 9] = [
     "IGNORE NULL",
     "APPLY AS",
@@ -26,7 +27,10 @@ pub fn create(rest: &mut Cursor) -> Result<Command> {
     rest.expect("AS")?;
     let verb = rest.eat_any(&["INSERT", "AUTO CDC", "APPLY CHANGES", "FACTS"]);
     let verb = verb.ok_or_else(|| rest.expected("INSERT INTO, AUTO CDC INTO or FACTS INTO"))?;
-    let (target, once) = into(rest, verb != "FACTS")?;
+    let (target, once) = match verb {
+        "FACTS" => (rest.expect("INTO").and_then(|()| rest.name())?, false),
+        _ => into(rest)?,
+    };
     let work = match verb {
         "INSERT" => insert(rest, once)?,
         "FACTS" => facts(rest)?,
@@ -39,7 +43,7 @@ pub fn create(rest: &mut Cursor) -> Result<Command> {
 pub fn apply_changes(rest: &mut Cursor) -> Result<Command> {
     let populate = take_with_data(rest);
     rest.expect("CHANGES")?;
-    let (target, once) = into(rest, true)?;
+    let (target, once) = into(rest)?;
     let flow = Flow { name: None, work: cdc(rest, once)?, renames: Vec::new(), populate };
     Ok(Command::CreateFlow { target, flow: Box::new(flow) })
 }
@@ -47,7 +51,8 @@ pub fn apply_changes(rest: &mut Cursor) -> Result<Command> {
 /// What follows a streaming table's clauses.
 pub fn inline(rest: &mut Cursor) -> Result<Work> {
     if rest.eat("AS") {
-        return append(rest.take_rest(), false);
+        let once = false;
+        return append(rest.take_rest(), once);
     } else if !rest.eat("FLOW") {
         return Err(rest.expected("COMMENT, SCHEDULE, AS, FLOW or \";\""));
     }
@@ -61,18 +66,6 @@ pub fn inline(rest: &mut Cursor) -> Result<Work> {
     if verb == "INSERT" { insert(rest, once) } else { cdc(rest, once) }
 }
 
-/// Takes `WITH [NO] DATA` off the statement's end, and says whether to populate.
-pub fn take_with_data(statement: &mut Cursor) -> bool {
-    for (phrase, length, populate) in [("WITH NO DATA", 3, false), ("WITH DATA", 2, true)] {
-        let at = statement.end.saturating_sub(length).max(statement.at);
-        if (Cursor { at, ..*statement }).sees(phrase) {
-            statement.end = at;
-            return populate;
-        }
-    }
-    true
-}
-
 pub fn renames(rest: &mut Cursor) -> Result<Vec<(String, String)>> {
     rest.grouped(|it| pair(it, "TO"))
 }
@@ -83,11 +76,11 @@ fn pair(rest: &mut Cursor, between: &str) -> Result<(String, String)> {
     Ok((first, rest.identifier()?))
 }
 
-/// The target, and whether the flow runs once.
-fn into(rest: &mut Cursor, may_run_once: bool) -> Result<(Name, bool)> {
-    let is_said_before = may_run_once && rest.eat("ONCE");
+/// `[ONCE] INTO [ONCE] target`. Gives the target, and whether the flow runs once.
+fn into(rest: &mut Cursor) -> Result<(Name, bool)> {
+    let is_said_before = rest.eat("ONCE");
     rest.expect("INTO")?;
-    let once = is_said_before || (may_run_once && rest.eat("ONCE"));
+    let once = is_said_before || rest.eat("ONCE");
     Ok((rest.name()?, once))
 }
 
@@ -98,7 +91,7 @@ fn insert(rest: &mut Cursor, once: bool) -> Result<Work> {
 }
 
 fn append(query: Cursor, once: bool) -> Result<Work> {
-    let (Stream { origin, place, on_update, reads_feed }, query) = stream::within(query, once)?;
+    let (Stream { origin, place, on_update, reads_feed }, query) = stream::extract(query, once)?;
     match origin {
         _ if reads_feed => Err(place
             .unsupported("readChangeFeed outside AUTO CDC")
@@ -121,11 +114,11 @@ fn cdc(rest: &mut Cursor, once: bool) -> Result<Work> {
     rest.expect("FROM")?;
     let (start, mut it) = (*rest, Cdc { once, ..Cdc::default() });
     if rest.eat("SNAPSHOT") {
-        it.query = Some(stream::none(rest.group()?)?);
+        it.query = Some(stream::plain_query(rest.group()?)?);
         rest.refuse(&[("WITH VERSION", "Give the snapshot's version with SEQUENCE BY.")])?;
     } else {
         let (stream, query) = if rest.sees("(") {
-            stream::within(rest.group()?, once)?
+            stream::extract(rest.group()?, once)?
         } else {
             (stream::parse(rest, once)?, None)
         };
@@ -152,7 +145,7 @@ fn cdc(rest: &mut Cursor, once: bool) -> Result<Work> {
     }
 }
 
-/// They may come in any order.
+/// The clauses may come in any order.
 fn cdc_clauses(rest: &mut Cursor, it: &mut Cdc) -> Result {
     let (mut keys, mut scd_type, mut tracked, mut kept) = (None, None, None, None);
     while !rest.is_empty() {
@@ -165,7 +158,7 @@ fn cdc_clauses(rest: &mut Cursor, it: &mut Cdc) -> Result {
             ("WHERE", "Write FROM (SELECT * FROM STREAM source WHERE ...)."),
         ])?;
         if rest.eat("KEYS") {
-            start.once(&mut keys, "KEYS", rest.grouped(Cursor::identifier)?)?;
+            start.set_once(&mut keys, "KEYS", rest.grouped(Cursor::identifier)?)?;
         } else if rest.eat("IGNORE") {
             rest.expect("NULL UPDATES")?;
             it.ignore_null_updates = true;
@@ -173,25 +166,25 @@ fn cdc_clauses(rest: &mut Cursor, it: &mut Cdc) -> Result {
             rest.expect("AS")?;
             let kind =
                 rest.eat_any(&["DELETE", "TRUNCATE"]).ok_or_else(|| rest.expected("DELETE or TRUNCATE"))?;
-            let place = if kind == "DELETE" { &mut it.apply_as_delete } else { &mut it.apply_as_truncate };
-            start.once(place, &format!("APPLY AS {kind}"), expression(rest, "WHEN", "a condition")?)?;
+            let slot = if kind == "DELETE" { &mut it.apply_as_delete } else { &mut it.apply_as_truncate };
+            start.set_once(slot, &format!("APPLY AS {kind}"), expression(rest, "WHEN", "a condition")?)?;
         } else if rest.eat("SEQUENCE") {
-            start.once(&mut it.sequence_by, "SEQUENCE BY", expression(rest, "BY", "an expression")?)?;
+            start.set_once(&mut it.sequence_by, "SEQUENCE BY", expression(rest, "BY", "an expression")?)?;
         } else if rest.eat("COLUMNS") {
-            start.once(&mut kept, "COLUMNS", columns(rest)?)?;
+            start.set_once(&mut kept, "COLUMNS", columns(rest)?)?;
         } else if rest.eat("STORED") {
             rest.expect("AS SCD TYPE")?;
             let number = [1, 2].into_iter().find(|number| rest.eat(&number.to_string()));
-            start.once(&mut scd_type, "STORED AS", number.ok_or_else(|| rest.expected("1 or 2"))?)?;
+            start.set_once(&mut scd_type, "STORED AS", number.ok_or_else(|| rest.expected("1 or 2"))?)?;
         } else if rest.eat("TRACK") {
             rest.expect("HISTORY ON")?;
-            start.once(&mut tracked, "TRACK HISTORY", columns(rest)?)?;
+            start.set_once(&mut tracked, "TRACK HISTORY", columns(rest)?)?;
         } else if rest.eat("SURROGATE") {
             rest.expect("KEY")?;
-            start.once(&mut it.surrogate_key, "SURROGATE KEY", rest.identifier()?)?;
+            start.set_once(&mut it.surrogate_key, "SURROGATE KEY", rest.identifier()?)?;
         } else if rest.eat("VALID") {
             rest.expect("FROM")?;
-            start.once(&mut it.validity, "VALID", pair(rest, "TO")?.into())?;
+            start.set_once(&mut it.validity, "VALID", pair(rest, "TO")?.into())?;
         } else if keys.is_none() {
             break;
         } else {
@@ -203,7 +196,8 @@ fn cdc_clauses(rest: &mut Cursor, it: &mut Cdc) -> Result {
     Ok(())
 }
 
-/// It ends where a clause starts, unless an operand is due there: a column may be called `columns`.
+/// The expression after `keyword`, up to the next clause. Where an operand must follow, `columns` and `keys` are
+/// the names of columns and start no clause.
 fn expression(rest: &mut Cursor, keyword: &str, expected: &str) -> Result<Text> {
     rest.expect(keyword)?;
     let operators = "BY WHEN THEN ELSE CASE AND OR NOT LIKE ILIKE BETWEEN FROM";
@@ -217,7 +211,7 @@ fn expression(rest: &mut Cursor, keyword: &str, expected: &str) -> Result<Text> 
     rest.until(ends).text(expected)
 }
 
-/// `None` for all.
+/// `None` for `*`.
 fn columns(rest: &mut Cursor) -> Result<Option<Columns>> {
     if rest.eat("* EXCEPT") {
         Ok(Some(Columns::Except(rest.grouped(Cursor::identifier)?)))
@@ -234,7 +228,7 @@ fn columns(rest: &mut Cursor) -> Result<Option<Columns>> {
 
 fn facts(rest: &mut Cursor) -> Result<Work> {
     rest.expect("FROM")?;
-    let query = stream::none(rest.group()?)?;
+    let query = stream::plain_query(rest.group()?)?;
     rest.expect("KEYS")?;
     let (keys, mut lookups) = (rest.grouped(Cursor::identifier)?, Vec::new());
     while rest.eat("LOOKUP") {
@@ -242,14 +236,14 @@ fn facts(rest: &mut Cursor) -> Result<Work> {
         rest.expect("ON")?;
         let (start, mut on) = (*rest, std::collections::BTreeMap::new());
         for (key, column) in rest.grouped(|it| pair(it, "="))? {
-            start.once(&mut on.insert(key.clone(), column).map(drop), &key, ())?;
+            start.set_once(&mut on.insert(key.clone(), column).map(drop), &key, ())?;
         }
         let at = rest.eat("AT").then(|| rest.identifier()).transpose()?;
         rest.expect("AS")?;
         lookups.push(Lookup { dimension, on, at, name: rest.identifier()? });
     }
     let watermark = rest.eat("WATERMARK").then(|| rest.identifier()).transpose()?;
-    let lookback = rest.eat("LOOKBACK").then(|| dataset::interval(rest)).transpose()?;
+    let lookback = rest.eat("LOOKBACK").then(|| interval(rest)).transpose()?;
     rest.expect_end("LOOKUP, WATERMARK or \";\"")?;
     Ok(Work::Facts(Facts { query, keys, lookups, watermark, lookback }))
 }

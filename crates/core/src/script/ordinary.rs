@@ -1,14 +1,15 @@
-//! Statements that PostgreSQL runs. They pass as written, but for the clauses of tables that it lacks.
+//! Statements that PostgreSQL runs. They pass as written, except for the clauses of tables that only Databricks has.
 
+use super::clauses::option_name;
 use super::cursor::Cursor;
 use super::elements::{self, Elements};
-use super::{Effect, Name, Ordinary, Properties, Result, dataset, stream};
-use crate::sql::{Ident, join, list};
+use super::{Effect, Name, Ordinary, Properties, Result, dataset};
+use crate::sql::{Fragment, Ident, sql};
 
 const SUMMARY_LENGTH: usize = 60;
 
 pub fn parse(statement: Cursor) -> Result<Ordinary> {
-    refuse_outside_the_transaction(statement)?;
+    refuse_unsupported(statement)?;
     let (mut rest, effect) = (statement, effect(statement));
     let (sql, table) =
         if effect == Effect::ReplacesTable || (rest.is_databricks() && rest.sees("CREATE TABLE")) {
@@ -21,14 +22,14 @@ pub fn parse(statement: Cursor) -> Result<Ordinary> {
             rest.eat_any(&["SCHEMA", "DATABASE"]);
             let schema = rest.identifier()?;
             rest.expect_end("\";\"")?;
-            (Some(format!("SET LOCAL search_path = {}", Ident(&schema))), None)
+            (Some(sql!("SET LOCAL search_path = {}", Ident(&schema))), None)
         } else {
             (Some(statement.sql()?), None)
         };
     Ok(Ordinary { summary: summary(statement.written()), sql, effect, table })
 }
 
-fn refuse_outside_the_transaction(mut statement: Cursor) -> Result {
+fn refuse_unsupported(mut statement: Cursor) -> Result {
     let control = [
         "BEGIN",
         "START",
@@ -51,10 +52,10 @@ fn refuse_outside_the_transaction(mut statement: Cursor) -> Result {
             ("INSERT OVERWRITE", "Write TRUNCATE, and then INSERT."),
             ("COPY INTO", "Declare a streaming table that reads STREAM read_files."),
         ])?;
-        // The server takes any name with a dot for an extension's setting, and keeps it to no effect.
+        // The server would accept any name with a dot as an extension's setting, and silently ignore it.
         let mut setting = statement;
         if setting.eat("SET") && setting.peek().is_some_and(|it| it.is_any("spark pipelines delta")) {
-            let name = stream::option_name(&mut { setting })?;
+            let name = option_name(&mut { setting })?;
             return Err(setting.unsupported(&format!("setting \"{name}\"")));
         }
     }
@@ -83,12 +84,12 @@ fn effect(mut statement: Cursor) -> Effect {
     effects.iter().find(|(heads, _)| statement.eat_any(heads).is_some()).map_or(Effect::Other, |it| it.1)
 }
 
-fn create_table(mut rest: Cursor) -> Result<(String, (Name, Properties))> {
+fn create_table(mut rest: Cursor) -> Result<(Fragment, (Name, Properties))> {
     rest.expect("TABLE")?;
     let head = if rest.eat("IF NOT EXISTS") { "CREATE TABLE IF NOT EXISTS" } else { "CREATE TABLE" };
     let (name, mut properties) = (rest.name()?, Properties::default());
-    let quoted = join(name.schema.iter().chain([&name.name]).map(|it| Ident(it)), ".");
-    let mut parts = vec![head.to_owned(), quoted];
+    let quoted = Fragment::join(name.schema.iter().chain([&name.name]).map(|it| Ident(it)), ".");
+    let mut parts = vec![head.into(), quoted];
     if rest.sees("(") {
         let start = rest;
         let Elements { elements, expectations, comments } = elements::parse(&mut rest)?;
@@ -96,14 +97,15 @@ fn create_table(mut rest: Cursor) -> Result<(String, (Name, Properties))> {
             return Err(start.unsupported("EXPECT on an ordinary table").hint("Write CHECK."));
         }
         properties.column_comments = comments;
-        parts.push(format!("({})", list(elements)));
+        parts.push(sql!("({})", Fragment::list(elements)));
     }
     while dataset::property(&mut rest, &mut properties)? {}
     parts.push(rest.sql()?);
-    Ok((parts.join(" "), (name, properties)))
+    Ok((Fragment::join(parts, " "), (name, properties)))
 }
 
-type Altered = (Option<String>, Option<(Name, Properties)>);
+/// The `sql` and the `table` of an [`Ordinary`].
+type Altered = (Option<Fragment>, Option<(Name, Properties)>);
 
 /// `None` for the forms that are PostgreSQL's own.
 fn alter_table(mut rest: Cursor) -> Result<Option<Altered>> {
@@ -120,8 +122,8 @@ fn alter_table(mut rest: Cursor) -> Result<Option<Altered>> {
         let added =
             if rest.sees("(") { elements::parse(&mut rest)? } else { elements::parse_bare(&mut rest)? };
         properties.column_comments = added.comments;
-        let additions = list(added.elements.iter().map(|it| format!("ADD COLUMN {it}")));
-        Some(format!("ALTER TABLE {} {additions}", table.sql()?))
+        let additions = Fragment::list(added.elements.iter().map(|it| sql!("ADD COLUMN {it}")));
+        Some(sql!("ALTER TABLE {} {additions}", table.sql()?))
     } else {
         return Ok(None);
     };

@@ -1,4 +1,4 @@
-//! Finding the places in a query where tables are named, without parsing the rest of it.
+//! Finds the places in a query where tables are named, without parsing the rest of it.
 
 use std::collections::HashMap;
 
@@ -15,12 +15,12 @@ struct Level {
     is_in_from: bool,
     is_in_with: bool,
     is_recursive: bool,
-    /// A common table that takes its name once its body has ended.
-    coming: Option<String>,
-    common_tables: Vec<String>,
+    /// The name of the CTE being read. It isn't visible until its body has ended.
+    pending_cte: Option<String>,
+    ctes: Vec<String>,
 }
 
-/// Each place where a `FROM` item starts with a name that is no common table's.
+/// Each place where a `FROM` item starts with a name that is not a CTE's.
 pub fn places(mut query: Cursor) -> Vec<Cursor> {
     let (mut places, mut outer, mut level) = (Vec::new(), Vec::new(), Level::default());
     let (first, mut visible, mut expects_table) = (query.at, HashMap::<String, usize>::new(), false);
@@ -33,8 +33,8 @@ pub fn places(mut query: Cursor) -> Vec<Cursor> {
             expects_table = was_expected;
         } else if token.is_any(") ]") {
             let inner = std::mem::replace(&mut level, outer.pop().unwrap_or_default());
-            inner.common_tables.iter().for_each(|name| *visible.entry(name.clone()).or_insert(1) -= 1);
-            named = level.coming.take_if(|_| !Cursor { at: query.at + 1, ..query }.sees("AS"));
+            inner.ctes.iter().for_each(|name| *visible.entry(name.clone()).or_insert(1) -= 1);
+            named = level.pending_cte.take_if(|_| !Cursor { at: query.at + 1, ..query }.sees("AS"));
         } else if follows(". AS") {
             // Any word may be a name here.
         } else if token.is("WITH") && (query.at == first || follows("(")) {
@@ -42,8 +42,8 @@ pub fn places(mut query: Cursor) -> Vec<Cursor> {
         } else if level.is_in_with && token.is("RECURSIVE") {
             level.is_recursive = true;
         } else if level.is_in_with && follows("WITH RECURSIVE ,") {
-            level.coming = { query }.identifier().ok();
-            named = level.coming.take_if(|_| level.is_recursive);
+            level.pending_cte = { query }.identifier().ok();
+            named = level.pending_cte.take_if(|_| level.is_recursive);
         } else if token.is_any("SELECT TABLE") {
             (level.has_select, level.is_in_from, level.is_in_with) = (true, false, false);
             expects_table = token.is("TABLE");
@@ -56,24 +56,24 @@ pub fn places(mut query: Cursor) -> Vec<Cursor> {
         } else if token.is_any("ONLY LATERAL") {
             expects_table = was_expected;
         } else if was_expected && token.is_name() {
-            let is_common =
+            let is_cte =
                 |it: Name| it.schema.is_none() && visible.get(&it.name).is_some_and(|&count| count > 0);
-            if !table(&mut { query }).is_some_and(is_common) {
+            if !table(&mut { query }).is_some_and(is_cte) {
                 places.push(query);
             }
         }
         if let Some(name) = named {
             *visible.entry(name.clone()).or_default() += 1;
-            level.common_tables.push(name);
+            level.ctes.push(name);
         }
         query.at += 1;
     }
     places
 }
 
-/// Takes the table's name at one of the [`places`]. `None` for a function.
+/// Consumes the table's name at one of the [`places`]. `None` for a function.
 pub fn table(place: &mut Cursor) -> Option<Name> {
-    // The server takes the present database's name in front.
+    // The server allows the current database's name before the schema.
     if matches!(place.rest(), [_, first, _, second, ..] if first.is(".") && second.is(".")) {
         place.at += 2;
     }

@@ -1,33 +1,35 @@
-//! What a dry run does with an ordinary statement. A rollback undoes neither `nextval`, nor a file, nor a call to
-//! another server, and any query may have those, so none is run.
+//! What a dry run does with an ordinary statement. It runs no query, because any query might call `nextval`, write a
+//! file or reach another server, and a rollback undoes none of those.
 
+use super::Dialect;
+use super::clauses::take_with_data;
 use super::cursor::Cursor;
 use super::tokens::Tokens;
-use super::{Dialect, flow};
+use crate::sql::{Fragment, sql};
 
 const DEFINITIONS: &str = "CREATE ALTER DROP COMMENT GRANT REVOKE REASSIGN SECURITY IMPORT SET RESET";
 const QUERIES: &str = "SELECT WITH VALUES TABLE ( INSERT UPDATE DELETE MERGE";
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Rehearsal {
-    /// Later statements may need what it defines.
+    /// Run it, because later statements may need what it defines.
     Run,
-    /// This checks it, and reads and writes no row.
-    Check(String),
+    /// Run this statement instead, which checks it without reading or writing a row.
+    Check(Fragment),
     Skip,
 }
 
 impl Rehearsal {
-    pub fn of(sql: &str) -> Self {
-        let Ok(tokens) = Tokens::new(sql, Dialect::Postgres) else { return Self::Skip };
+    pub fn of(sql: &Fragment) -> Self {
+        let Ok(tokens) = Tokens::new(sql.as_str(), Dialect::Postgres) else { return Self::Skip };
         let mut statement = tokens.cursor();
         match statement.peek() {
             Some(_) if is_table_from_query(statement) => {
-                flow::take_with_data(&mut statement);
-                Self::Check(format!("{} WITH NO DATA", statement.written()))
+                take_with_data(&mut statement);
+                Self::Check(sql!("{} WITH NO DATA", statement.verbatim()))
             }
             Some(first) if first.is_any(DEFINITIONS) => Self::Run,
-            Some(first) if first.is_any(QUERIES) => Self::Check(format!("EXPLAIN {sql}")),
+            Some(first) if first.is_any(QUERIES) => Self::Check(sql!("EXPLAIN {sql}")),
             _ => Self::Skip,
         }
     }

@@ -1,12 +1,27 @@
-//! Cutting a script into statements, and telling which kind each is.
+//! Splits a script into statements, and picks the parser for each.
 
 use super::cursor::Cursor;
-use super::{Command, Kind, Result, Statement, databricks, dataset, flow, ordinary};
+use super::tokens::Tokens;
+use super::{Command, Dialect, Error, Fault, Kind, Result, Statement, databricks, dataset, flow, ordinary};
+
+const MAX_BYTES: usize = 2 << 20;
 
 const TEMPORARY: &str =
     "Flows can't read what is temporary. Declare a materialized view or a streaming table.";
 
-pub fn all(mut script: Cursor) -> Result<Vec<Statement>> {
+pub fn parse(script: &str, dialect: Dialect) -> Result<Vec<Statement>> {
+    let script = script.strip_prefix('\u{feff}').unwrap_or(script);
+    let statements = if script.len() > MAX_BYTES {
+        let message = format!("a script can have at most {} MB", MAX_BYTES >> 20);
+        Err(Error::at(MAX_BYTES, Fault::Limit, message)
+            .hint("Split it, and apply the parts in one transaction."))
+    } else {
+        Tokens::new(script, dialect).and_then(|tokens| all(tokens.cursor()))
+    };
+    statements.map_err(|error| error.located(script))
+}
+
+fn all(mut script: Cursor) -> Result<Vec<Statement>> {
     if script.is_databricks() {
         databricks::refuse_parameters(script)?;
     }
@@ -82,7 +97,7 @@ fn create(rest: &mut Cursor) -> Result<Option<Command>> {
     }
 }
 
-/// No statement of PostgreSQL's has one of these first words here, but for its own materialized views.
+/// The first word decides, because PostgreSQL has none of them in this position except `MATERIALIZED`.
 fn kind(rest: &mut Cursor) -> Result<Option<Kind>> {
     if rest.eat("EXPORT") {
         return Ok(Some(Kind::Export));

@@ -1,8 +1,11 @@
 //! `STREAM`, which marks the one table or folder that a flow reads row by row.
 
+use super::clauses::{boolean, option_name};
 use super::cursor::Cursor;
-use super::tokens::{Class, Tokens};
-use super::{Dialect, Files, Name, Result, Text, databricks, files, reads};
+use super::files::{self, Direction};
+use super::tokens::Tokens;
+use super::{Dialect, Files, Name, Result, Text, databricks_options, reads};
+use crate::sql::{Fragment, Ident, sql};
 
 pub enum Origin {
     Table(Name),
@@ -51,12 +54,12 @@ fn origin<'a>(rest: &mut Cursor<'a>) -> Result<Stream<'a>> {
     let name = rest.name()?;
     let mut origin = match &*name.name {
         _ if !rest.sees("(") => Origin::Table(name),
-        "read_files" => Origin::Files(files::arguments(rest.group()?, true)?),
+        "read_files" => Origin::Files(files::arguments(rest.group()?, Direction::Read)?),
         "cloud_files" => Origin::Files(files::cloud_files(rest.group()?)?),
         other => return Err(start.unsupported(other).hint("A stream is a table, or read_files.")),
     };
     if let (Origin::Files(files), true) = (&mut origin, rest.is_databricks()) {
-        databricks::settle_schema(&start, files)?;
+        databricks_options::translate_schema(&start, files)?;
     }
     Ok(Stream { origin, place: Cursor { end: rest.at, ..start }, on_update: None, reads_feed: false })
 }
@@ -73,23 +76,8 @@ fn option(rest: &mut Cursor, stream: &mut Stream) -> Result {
     Ok(())
 }
 
-/// A string, or words with dots between them, in the letter case that it is written in.
-pub fn option_name(rest: &mut Cursor) -> Result<String> {
-    if rest.sees_class(Class::String) {
-        return rest.string();
-    }
-    let start = *rest;
-    while rest.word().map(|_| rest.eat("."))? {}
-    Ok(Cursor { end: rest.at, ..start }.written().replace(['"', '`'], ""))
-}
-
-pub fn boolean(rest: &mut Cursor) -> Result<bool> {
-    let (start, text) = (*rest, option_name(rest));
-    text.ok().and_then(|it| it.to_lowercase().parse().ok()).ok_or_else(|| start.expected("true or false"))
-}
-
-/// The query's one stream, and the query as the functions take it, unless it leaves the rows as they are.
-pub fn within(query: Cursor, once: bool) -> Result<(Stream, Option<Text>)> {
+/// Finds the query's one stream. Also gives the query without `STREAM`, unless it is only `SELECT * FROM` the stream.
+pub fn extract(query: Cursor, once: bool) -> Result<(Stream, Option<Text>)> {
     let places = reads::places(query);
     let mut marked = places.iter().copied().filter(is_marked);
     let Some(start) = marked.next().or(places.first().copied()) else {
@@ -106,17 +94,16 @@ pub fn within(query: Cursor, once: bool) -> Result<(Stream, Option<Text>)> {
     if after.is_empty() && before.rest().len() == 3 && before.sees("SELECT * FROM") {
         return Ok((stream, None));
     }
-    let name =
-        if matches!(stream.origin, Origin::Files(_)) { "files".to_owned() } else { stream.place.sql()? };
-    let gap = |it: Cursor<'_>| if it.gap().is_empty() { " ".to_owned() } else { it.gap().to_owned() };
-    let tail = if after.is_empty() { String::new() } else { gap(after) + &after.sql()? };
-    Ok((stream, Some(Text(format!("{}{}{name}{tail}", before.sql()?, gap(start))))))
+    let name = if matches!(stream.origin, Origin::Files(_)) { "files".into() } else { stream.place.sql()? };
+    let gap = |it: Cursor<'_>| Fragment::from_user(if it.gap().is_empty() { " " } else { it.gap() });
+    let tail = if after.is_empty() { Fragment::default() } else { sql!("{}{}", gap(after), after.sql()?) };
+    Ok((stream, Some(Text(sql!("{}{}{name}{tail}", before.sql()?, gap(start))))))
 }
 
-/// A query that reads whole tables.
-pub fn none(query: Cursor) -> Result<Text> {
+/// A query that must read whole tables, and no stream.
+pub fn plain_query(query: Cursor) -> Result<Text> {
     for place in reads::places(query) {
-        // PostgreSQL has a table called stream in `FROM stream s`.
+        // To PostgreSQL, `FROM stream s` reads a table called `stream`.
         if place.sees("read_files (") || (is_marked(&place) && query.is_databricks()) {
             let name = place.peek().map_or("", |token| token.raw);
             return Err(place
@@ -127,24 +114,30 @@ pub fn none(query: Cursor) -> Result<Text> {
     query.text("a query")
 }
 
-/// The reverse of [`within`]: `query`, with what `spell` makes of the first name that `is_source`.
-pub fn mark(query: &Text, is_source: impl Fn(&Name) -> bool, spell: impl Fn(&str) -> String) -> String {
-    let Ok(tokens) = Tokens::new(&query.0, Dialect::Postgres) else { return query.0.clone() };
-    let (mut marked, mut copied, mut is_done) = (String::new(), 0, false);
+/// The reverse of [`extract`]: replaces the first name in `query` that `is_source` with what `stream` makes of it.
+/// A table that is really called `stream` gets quotes.
+pub fn mark(
+    query: &Text,
+    is_source: impl Fn(&Name) -> bool,
+    stream: impl Fn(Fragment) -> Fragment,
+) -> Fragment {
+    let text = query.as_str();
+    let Ok(tokens) = Tokens::new(text, Dialect::Postgres) else { return query.0.clone() };
+    let (mut marked, mut copied, mut is_done) = (Fragment::default(), 0, false);
     for place in reads::places(tokens.cursor()) {
         let (mut after, first) = (place, &tokens.list[place.at]);
         let (replacement, end) = if !is_done && reads::table(&mut after).is_some_and(|name| is_source(&name))
         {
-            let name = Cursor { end: after.at, ..place }.written();
+            let name = Cursor { end: after.at, ..place };
             is_done = true;
-            (spell(name), first.start + name.len())
+            (stream(name.verbatim()), first.start + name.written().len())
         } else if is_marked(&place) {
-            (format!("\"{}\"", first.raw.to_lowercase()), first.end())
+            (Fragment::of(Ident(&first.raw.to_lowercase())), first.end())
         } else {
             continue;
         };
-        marked += &(query.0[copied..first.start].to_owned() + &replacement);
+        marked += sql!("{}{replacement}", Fragment::from_user(&text[copied..first.start]));
         copied = end;
     }
-    marked + &query.0[copied..]
+    sql!("{marked}{}", Fragment::from_user(&text[copied..]))
 }

@@ -1,6 +1,7 @@
-//! What a script says. Both dialects give the same values, with all SQL as PostgreSQL reads it.
+//! The syntax tree of a script. It is the same for both dialects, and all SQL in it is PostgreSQL's.
 
 use super::{Name, Text};
+use crate::sql::Fragment;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Statement {
@@ -66,7 +67,7 @@ impl Declaration {
     }
 }
 
-/// What a statement says of a table, and PostgreSQL takes in other statements.
+/// Clauses of a table's declaration that PostgreSQL sets with separate statements, such as `COMMENT ON`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Properties {
     pub comment: Option<String>,
@@ -82,7 +83,7 @@ pub struct Expectation {
     pub on_violation: String,
 }
 
-/// Each `on_violation` but `warn`, and its words after `ON VIOLATION`.
+/// Each `on_violation` except `warn`, with its keywords after `ON VIOLATION`.
 pub(super) const VIOLATIONS: [(&str, &str); 3] =
     [("drop", "DROP ROW"), ("fail", "FAIL UPDATE"), ("quarantine", "QUARANTINE")];
 
@@ -98,7 +99,7 @@ pub struct Flow {
     /// `None` inside its dataset's declaration.
     pub name: Option<String>,
     pub work: Work,
-    /// Columns that the table, or its expectations, call otherwise than the flow does.
+    /// Columns whose name in the table, or in its expectations, differs from their name in the flow.
     pub renames: Vec<Rename>,
     /// False for `WITH NO DATA`.
     pub populate: bool,
@@ -122,7 +123,8 @@ pub enum Work {
     },
     Cdc(Box<Cdc>),
     Facts(Facts),
-    /// `unlisted` is the query as it was written, if `query` puts that under the declaration's list of columns.
+    /// If the declaration lists columns, `query` wraps the user's query to name and cast them, and `unlisted` is the
+    /// user's query alone.
     View {
         query: Text,
         unlisted: Option<Text>,
@@ -214,10 +216,10 @@ impl Work {
 /// A statement that PostgreSQL runs.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Ordinary {
-    /// Its beginning, to know it by.
+    /// Its first words, for messages.
     pub summary: String,
     /// `None` if it only sets properties.
-    pub sql: Option<String>,
+    pub sql: Option<Fragment>,
     pub effect: Effect,
     /// The table that it creates or alters, if there is more to do than `sql`.
     pub table: Option<(Name, Properties)>,
@@ -225,7 +227,7 @@ pub struct Ordinary {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Effect {
-    /// It changes what names mean, or who acts.
+    /// It changes the search path or the role.
     SetsContext,
     /// It changes definitions or privileges.
     Defines,

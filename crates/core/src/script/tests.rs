@@ -1,4 +1,6 @@
+use super::tokens::MAX_NESTING;
 use super::*;
+use crate::sql::Fragment;
 
 const OURS: &str = r#"
     CREATE OR REFRESH STREAMING TABLE s."T" (id int NOT NULL COMMENT 'Key', n numeric(5, 2), PRIMARY KEY (id),
@@ -116,19 +118,28 @@ fn a_query_reads_the_tables_of_its_from_clauses() {
         "WITH a AS (SELECT extract(day FROM x), y IS DISTINCT FROM z FROM a), w (n) AS (TABLE b)
          SELECT i, j FROM (w JOIN ONLY s.c ON f(k, l)), LATERAL g(m), a, (SELECT 1 FROM d) e (n, o), db.s.\"E\"
          WHERE p IN (WITH RECURSIVE f AS (TABLE f) TABLE f) GROUP BY q, r UNION TABLE f"
-            .to_owned(),
+            .into(),
     );
     assert_eq!(crate::sql::list(query.reads()), "a, b, s.c, d, s.\"E\", f");
 }
 
 #[test]
 fn texts_differ_by_what_the_server_would_see() {
-    let is_same = |a: &str, b: &str| Text(a.to_owned()) == Text(b.to_owned());
+    let is_same = |a: &'static str, b: &'static str| Text(a.into()) == Text(b.into());
     assert!(is_same("SELECT f( a )>=1", "select /* it */ F(A) >= 1 -- so"));
     for (a, b) in
         [("'a'", "'A'"), ("\"a\"", "\"A\""), ("a @- b", "a @ -b"), ("a b", "ab"), ("$$a b$$", "$$a  b$$")]
     {
         assert!(!is_same(a, b), "{a}");
+    }
+}
+
+#[test]
+fn a_list_splits_only_at_its_own_commas() {
+    let items = [r"a numeric(5,2)", r"b text DEFAULT E'\',' || ',''b' || $x$;)$x$", r#""c,d" int"#];
+    assert_eq!(split_list(&items.join(" , -- a, b\n /* ) */")).unwrap(), items.map(Fragment::from));
+    for text in ["", "a int,", "a int) INHERITS (b", "a int; DROP TABLE b", "a text DEFAULT 'x", "e'"] {
+        assert_eq!(split_list(text), None, "{text}");
     }
 }
 

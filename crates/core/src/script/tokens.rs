@@ -1,9 +1,17 @@
-//! Cutting SQL into tokens that remember their place, with each opening bracket tied to its closing one.
+//! Splits SQL into tokens. Each knows its offset, and each opening bracket knows its closing one.
 
 use sqlparser::tokenizer::{Location, Token as Lexed, Tokenizer};
 
-use super::cursor::Cursor;
-use super::{Dialect, Error, Fault, MAX_NESTING, Result};
+use super::{Error, Fault, Result};
+
+/// How deep parentheses and brackets may be nested.
+pub const MAX_NESTING: usize = 1000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dialect {
+    Postgres,
+    Databricks,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
@@ -20,7 +28,7 @@ pub struct Token<'a> {
     pub raw: &'a str,
     pub start: usize,
     pub line: usize,
-    /// The index of the last token of its group, which is its own unless it opens one.
+    /// For an opening bracket, the index of the closing one. For any other token, its own index.
     pub last: usize,
 }
 
@@ -93,10 +101,6 @@ impl<'a> Tokens<'a> {
         }
         Ok(Self { source, dialect, list })
     }
-
-    pub fn cursor(&self) -> Cursor<'_> {
-        Cursor { tokens: self, at: 0, end: self.list.len() }
-    }
 }
 
 fn closer(opener: &str) -> &'static str {
@@ -126,8 +130,8 @@ pub fn string_value(raw: &str) -> Option<String> {
     }
 }
 
-/// Text with the same tokens in the same places, without what the tokenizer refuses and PostgreSQL takes: `(a)._b`,
-/// `E'\xc3\xa9'`, and a comment that a lone carriage return ends.
+/// Replaces the characters that PostgreSQL accepts but sqlparser doesn't: those in `(a)._b`, in `E'\xc3\xa9'`, and a
+/// lone carriage return that ends a comment. Every token keeps its offset and length.
 fn mask(source: &str) -> String {
     let mut bytes = source.as_bytes().to_vec();
     for at in 1..bytes.len() {
@@ -140,7 +144,7 @@ fn mask(source: &str) -> String {
     String::from_utf8(bytes).expect("only ASCII has changed")
 }
 
-/// Turns rising lines and columns into offsets, in one pass.
+/// Turns lines and columns into byte offsets in one pass, so they must be asked for in order.
 struct Offsets<'a> {
     rest: &'a str,
     offset: usize,
@@ -159,7 +163,8 @@ impl Offsets<'_> {
     }
 }
 
-/// Only where names, strings and comments end. The library's own dialects also judge operators, which is the server's job.
+/// Tells sqlparser only where names, strings and comments end. Its own dialects also refuse some operators, which is
+/// the server's job.
 #[derive(Debug)]
 struct Rules(Dialect);
 

@@ -1,17 +1,16 @@
 //! What Databricks spells otherwise than PostgreSQL. The rest of a query is left for the server to take or refuse.
 
-mod files;
 mod functions;
 mod time;
 mod types;
 
-pub use files::{file_option, settle_schema};
 pub use time::cron;
 pub use types::data_type;
 
 use super::cursor::Cursor;
+use super::strings::{databricks_string, quote_string};
 use super::tokens::{Class, Token, Tokens};
-use super::{Dialect, Name, Result, dataset, reads, text};
+use super::{Dialect, Name, Result, clauses, reads};
 use crate::sql::{Ident, list, suffixed};
 
 const SPELLINGS: [(&str, &str); 10] = [
@@ -79,8 +78,9 @@ pub fn translate(mut rest: Cursor) -> Result<String> {
         } else if let Some(name) = typed_constant(&mut rest) {
             sql += &name;
         } else if let Some(amount) = interval(&mut rest) {
-            sql += &format!("INTERVAL {}", text::string(&amount));
-        } else if let Some(value) = string(&mut rest) {
+            sql += &format!("INTERVAL {}", quote_string(&amount));
+        } else if let Some((value, length)) = databricks_string(rest.rest()) {
+            rest.at += length;
             let is_last_of = |ends: &[usize]| {
                 ends.last() == Some(&rest.at) && start.previous().is_some_and(|it| it.is(","))
             };
@@ -89,11 +89,12 @@ pub fn translate(mut rest: Cursor) -> Result<String> {
             if value.contains('\0') {
                 return Err(start.unsupported("a NUL character in a string"));
             }
-            sql += &text::string(&match value {
+            let value = match value {
                 _ if is_last_of(&patterns) => time::pattern(&start, &value)?,
                 _ if is_last_of(&replacements) => functions::replacement(&value),
                 _ => value,
-            });
+            };
+            sql += quote_string(&value).as_str();
         } else if token.class == Class::QuotedName {
             sql += &Ident(&rest.word()?).to_string();
         } else if let Some((_, ours)) = SPELLINGS.iter().find(|(theirs, _)| !is_field && rest.eat(theirs)) {
@@ -125,7 +126,7 @@ fn typed_constant(rest: &mut Cursor) -> Option<String> {
 /// Takes `INTERVAL 3 DAYS`. PostgreSQL reads `INTERVAL '3' DAYS` as three seconds in a column called `days`.
 fn interval(rest: &mut Cursor) -> Option<String> {
     let mut ahead = Some(*rest).filter(|it| it.sees("INTERVAL"))?;
-    let amount = dataset::interval(&mut ahead).ok().filter(|_| !ahead.sees("TO"))?;
+    let amount = clauses::interval(&mut ahead).ok().filter(|_| !ahead.sees("TO"))?;
     *rest = ahead;
     Some(amount)
 }
@@ -143,7 +144,7 @@ fn table_changes(rest: &mut Cursor) -> Result<String> {
             arguments.expect(",")?;
             conditions.push(match arguments.peek().filter(|it| it.class == Class::Number) {
                 Some(version) => (arguments.skip(), format!("_commit_version {operator} {}", version.raw)).1,
-                None => format!("_commit_timestamp {operator} {}", text::string(&arguments.string()?)),
+                None => format!("_commit_timestamp {operator} {}", quote_string(&arguments.string()?)),
             });
         }
     }
@@ -165,45 +166,4 @@ fn values_alias(mut rest: Cursor) -> Option<(usize, String)> {
     let first = rows.eat("VALUES").then(|| rows.group().ok())??.items();
     let names = list((1..=first.len()).map(|number| format!("col{number}")));
     (!sees_alias(&rest)).then(|| (rest.at, format!(" inline ({names})")))
-}
-
-/// Takes a string in either kind of quotes, raw after an `r`, with those that follow it.
-pub fn string(rest: &mut Cursor) -> Option<String> {
-    let mut value: Option<String> = None;
-    loop {
-        let is_raw = matches!(rest.rest(), [r, next, ..] if r.is("r") && r.end() == next.start);
-        let Some(token) = rest.rest().get(usize::from(is_raw)).filter(|it| it.class == Class::String) else {
-            return value;
-        };
-        let (quote, inside) = (&token.raw[..1], &token.raw[1..token.raw.len() - 1]);
-        *value.get_or_insert_default() += &match quote {
-            "$" => super::tokens::string_value(token.raw).unwrap_or_default(),
-            _ if is_raw => inside.to_owned(),
-            _ => unescape(inside, quote),
-        };
-        rest.at += 1 + usize::from(is_raw);
-    }
-}
-
-fn unescape(mut rest: &str, quote: &str) -> String {
-    let mut value = String::new();
-    while let Some(first) = rest.chars().next() {
-        let next = rest[first.len_utf8()..].chars().next();
-        let code = |digits: usize| char::from_u32(u32::from_str_radix(rest.get(2..2 + digits)?, 16).ok()?);
-        let (meant, length) = match (first, next) {
-            ('\\', Some('u')) if code(4).is_some() => (code(4).unwrap_or(first), 6),
-            ('\\', Some('U')) if code(8).is_some() => (code(8).unwrap_or(first), 10),
-            // These stay escaped, for `LIKE`.
-            ('\\', Some('%' | '_')) => (first, 1),
-            ('\\', Some(next)) => {
-                let control = "0bnrtZ".find(next).map(|at| char::from(b"\0\x08\n\r\t\x1a"[at]));
-                (control.unwrap_or(next), 1 + next.len_utf8())
-            }
-            (_, Some(next)) if quote.starts_with(first) && next == first => (first, 2),
-            _ => (first, first.len_utf8()),
-        };
-        value.push(meant);
-        rest = &rest[length..];
-    }
-    value
 }
