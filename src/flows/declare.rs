@@ -1,6 +1,7 @@
 //! A streaming table that is declared before its flows. The first of them decides what kind of dataset it is.
 
-use weir_core::sql::{Literal, QualifiedName, split_list};
+use weir_core::script::split_list;
+use weir_core::sql::{Literal, QualifiedName};
 
 use crate::catalog::{Dataset, DatasetKind, Declaration, Schedule, readiness, schedule};
 use crate::define;
@@ -36,7 +37,7 @@ pub fn create(
 /// Each column and constraint.
 fn elements(declaration: &Declaration) -> Result<Vec<String>> {
     let elements = declaration.columns.as_deref().map_or(Some(Vec::new()), split_list);
-    elements.ok_or_else(|| {
+    elements.map(|all| all.iter().map(ToString::to_string).collect()).ok_or_else(|| {
         Error::new(SqlState::ERRCODE_SYNTAX_ERROR, "columns must be a list as in CREATE TABLE")
             .hint("Write it without the outer parentheses, as in 'id bigint, name text NOT NULL'.")
     })

@@ -1,7 +1,7 @@
 //! A streaming table's declared columns, and the names that a table has for a flow's columns.
 
-use weir_core::script::Text;
-use weir_core::sql::{Ident, join, split_list};
+use weir_core::script::{Text, split_list};
+use weir_core::sql::{Fragment, Ident, join};
 
 use crate::catalog::{Dataset, Declaration};
 use crate::error::Result;
@@ -31,7 +31,7 @@ pub fn elements(table: Table) -> Vec<Text> {
              WHERE conrelid = $1 AND contype IN ('p', 'u', 'c', 'f', 'x') AND conparentid = 0
          ) e (place, element) ORDER BY place, element",
     );
-    elements.bind(table).column().into_iter().map(Text).collect()
+    elements.bind(table).column().into_iter().map(Fragment::from_server).map(Text).collect()
 }
 
 /// As `weir.create_streaming_table` takes them.

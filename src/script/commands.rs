@@ -63,7 +63,7 @@ fn run_ordinary(ordinary: &Ordinary, progress: &mut Progress) -> Result {
     capture::close_batches();
     match &ordinary.sql {
         Some(sql) if progress.is_dry_run => rehearse(sql, progress),
-        sql => sql.iter().for_each(|sql| Sql::new(sql).run_as_typed()),
+        sql => sql.iter().for_each(|sql| Sql::new(sql.as_str()).run_as_typed()),
     }
     capture::close_batches();
     if ordinary.effect == Effect::Other {
@@ -76,10 +76,10 @@ fn run_ordinary(ordinary: &Ordinary, progress: &mut Progress) -> Result {
         .try_for_each(|(name, properties)| settings::set_properties(require(name), properties).map(drop))
 }
 
-fn rehearse(sql: &str, progress: &mut Progress) {
+fn rehearse(sql: &weir_core::sql::Fragment, progress: &mut Progress) {
     match Rehearsal::of(sql) {
-        Rehearsal::Run => return Sql::new(sql).run_as_typed(),
-        Rehearsal::Check(check) => Sql::new(&check).run_as_typed(),
+        Rehearsal::Run => return Sql::new(sql.as_str()).run_as_typed(),
+        Rehearsal::Check(check) => Sql::new(check.as_str()).run_as_typed(),
         Rehearsal::Skip => {}
     }
     progress.has_left_out = true;

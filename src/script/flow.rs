@@ -135,7 +135,7 @@ impl<'a> Change<'a> {
             (_, None) => false,
             (Work::View { query, refresh_mode, .. }, Some(flow)) => {
                 let (query, mode) = (
-                    view::with_storable_arrays(define::analyze(&query.0, "query")?)?,
+                    view::with_storable_arrays(define::analyze(query.as_str(), "query")?)?,
                     view::RefreshMode::named(refresh_mode)?,
                 );
                 dataset.kind == DatasetKind::View && view::is_defined_as(dataset, flow, &query, mode)

@@ -119,7 +119,9 @@ impl<'a> Section<'a> {
                 continue;
             }
             let (text, refreshed) = match &statement.command {
-                Command::Run(ordinary) => (ordinary.sql.as_deref().unwrap_or(&ordinary.summary), None),
+                Command::Run(ordinary) => {
+                    (ordinary.sql.as_ref().map_or(&*ordinary.summary, |it| it.as_str()), None)
+                }
                 Command::Refresh { name, .. } => (&*name.name, self.by_name.get(name).copied()),
                 _ => ("", None),
             };

@@ -118,7 +118,7 @@ pub fn set_expectations(
             continue;
         }
         has_changed = true;
-        let (name, condition, none) = (it.name.clone(), it.condition.0.clone(), Aliases::new());
+        let (name, condition, none) = (it.name.clone(), it.condition.to_string(), Aliases::new());
         let add = || expectations::add(table, name, condition, on_violation, true, aliases.unwrap_or(&none));
         match transaction::attempt(add) {
             Err(error) if aliases.is_none() && error.state == SqlState::ERRCODE_UNDEFINED_COLUMN => {

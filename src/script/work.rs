@@ -39,7 +39,7 @@ pub fn define(work: Work, name: String, target: &Name, options: &Options) -> Res
         }
         Work::Facts(facts) => fact::create(&target, name, fact_arguments(facts), options),
         Work::View { query, refresh_mode, .. } => {
-            return view::create(&text, &query.0, view::RefreshMode::named(&refresh_mode)?, options);
+            return view::create(&text, query.as_str(), view::RefreshMode::named(&refresh_mode)?, options);
         }
         Work::Calendar { start_date, end_date } => {
             calendar::create(&target, calendar::Arguments { start_date, end_date }, true)
@@ -88,7 +88,7 @@ fn with_present_names(mut work: Work) -> Work {
 /// A view's list of columns that only repeats its query's, as for their comments, is no reason to rebuild it.
 fn without_idle_list(mut work: Work) -> Result<Work> {
     if let Work::View { query, unlisted: Some(unlisted), .. } = &mut work {
-        let columns = |text: &Text| define::analyze(&text.0, "query").map(|it| it.columns());
+        let columns = |text: &Text| define::analyze(text.as_str(), "query").map(|it| it.columns());
         let (own, listed) = (columns(unlisted)?, columns(query)?);
         if own.len() != listed.len() {
             let message =
@@ -103,7 +103,7 @@ fn without_idle_list(mut work: Work) -> Result<Work> {
 }
 
 fn sql(text: Option<Text>) -> Option<String> {
-    text.map(|text| text.0)
+    text.map(|text| text.to_string())
 }
 
 fn history_arguments(it: Cdc) -> history::Arguments {
@@ -145,7 +145,7 @@ fn fact_arguments(Facts { query, keys, lookups, watermark, lookback }: Facts) ->
         name,
     };
     fact::Arguments {
-        query: query.0,
+        query: query.to_string(),
         keys,
         lookups: lookups.into_iter().map(lookup).collect(),
         watermark,

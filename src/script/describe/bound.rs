@@ -19,7 +19,7 @@ pub fn enter(dataset: &Dataset) -> Guard {
 pub fn update(given: &mut Text, bound: Option<String>, frame: impl Fn(&str) -> String) {
     let Some(bound) = bound else { return };
     let analyze = |text: &str| Query::analyze(&frame(text), "query");
-    if !transaction::attempt(|| Ok(analyze(&given.0)?.is_same_as(&analyze(&bound)?))).unwrap_or(false) {
+    if !transaction::attempt(|| Ok(analyze(given.as_str())?.is_same_as(&analyze(&bound)?))).unwrap_or(false) {
         *given = Text::trimmed(&bound);
     }
 }

@@ -105,7 +105,7 @@ fn update_stream(it: &mut Cdc, flow: &Flow, select: &Select) {
     if let Some((given, (query, then))) = it.query.as_mut().zip(select.subqueries.first()) {
         let frame = |text: &str| format!("({text}) AS {}", Ident(&table.name));
         bound::update(given, Some(query.clone()), |text| format!("SELECT FROM {}", frame(text)));
-        (from, alias) = (frame(&given.0), then);
+        (from, alias) = (frame(given.as_str()), then);
     }
     let metadata = select.subqueries.last().filter(|_| origin.is_mirror());
     from.extend(metadata.map(|(query, alias)| format!(", ({query}) AS {}", Ident(alias))));

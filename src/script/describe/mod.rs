@@ -51,7 +51,7 @@ pub fn definition(dataset: &Dataset) -> Result<String> {
     if it.kind == Kind::MaterializedView && it.flow.iter().all(|flow| flow.renames.is_empty()) {
         let names: Vec<_> = placed(dataset, stored.first()).into_iter().map(|it| it.0).collect();
         if names.iter().any(|name| comment(name.clone()).is_some()) {
-            it.elements = names.iter().map(|name| Text(Ident(name).to_string())).collect();
+            it.elements = names.iter().map(|name| Text(weir_core::sql::Fragment::of(Ident(name)))).collect();
         }
     }
     it.properties = script::Properties {
