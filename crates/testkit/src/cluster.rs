@@ -1,13 +1,13 @@
-//! A throwaway cluster: starting, stopping, crashing, replicating and upgrading it.
+//! A throwaway cluster: starting, stopping and crashing it.
 
 use std::fs::{self, OpenOptions};
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, LazyLock, Mutex};
 
 use crate::sandbox::Sandbox;
-use crate::{Database, Program, Server};
+use crate::{Program, Server};
 
 pub(crate) const SUPERUSER: &str = "postgres";
 /// Only names the socket, which is in the cluster's own folder.
@@ -111,29 +111,11 @@ impl Cluster {
 
     /// One of the server's programs, set to connect to this cluster as the superuser.
     pub fn program(&self, name: &str) -> Program {
-        Program::new(self.0.sandbox.command(&self.options().server.bindir().join(name)))
+        Program::new(self.0.sandbox.command(&self.bindir().join(name)))
             .env("PGDATA", self.dir().join("data"))
             .env("PGHOST", self.dir())
             .env("PGPORT", PORT.to_string())
             .env("PGUSER", SUPERUSER)
-    }
-
-    /// A database that already exists.
-    pub fn database(&self, name: &str) -> Database {
-        Database::existing(self.clone(), name)
-    }
-
-    /// A fresh database with the extension.
-    pub fn create_database(&self) -> Database {
-        let database = self.create_empty_database();
-        database.connect().run("CREATE EXTENSION pg_weir");
-        database
-    }
-
-    /// A fresh database without the extension, such as a restore needs.
-    pub fn create_empty_database(&self) -> Database {
-        let number = self.0.databases.fetch_add(1, Ordering::Relaxed) + 1;
-        Database::create(self.clone(), &format!("test_{number}"))
     }
 
     pub fn stop(&self) {
@@ -167,80 +149,26 @@ impl Cluster {
         self.start_again();
     }
 
-    /// Starts a streaming standby of this cluster.
-    pub fn standby(&self) -> Cluster {
-        let standby = self.successor(self.options());
-        self.program("pg_basebackup")
-            .args(["--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--pgdata"])
-            .arg(standby.dir().join("data"))
-            .run();
-        standby.configure();
-        standby.start_again();
-        standby.catch_up_with(self);
-        standby
+    pub(crate) fn unused_database_name(&self) -> String {
+        format!("test_{}", self.0.databases.fetch_add(1, Ordering::Relaxed) + 1)
     }
 
-    /// Waits until this standby shows all that the primary has committed.
-    pub fn catch_up_with(&self, primary: &Cluster) {
-        let position = primary.database("postgres").connect().value("SELECT pg_current_wal_flush_lsn()");
-        let replayed = format!("SELECT pg_last_wal_replay_lsn() >= '{position}'");
-        self.database("postgres").connect().wait_for(&replayed, &["t"]);
+    pub(crate) fn bindir(&self) -> PathBuf {
+        self.options().server.bindir().to_owned()
     }
 
-    pub fn promote(&self) {
-        self.pg_ctl(&["promote"]);
-    }
-
-    /// Stops this cluster, and starts what pg_upgrade makes of it on another server.
-    pub fn upgrade_to(&self, server: Server) -> Cluster {
-        self.forget_column_versions();
-        self.stop();
-        let upgraded = self.successor(self.options().server(server));
-        upgraded.initdb();
-        let outcome = upgraded
-            .program("pg_upgrade")
-            .env("PGBINOLD", self.options().server.bindir())
-            .env("PGDATAOLD", self.dir().join("data"))
-            .env("PGDATANEW", upgraded.dir().join("data"))
-            .env("PGSOCKETDIR", upgraded.dir())
-            .arg("--no-sync")
-            .try_run();
-        if let Err(output) = outcome {
-            // The cause is only in a file that the output names, and that goes away with the cluster.
-            let causes = output.split(['"', ' ', '\n']).filter(|word| word.contains("pg_upgrade_output.d"));
-            let causes: String = causes.filter_map(|path| fs::read_to_string(path).ok()).collect();
-            panic!("pg_upgrade failed:\n{output}\n{causes}");
-        }
-        upgraded.start_again();
-        upgraded
-    }
-
-    /// Debian's 15.20 marks every column with a `pg_attver` option. 18.6 doesn't know it, so that its pg_upgrade
-    /// fails on any table at all, with or without the extension.
-    fn forget_column_versions(&self) {
-        for name in
-            self.database("postgres").connect().rows("SELECT datname FROM pg_database WHERE datallowconn")
-        {
-            self.database(&name).connect().run(
-                "UPDATE pg_attribute
-                 SET attoptions = (SELECT array_agg(o) FROM unnest(attoptions) o WHERE o NOT LIKE 'pg_attver=%')
-                 WHERE attrelid >= 16384 AND attoptions::text LIKE '%pg_attver=%'",
-            );
-        }
-    }
-
-    fn options(&self) -> ClusterBuilder {
+    pub(crate) fn options(&self) -> ClusterBuilder {
         self.0.options.lock().unwrap().clone()
     }
 
     /// A cluster that will inherit our databases, and so must not reuse their names.
-    fn successor(&self, options: ClusterBuilder) -> Cluster {
+    pub(crate) fn successor(&self, options: ClusterBuilder) -> Cluster {
         let successor = options.empty_cluster();
         successor.0.databases.store(self.0.databases.load(Ordering::Relaxed), Ordering::Relaxed);
         successor
     }
 
-    fn initdb(&self) {
+    pub(crate) fn initdb(&self) {
         // The default for checksums differs between majors, and pg_upgrade needs them to agree.
         self.program("initdb")
             .args(["--auth=trust", "--encoding=UTF8", "--no-locale", "--data-checksums", "--no-sync"])
@@ -249,7 +177,7 @@ impl Cluster {
         self.configure();
     }
 
-    fn configure(&self) {
+    pub(crate) fn configure(&self) {
         let socket = self.dir().display();
         let mut text =
             format!("listen_addresses = ''\nunix_socket_directories = '{socket}'\nport = {PORT}\n");
@@ -263,7 +191,7 @@ impl Cluster {
             .expect("append to postgresql.conf");
     }
 
-    fn pg_ctl(&self, arguments: &[&str]) {
+    pub(crate) fn pg_ctl(&self, arguments: &[&str]) {
         if let Err(output) = self.program("pg_ctl").args(arguments).arg("--timeout=300").try_run() {
             panic!("pg_ctl {arguments:?} failed:\n{output}\n{}", self.log());
         }

@@ -1,12 +1,12 @@
-//! One database of a cluster, and the ways into it.
+//! One database of a cluster, and the programs that run on it.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::thread;
 
 use postgres::{Config, NoTls};
 
 use crate::cluster::{PORT, SUPERUSER};
-use crate::{Cluster, Program, Session, SqlError};
+use crate::{Cluster, Program, SqlError};
 
 const LOG_LINES_ON_FAILURE: usize = 30;
 
@@ -20,17 +20,30 @@ struct Shared {
     temporary: bool,
 }
 
-impl Database {
-    pub(crate) fn existing(cluster: Cluster, name: &str) -> Self {
-        Self(Arc::new(Shared { cluster, name: name.to_owned(), temporary: false }))
+impl Cluster {
+    /// A database that already exists.
+    pub fn database(&self, name: &str) -> Database {
+        Database(Arc::new(Shared { cluster: self.clone(), name: name.to_owned(), temporary: false }))
     }
 
-    pub(crate) fn create(cluster: Cluster, name: &str) -> Self {
+    /// A fresh database with the extension.
+    pub fn create_database(&self) -> Database {
+        let database = self.create_empty_database();
+        execute(self, database.name(), "CREATE EXTENSION pg_weir").unwrap_or_else(|error| panic!("{error}"));
+        database
+    }
+
+    /// A fresh database without the extension, such as a restore needs.
+    pub fn create_empty_database(&self) -> Database {
+        let name = self.unused_database_name();
         // Nothing can be connected to template0, which would make the copy fail.
-        cluster.database("postgres").connect().run(&format!("CREATE DATABASE {name} TEMPLATE template0"));
-        Self(Arc::new(Shared { cluster, name: name.to_owned(), temporary: true }))
+        let create = format!("CREATE DATABASE {name} TEMPLATE template0");
+        execute(self, "postgres", &create).unwrap_or_else(|error| panic!("{error}"));
+        Database(Arc::new(Shared { cluster: self.clone(), name, temporary: true }))
     }
+}
 
+impl Database {
     pub fn name(&self) -> &str {
         &self.0.name
     }
@@ -49,38 +62,6 @@ impl Database {
         cluster.database(self.name())
     }
 
-    /// A superuser's session.
-    pub fn connect(&self) -> Session {
-        self.log_in(SUPERUSER)
-    }
-
-    /// A superuser's session, unless the server is down or refuses.
-    pub fn try_connect(&self) -> Result<Session, SqlError> {
-        Session::open(self.clone(), config(self.cluster(), self.name(), SUPERUSER))
-    }
-
-    /// A session logged in as `role`, which is created if need be.
-    pub fn connect_as(&self, role: &str) -> Session {
-        self.create_role(role);
-        self.log_in(role)
-    }
-
-    fn log_in(&self, role: &str) -> Session {
-        Session::open(self.clone(), config(self.cluster(), self.name(), role))
-            .unwrap_or_else(|error| panic!("cannot connect to {}: {error}", self.name()))
-    }
-
-    /// Creates an ordinary login role unless it exists. Roles belong to the cluster, so a test that alters or
-    /// drops one needs a name of its own.
-    pub fn create_role(&self, role: &str) {
-        static CREATING: Mutex<()> = Mutex::new(());
-        let _one_at_a_time = CREATING.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut session = self.connect();
-        if session.value(&format!("SELECT count(*) FROM pg_roles WHERE rolname = '{role}'")) == "0" {
-            session.run(&format!("CREATE ROLE \"{role}\" LOGIN"));
-        }
-    }
-
     /// One of the server's programs, set to connect to this database as the superuser.
     pub fn program(&self, name: &str) -> Program {
         self.cluster().program(name).env("PGDATABASE", self.name())
@@ -92,7 +73,11 @@ impl Database {
     }
 }
 
-fn config(cluster: &Cluster, database: &str, role: &str) -> Config {
+fn execute(cluster: &Cluster, database: &str, sql: &str) -> Result<(), SqlError> {
+    Ok(config(cluster, database, SUPERUSER).connect(NoTls)?.batch_execute(sql)?)
+}
+
+pub(crate) fn config(cluster: &Cluster, database: &str, role: &str) -> Config {
     let mut config = Config::new();
     config.host_path(cluster.dir()).port(PORT).dbname(database).user(role);
     config
@@ -119,8 +104,6 @@ impl Drop for Shared {
             self.print_log();
         }
         // Only to stop its schedules from taking other tests' workers, so failing is harmless.
-        if let Ok(mut client) = config(&self.cluster, "postgres", SUPERUSER).connect(NoTls) {
-            let _ = client.batch_execute(&format!("DROP DATABASE {} WITH (FORCE)", self.name));
-        }
+        _ = execute(&self.cluster, "postgres", &format!("DROP DATABASE {} WITH (FORCE)", self.name));
     }
 }

@@ -17,6 +17,7 @@ mod s3;
 mod sandbox;
 mod server;
 mod session;
+mod standby;
 pub mod tpch;
 mod wait;
 

@@ -17,17 +17,26 @@ pub struct Pending<'a> {
     thread: JoinHandle<(Client, Outcome)>,
 }
 
-impl<'a> Pending<'a> {
-    pub(crate) fn start(session: &'a mut Session, sql: &str) -> Self {
-        let mut client = session.client.take().expect("a pending statement was never finished");
+impl Session {
+    /// Starts a statement on another thread.
+    pub fn start(&mut self, sql: &str) -> Pending<'_> {
+        let mut client = self.client.take().expect("a pending statement was never finished");
         let statement = sql.to_owned();
         let thread = thread::spawn(move || {
             let outcome = query(&mut client, &statement);
             (client, outcome)
         });
-        Self { session, sql: sql.to_owned(), thread }
+        Pending { session: self, sql: sql.to_owned(), thread }
     }
 
+    /// Starts a statement on another thread, and returns once it waits for a lock.
+    #[track_caller]
+    pub fn start_blocked(&mut self, sql: &str) -> Pending<'_> {
+        self.start(sql).until_blocked()
+    }
+}
+
+impl Pending<'_> {
     /// Waits until the statement waits for a lock. It must not end first.
     #[track_caller]
     pub fn until_blocked(self) -> Self {

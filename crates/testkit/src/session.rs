@@ -4,24 +4,61 @@
 //! otherwise, and give the rows of the last one that has a result.
 
 use std::mem;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use postgres::fallible_iterator::FallibleIterator;
-use postgres::{Client, Config, NoTls, SimpleQueryMessage};
+use postgres::{Client, NoTls, SimpleQueryMessage};
 
+use crate::cluster::SUPERUSER;
+use crate::database::config;
 use crate::wait::poll;
-use crate::{Database, Pending, SqlError};
+use crate::{Database, SqlError};
 
 pub struct Session {
-    /// Absent while a [`Pending`] statement has it.
+    /// Absent while a [`crate::Pending`] statement has it.
     pub(crate) client: Option<Client>,
     notices: Arc<Mutex<Vec<String>>>,
     pid: u32,
     database: Database,
 }
 
+impl Database {
+    /// A superuser's session.
+    pub fn connect(&self) -> Session {
+        self.log_in(SUPERUSER)
+    }
+
+    /// A superuser's session, unless the server is down or refuses.
+    pub fn try_connect(&self) -> Result<Session, SqlError> {
+        Session::open(self.clone(), SUPERUSER)
+    }
+
+    /// A session logged in as `role`, which is created if need be.
+    pub fn connect_as(&self, role: &str) -> Session {
+        self.create_role(role);
+        self.log_in(role)
+    }
+
+    fn log_in(&self, role: &str) -> Session {
+        Session::open(self.clone(), role)
+            .unwrap_or_else(|error| panic!("cannot connect to {}: {error}", self.name()))
+    }
+
+    /// Creates an ordinary login role unless it exists. Roles belong to the cluster, so a test that alters or
+    /// drops one needs a name of its own.
+    pub fn create_role(&self, role: &str) {
+        static CREATING: Mutex<()> = Mutex::new(());
+        let _one_at_a_time = CREATING.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut session = self.connect();
+        if session.value(&format!("SELECT count(*) FROM pg_roles WHERE rolname = '{role}'")) == "0" {
+            session.run(&format!("CREATE ROLE \"{role}\" LOGIN"));
+        }
+    }
+}
+
 impl Session {
-    pub(crate) fn open(database: Database, mut config: Config) -> Result<Self, SqlError> {
+    fn open(database: Database, role: &str) -> Result<Self, SqlError> {
+        let mut config = config(database.cluster(), database.name(), role);
         let notices = Arc::new(Mutex::new(Vec::new()));
         let received = Arc::clone(&notices);
         config.notice_callback(move |notice| {
@@ -132,17 +169,6 @@ impl Session {
         if !poll(|| self.rows(sql) == expected) {
             assert_eq!(self.rows(sql), expected, "timed out waiting for: {sql}");
         }
-    }
-
-    /// Starts a statement on another thread.
-    pub fn start(&mut self, sql: &str) -> Pending<'_> {
-        Pending::start(self, sql)
-    }
-
-    /// Starts a statement on another thread, and returns once it waits for a lock.
-    #[track_caller]
-    pub fn start_blocked(&mut self, sql: &str) -> Pending<'_> {
-        self.start(sql).until_blocked()
     }
 }
 
