@@ -117,7 +117,10 @@ has_icu() { grep -q '^#define USE_ICU' "$("$PG_CONFIG" --includedir-server)/pg_c
 
 # cargo test, with the features that say what the staged servers can do. Tests that need more show as ignored.
 cargo_test() {
-    local features=() cores
+    local features=() cores major
+    for major in 17 18; do
+        if (($(major_of "$PG_CONFIG") >= major)); then features+=(--features "weir-tests/postgres-$major"); fi
+    done
     if has_icu; then features+=(--features weir-tests/icu); fi
     if is_staged pg_cron; then features+=(--features weir-tests/pg-cron); fi
     if is_staged citus; then features+=(--features weir-tests/citus); fi

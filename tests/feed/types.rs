@@ -110,11 +110,9 @@ fn nulls_in_every_place_of_a_wide_row() {
 }
 
 #[test]
+#[cfg_attr(not(feature = "postgres-18"), ignore = "needs PostgreSQL 18")]
 fn virtual_generated_columns() {
     let mut s = session();
-    if s.value("SELECT current_setting('server_version_num')::int < 180000") == "t" {
-        return;
-    }
     s.run(
         "CREATE TABLE t (id int PRIMARY KEY, n int, twice text GENERATED ALWAYS AS ((n * 2)::text) VIRTUAL)",
     );

@@ -85,7 +85,7 @@ fn a_report_shows_a_role_only_its_own_and_waits_for_no_table_to_count_it() {
     let mut bob = admin.as_role("bob");
     copy(&mut admin, "secret", "");
     admin.run("ALTER TABLE secret ADD CHECK (n < 10); INSERT INTO secret_source VALUES (10)");
-    admin.error("SELECT weir.refresh('secret')");
+    admin.error("SELECT weir.refresh('secret')").assert("23514", "check constraint");
     assert!(bob.value("SELECT weir.report()").contains("This role has no datasets"));
 
     copy(&mut bob, "own", "");

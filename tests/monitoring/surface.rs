@@ -22,7 +22,7 @@ fn no_view_shows_a_role_what_is_not_its_own() {
     let (mut alice, mut bob) = (admin.as_role("alice"), admin.as_role("bob"));
     copy(&mut alice, "a", "1 hour");
     alice.run("GRANT SELECT ON a, a_source TO bob; ALTER TABLE a ADD CHECK (n < 10); INSERT INTO a_source VALUES (10)");
-    alice.error("SELECT weir.refresh('a')");
+    alice.error("SELECT weir.refresh('a')").assert("23514", "check constraint");
     // A cheap function that a view without a barrier would run before its own filter.
     bob.run(
         "CREATE FUNCTION peek(anyelement) RETURNS boolean COST 0.0001 LANGUAGE plpgsql
@@ -32,6 +32,7 @@ fn no_view_shows_a_role_what_is_not_its_own() {
         "SELECT format('%s WHERE peek(%I)', attrelid::regclass, attname) FROM pg_attribute
          JOIN pg_class c ON c.oid = attrelid WHERE relnamespace = 'weir'::regnamespace AND relkind = 'v'",
     );
+    assert!(columns.len() > 20, "{columns:?}");
     for from in columns {
         bob.assert_rows(&format!("SELECT * FROM {from}"), &[]);
         assert_eq!(bob.notices(), [""; 0], "{from}");

@@ -44,6 +44,7 @@ fn refusal(s: &mut Session, script: &str) -> SqlError {
 fn assert_unchanged(s: &mut Session, script: &str, arguments: &str) {
     let before = catalog(s);
     let steps = s.rows(&call(script, arguments));
+    assert!(!steps.is_empty(), "no steps for\n{script}");
     assert!(
         steps.iter().all(|it| it.ends_with("|unchanged") || it.ends_with("|run")),
         "{steps:?} for\n{script}"

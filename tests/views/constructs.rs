@@ -161,7 +161,7 @@ fn special_syntax() {
         "CREATE TYPE pair AS (a int, b text); CREATE DOMAIN positive AS int CHECK (VALUE > 0);
          CREATE FUNCTION plus(a int, b int DEFAULT 1) RETURNS int IMMUTABLE RETURN a + b",
     );
-    let mut queries = vec![
+    let queries = [
         "SELECT nullif(id, 2), at AT TIME ZONE 'UTC' AS utc, overlay(name PLACING 'x' FROM 1), trim(BOTH 'a' FROM name),
                 name SIMILAR TO 'a%' AS is_a, id = ANY ('{1,3}') AS odd, (id, name) < (2, 'z') AS low,
                 (at, at) OVERLAPS (at, interval '1 day') AS overlap, normalize(name, NFC), name IS NORMALIZED AS normal
@@ -175,14 +175,19 @@ fn special_syntax() {
              XMLTABLE('/p' PASSING xmlelement(name p, p.id) COLUMNS n FOR ORDINALITY, copy int PATH '.') t",
         "SELECT p.id, n FROM parent p, LATERAL (VALUES (p.id), (-p.id)) v (n) WHERE (SELECT n > 0)",
     ];
-    if session.try_rows("SELECT JSON_VALUE('1', '$')").is_ok() {
-        queries.extend([
-            "SELECT id, t.* FROM child, JSON_TABLE(doc::jsonb, '$.k[*]' COLUMNS (n FOR ORDINALITY, k int PATH '$')) t",
-            "SELECT JSON_VALUE(doc::jsonb, '$.k[$at]' PASSING id AS at RETURNING int), JSON_OBJECT('id': id, 'doc': doc),
-                    JSON_ARRAY(id, x), doc IS JSON OBJECT AS is_object, JSON_EXISTS(doc::jsonb, '$.k')
-             FROM child",
-        ]);
-    }
+    queries.iter().for_each(|query| follow(&mut session, query, CHANGES));
+}
+
+#[test]
+#[cfg_attr(not(feature = "postgres-17"), ignore = "needs PostgreSQL 17")]
+fn sql_json_syntax() {
+    let mut session = family();
+    let queries = [
+        "SELECT id, t.* FROM child, JSON_TABLE(doc::jsonb, '$.k[*]' COLUMNS (n FOR ORDINALITY, k int PATH '$')) t",
+        "SELECT JSON_VALUE(doc::jsonb, '$.k[$at]' PASSING id AS at RETURNING int), JSON_OBJECT('id': id, 'doc': doc),
+                JSON_ARRAY(id, x), doc IS JSON OBJECT AS is_object, JSON_EXISTS(doc::jsonb, '$.k')
+         FROM child",
+    ];
     queries.iter().for_each(|query| follow(&mut session, query, CHANGES));
 }
 

@@ -185,12 +185,12 @@ fn partitions_come_and_go() {
 }
 
 #[test]
+#[cfg_attr(not(feature = "postgres-18"), ignore = "needs PostgreSQL 18")]
 fn virtual_columns_are_computed() {
     let mut session = weir_testkit::session();
-    if session.try_rows("CREATE TABLE t (x int, twice int GENERATED ALWAYS AS (x * 2) VIRTUAL)").is_ok() {
-        let changes = ["INSERT INTO t VALUES (1), (2)", "UPDATE t SET x = 5 WHERE x = 1"];
-        super::follow(&mut session, "SELECT sum(twice) FROM t", &changes);
-    }
+    session.run("CREATE TABLE t (x int, twice int GENERATED ALWAYS AS (x * 2) VIRTUAL)");
+    let changes = ["INSERT INTO t VALUES (1), (2)", "UPDATE t SET x = 5 WHERE x = 1"];
+    super::follow(&mut session, "SELECT sum(twice) FROM t", &changes);
 }
 
 #[test]

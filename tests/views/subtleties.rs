@@ -138,7 +138,7 @@ fn an_explicit_collation_stays_explicit() {
     session.run(
         r#"CREATE TABLE t (id int, b text COLLATE "C", d text COLLATE ucs_basic); INSERT INTO t VALUES (1, 'a', 'B')"#,
     );
-    let mut queries = vec![
+    let queries = [
         r#"SELECT max(d COLLATE "POSIX") < min(b) AS less FROM t"#,
         r#"SELECT max(d COLLATE "POSIX") OVER () < b AS less FROM t"#,
         r#"SELECT lower(d COLLATE "POSIX") < min(b) AS less FROM t GROUP BY lower(d COLLATE "POSIX")"#,
@@ -146,13 +146,21 @@ fn an_explicit_collation_stays_explicit() {
         r#"SELECT lag((SELECT max(d) FROM t) COLLATE "POSIX", 0, b) OVER () < b AS less FROM t"#,
         r#"SELECT max(d) < min(b COLLATE "POSIX") AS less FROM t"#,
     ];
-    if session.value("SELECT count(*) FROM pg_collation WHERE collname = 'en-x-icu'") == "1" {
-        session.run(r#"ALTER TABLE t ADD icu text COLLATE "en-x-icu" DEFAULT 'a'"#);
-        queries.push(r#"SELECT max(d COLLATE "default") < min(icu) AS less FROM t"#);
-    }
     for query in queries {
         follow(&mut session, query, &["INSERT INTO t VALUES (2, 'A', 'b')", "DELETE FROM t WHERE id = 2"]);
     }
+}
+
+#[test]
+#[cfg_attr(not(feature = "icu"), ignore = "needs ICU, which this server was built without")]
+fn an_explicit_default_collation_overrides_an_icu_one() {
+    let mut session = weir_testkit::session();
+    session.run(
+        r#"CREATE TABLE t (id int, b text COLLATE "C", d text COLLATE ucs_basic, icu text COLLATE "en-x-icu" DEFAULT 'a');
+           INSERT INTO t VALUES (1, 'a', 'B')"#,
+    );
+    let query = r#"SELECT max(d COLLATE "default") < min(icu) AS less FROM t"#;
+    follow(&mut session, query, &["INSERT INTO t VALUES (2, 'A', 'b')", "DELETE FROM t WHERE id = 2"]);
 }
 
 #[test]
