@@ -138,6 +138,7 @@ fn texts_differ_by_what_the_server_would_see() {
 fn a_list_splits_only_at_its_own_commas() {
     let items = [r"a numeric(5,2)", r"b text DEFAULT E'\',' || ',''b' || $x$;)$x$", r#""c,d" int"#];
     assert_eq!(split_list(&items.join(" , -- a, b\n /* ) */")).unwrap(), items.map(Fragment::from));
+    assert_eq!(split_list("a |/* , */ b #-- c\n d").unwrap(), ["a | b # d".into()]);
     for text in ["", "a int,", "a int) INHERITS (b", "a int; DROP TABLE b", "a text DEFAULT 'x", "e'"] {
         assert_eq!(split_list(text), None, "{text}");
     }

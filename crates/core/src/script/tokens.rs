@@ -130,14 +130,20 @@ pub fn string_value(raw: &str) -> Option<String> {
     }
 }
 
-/// Replaces the characters that PostgreSQL accepts but sqlparser doesn't: those in `(a)._b`, in `E'\xc3\xa9'`, and a
-/// lone carriage return that ends a comment. Every token keeps its offset and length.
+/// Replaces the characters that sqlparser would refuse, or read otherwise than PostgreSQL does: those in `(a)._b`, in
+/// `E'\xc3\xa9'`, a lone carriage return that ends a comment, and an operator that a comment follows, as in `a |/* */ b`.
+/// No offset changes.
 fn mask(source: &str) -> String {
     let mut bytes = source.as_bytes().to_vec();
     for at in 1..bytes.len() {
         match (bytes[at - 1], bytes[at]) {
             (b'.', b'_') | (b'\\', b'x' | b'u' | b'U' | b'0'..=b'7') => bytes[at] = b'z',
             (b'\r', next) if next != b'\n' => bytes[at - 1] = b'\n',
+            (b'|' | b'#' | b'@' | b'?' | b'<', _)
+                if matches!(bytes[at..], [b'-', b'-', ..] | [b'/', b'*', ..]) =>
+            {
+                bytes[at - 1] = b'+'
+            }
             _ => {}
         }
     }
