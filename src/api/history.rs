@@ -1,6 +1,6 @@
 //! `sql/05_history.sql`
 
-use weir_core::history::folding;
+use weir_core::history::collation;
 
 use crate::catalog::Dataset;
 use crate::define::{self, Options};
@@ -11,7 +11,7 @@ use crate::pg::{Call, RowId, Table, check_for_interrupts, transaction};
 crate::export!(create_auto_cdc_flow, create_snapshot_flow, erase_key, row_place, fold_key);
 
 fn fold_key(call: &Call) -> Result<String> {
-    Ok(folding::fold(&call.required::<String>("key")?, |left, right| {
+    Ok(collation::normalize_key(&call.required::<String>("key")?, |left, right| {
         check_for_interrupts();
         call.are_equal_in_collation(left, right)
     }))

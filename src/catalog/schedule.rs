@@ -50,7 +50,7 @@ impl Schedule {
         };
         let every = if is_continuous(&text) {
             None
-        } else if Cron::is_meant(&text) {
+        } else if Cron::looks_like(&text) {
             text.parse::<Cron>().map_err(|cause| invalid(cause.to_string()))?;
             None
         } else {

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use weir_core::report::{Dataset, Expectation, Failure, Node, Outcome, Pipeline, Report, Rows, Run};
+use weir_core::report::{Dataset, Expectation, Failure, Node, Outcome, Pipeline, Report, RowCount, Run};
 
 use crate::pg::lock::Mode;
 use crate::pg::{Role, Row, Sql, Table, session};
@@ -65,7 +65,7 @@ pub fn report() -> Report {
     Report { database, taken_at, pipeline, failures: failures(), expectations: expectations() }
 }
 
-fn rows_of(table: Table) -> Option<Rows> {
+fn rows_of(table: Table) -> Option<RowCount> {
     let row = Sql::catalog(
         "WITH RECURSIVE tree (oid) AS (SELECT $1::oid UNION SELECT inhrelid FROM tree JOIN pg_inherits ON inhparent = tree.oid)
          SELECT sum(coalesce(nullif(pg_stat_get_live_tuples(oid), 0), nullif(reltuples, -1)::bigint))::bigint,
@@ -77,12 +77,12 @@ fn rows_of(table: Table) -> Option<Rows> {
     .row()?;
     let is_countable = row.get::<Option<bool>>(1)? && table.try_lock(Mode::AccessShare) && table.exists();
     if is_countable && table.is_table() && table.open(Mode::Held).blocks() <= COUNTED_BLOCKS {
-        return Some(Rows::Counted(count(
+        return Some(RowCount::Counted(count(
             &query(&format!("SELECT count(*) FROM {}", table.qualified()))[0],
             0,
         )));
     }
-    row.get::<Option<i64>>(0).map(|estimate| Rows::Estimated(estimate.max(0) as u64))
+    row.get::<Option<i64>>(0).map(|estimate| RowCount::Estimated(estimate.max(0) as u64))
 }
 
 /// Not from `weir.refresh_log`, through whose barrier the limit wouldn't reach the index.

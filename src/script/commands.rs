@@ -1,6 +1,6 @@
 //! The statements that declare nothing, and so act each time.
 
-use weir_core::script::{Command, Effect, Kind, Name, Ordinary, Rehearsal};
+use weir_core::script::{Command, DryRunAction, Effect, Kind, Name, Ordinary};
 
 use super::{Action, Progress, find, require, require_kind, settings};
 use crate::catalog::{Dataset, Flow};
@@ -77,10 +77,10 @@ fn run_ordinary(ordinary: &Ordinary, progress: &mut Progress) -> Result {
 }
 
 fn rehearse(sql: &weir_core::sql::Fragment, progress: &mut Progress) {
-    match Rehearsal::of(sql) {
-        Rehearsal::Run => return Sql::new(sql.as_str()).run_as_typed(),
-        Rehearsal::Check(check) => Sql::new(check.as_str()).run_as_typed(),
-        Rehearsal::Skip => {}
+    match DryRunAction::of(sql) {
+        DryRunAction::Run => return Sql::new(sql.as_str()).run_as_typed(),
+        DryRunAction::Check(check) => Sql::new(check.as_str()).run_as_typed(),
+        DryRunAction::Skip => {}
     }
     progress.has_left_out = true;
 }

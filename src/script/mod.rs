@@ -16,7 +16,7 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, HashSet};
 
 pub use describe::definition;
-use weir_core::script::{self, Command, Effect, Fault, Kind, Name, Statement};
+use weir_core::script::{self, Command, Effect, ErrorKind, Kind, Name, Statement};
 
 use self::section::Section;
 use crate::catalog::{Dataset, DatasetKind};
@@ -129,7 +129,7 @@ impl Progress {
         let hint = error.hint.clone().or(self.has_left_out.then(|| doubt.to_owned()));
         let last = statements.iter().map(|it| it.line).find(|&next| next > line).unwrap_or(usize::MAX);
         let place =
-            match syntax_place(&error).and_then(|place| script::find_place(script, line..=last, place)) {
+            match syntax_place(&error).and_then(|place| script::find_position(script, line..=last, place)) {
                 Some((line, column)) => format!("line {line}, column {column}"),
                 None => format!("line {line}"),
             };
@@ -147,10 +147,10 @@ fn syntax_place(error: &Error) -> Option<&[String; 2]> {
 
 impl From<script::Error> for Error {
     fn from(error: script::Error) -> Self {
-        let state = match error.fault {
-            Fault::Syntax => SqlState::ERRCODE_SYNTAX_ERROR,
-            Fault::Unsupported => SqlState::ERRCODE_FEATURE_NOT_SUPPORTED,
-            Fault::Limit => SqlState::ERRCODE_PROGRAM_LIMIT_EXCEEDED,
+        let state = match error.kind {
+            ErrorKind::Syntax => SqlState::ERRCODE_SYNTAX_ERROR,
+            ErrorKind::Unsupported => SqlState::ERRCODE_FEATURE_NOT_SUPPORTED,
+            ErrorKind::Limit => SqlState::ERRCODE_PROGRAM_LIMIT_EXCEEDED,
         };
         Self { hint: error.hint.map(str::to_owned), ..Self::new(state, error.to_string()) }
     }

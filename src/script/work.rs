@@ -87,16 +87,16 @@ fn with_present_names(mut work: Work) -> Work {
 
 /// A view's list of columns that only repeats its query's, as for their comments, is no reason to rebuild it.
 fn without_idle_list(mut work: Work) -> Result<Work> {
-    if let Work::View { query, unlisted: Some(unlisted), .. } = &mut work {
+    if let Work::View { query, unwrapped_query: Some(unwrapped), .. } = &mut work {
         let columns = |text: &Text| define::analyze(text.as_str(), "query").map(|it| it.columns());
-        let (own, listed) = (columns(unlisted)?, columns(query)?);
+        let (own, listed) = (columns(unwrapped)?, columns(query)?);
         if own.len() != listed.len() {
             let message =
                 format!("the query has {} columns, but the declaration lists {}", own.len(), listed.len());
             return Err(Error::new(SqlState::ERRCODE_INVALID_COLUMN_REFERENCE, message));
         }
         if own.iter().zip(&listed).all(|(own, listed)| own.name == listed.name && own.has_type_of(listed)) {
-            *query = unlisted.clone();
+            *query = unwrapped.clone();
         }
     }
     Ok(work)

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use weir_core::history::latest::{self, Latest};
-use weir_core::history::spelling::{self, Fault};
+use weir_core::history::text_order::{self, SortProblem};
 use weir_core::history::versions::Versions;
 use weir_core::history::{Event, Fold, Mode, Model};
 
@@ -115,14 +115,16 @@ impl Job<'_> {
             let order = Comparator::new(&self.layout.texts[part]).expect("text has an order");
             order.compare(left.to_row().value(0), right.to_row().value(0)).is_lt()
         };
-        let (detail, cast) = match spelling::check(text, sample, sorts_before) {
+        let (detail, cast) = match text_order::check(text, sample, sorts_before) {
             Ok(()) => return Ok(()),
-            Err(Fault::DateOrder) => (
+            Err(SortProblem::DateOrder) => (
                 format!("\"{text}\" does not run from the year down."),
                 "to_timestamp(column, 'MM-DD-YYYY HH24:MI:SS')",
             ),
-            Err(Fault::Padding) if text == sample => (format!("\"{text}\" is negative."), "column::numeric"),
-            Err(Fault::Padding) => (
+            Err(SortProblem::Padding) if text == sample => {
+                (format!("\"{text}\" is negative."), "column::numeric")
+            }
+            Err(SortProblem::Padding) => (
                 format!("\"{text}\" and \"{sample}\" are not spelt alike."),
                 "column::bigint or column::timestamptz",
             ),

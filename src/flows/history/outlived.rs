@@ -166,7 +166,7 @@ impl Keeper {
         let positions: Vec<_> = self.lacking.iter().filter(is_lacking).map(|it| it.position).collect();
         let completed = store.overlay(given, Some(&stored), &positions);
         if !self.is_log {
-            if !store.are_one_version(&stored, &completed) {
+            if !store.are_same_version(&stored, &completed) {
                 self.past = Past::Ended;
                 return true;
             }

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 use weir_core::history::versions::{self, Find, Version};
-use weir_core::history::{Model, latest};
+use weir_core::history::{Model, Presence, latest};
 
 use super::arguments::INFERRED;
 use super::inferred::{Placeholder, Removals};
@@ -278,7 +278,8 @@ impl Model for Store<'_> {
     }
 
     #[inline]
-    fn columns_where(&self, values: &Row, is_absent: bool) -> Vec<usize> {
+    fn columns_where(&self, values: &Row, presence: Presence) -> Vec<usize> {
+        let is_absent = presence == Presence::Absent;
         let unchanged = self.layout.unchanged.among(values);
         if is_absent && !self.ignores_nulls() {
             return unchanged;
@@ -316,14 +317,14 @@ impl Model for Store<'_> {
 }
 
 impl versions::Store for Store<'_> {
-    fn are_one_version(&self, left: &Row, right: &Row) -> bool {
+    fn are_same_version(&self, left: &Row, right: &Row) -> bool {
         self.tracked.iter().all(|(at, order)| {
             let (left, right) = (left.value(*at), right.value(*at));
             left.is_identical(right) || order.as_ref().is_some_and(|order| order.compare(left, right).is_eq())
         })
     }
 
-    fn has_own_columns(&self) -> bool {
+    fn has_extra_columns(&self) -> bool {
         self.layout.has_own_columns
     }
 
@@ -370,7 +371,7 @@ impl versions::Store for Store<'_> {
     }
 
     fn write_note(&mut self, id: Option<RowId>, at: &Scalar, values: Option<(&Row, &Row)>) -> Result {
-        let inherited = values.map(|(given, _)| self.ids_of(&self.columns_where(given, true)));
+        let inherited = values.map(|(given, _)| self.ids_of(&self.columns_where(given, Presence::Absent)));
         let mut row =
             values.map_or(&self.key.values()[..self.key_order.len()], |(_, shown)| shown.values()).to_vec();
         row.resize(self.layout.columns.len(), Value::NULL);

@@ -51,7 +51,7 @@ pub fn condition(dataset: &Dataset, expectation: &Expectation) -> Text {
     let renames: Vec<_> = columns.iter().map(|it| (it.bound.name.clone(), it.name.clone())).collect();
     let deparsed = Select::parse(&Query::of_view(binding.query).text()).and_then(|select| {
         let ((tested, _), (_, alias)) = select.outputs.first().zip(select.subqueries.first())?;
-        deparsed::rebind(&deparsed::tested(tested)?, alias, Some(alias), &renames)
+        deparsed::rebind(&deparsed::strip_is_true(tested)?, alias, Some(alias), &renames)
     });
     let row =
         list(columns.iter().map(|it| format!("{} AS {}", it.bound.null(), it.bound.named(&it.name).ident())));

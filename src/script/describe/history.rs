@@ -116,7 +116,7 @@ fn update_stream(it: &mut Cdc, flow: &Flow, select: &Select) {
     for (given, name) in
         [(&mut it.apply_as_delete, history::IS_DELETE), (&mut it.apply_as_truncate, history::IS_TRUNCATE)]
     {
-        let condition = select.output(name).and_then(deparsed::tested).and_then(rebind);
+        let condition = select.output(name).and_then(deparsed::strip_is_true).and_then(rebind);
         given.iter_mut().for_each(|it| {
             bound::update(it, condition.clone(), |text| format!("SELECT ({text}) IS TRUE FROM {from}"))
         });

@@ -67,7 +67,7 @@ pub fn definition(dataset: &Dataset) -> Result<String> {
     it.expectations = Expectation::of(dataset).iter().map(expectation).collect();
     it.schedule = schedule::of(dataset).map(|it| {
         let needs_zone =
-            weir_core::schedule::Cron::is_meant(&it.text) || it.time_zone != session::setting("TimeZone");
+            weir_core::schedule::Cron::looks_like(&it.text) || it.time_zone != session::setting("TimeZone");
         script::Schedule { text: it.text, time_zone: needs_zone.then_some(it.time_zone) }
     });
     (it.time_limit, it.channel) =
@@ -140,7 +140,7 @@ pub(super) fn given(dataset: &Dataset, flow: &Flow) -> Work {
         FlowKind::Fact => Work::Facts(fact::given(dataset, flow)),
         FlowKind::View => Work::View {
             query: Text::trimmed(&Query::of_view(flow.query).text()),
-            unlisted: None,
+            unwrapped_query: None,
             refresh_mode: word(view::refresh_mode(flow)),
         },
     }

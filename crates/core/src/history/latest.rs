@@ -6,7 +6,7 @@
 use std::cmp::Ordering::{Equal, Greater, Less};
 
 use super::model::are_same;
-use super::{Event, Fold, Mode, Model, Tally};
+use super::{Event, Fold, FoldCounts, Mode, Model, Presence};
 
 pub struct Note<M: Model> {
     pub at: M::Sequence,
@@ -78,7 +78,8 @@ impl<M: Store> Fold<M> for Latest<M> {
         let is_tie = self.notes.iter().any(|note| store.order(&note.at, &event.at) == Equal);
         let before = is_tie.then(|| self.row.clone());
         let is_late = self.notes.last().is_some_and(|last| store.order(&event.at, &last.at) == Less);
-        let is_partial = || event.values.as_ref().is_some_and(|it| !store.columns_where(it, true).is_empty());
+        let is_partial =
+            || event.values.as_ref().is_some_and(|it| !store.columns_where(it, Presence::Absent).is_empty());
         if store.ignores_nulls() || if is_late { self.has_column_sources() } else { is_partial() } {
             self.merge(store, event);
         } else if !is_late {
@@ -90,10 +91,10 @@ impl<M: Store> Fold<M> for Latest<M> {
         Ok(())
     }
 
-    fn finish(mut self, store: &mut M) -> Result<Tally, M::Error> {
+    fn finish(mut self, store: &mut M) -> Result<FoldCounts, M::Error> {
         // If a rebuild has no events for a deleted key, the note of the delete stays.
         if !self.has_events && self.stored_row.is_none() {
-            return Ok(Tally::default());
+            return Ok(FoldCounts::default());
         }
         let lost =
             (self.not_repeated.len() as u64).max(u64::from(self.mode == Mode::Rebuild && !self.has_events));
@@ -118,7 +119,7 @@ impl<M: Store> Fold<M> for Latest<M> {
             }
         }
         stored.try_for_each(|(id, _)| store.delete_note(id))?;
-        Ok(Tally { ties: self.ties, lost })
+        Ok(FoldCounts { ties: self.ties, lost })
     }
 }
 
@@ -132,7 +133,7 @@ impl<M: Store> Latest<M> {
     fn merge(&mut self, store: &M, Event { at, values }: Event<M>) {
         let whole = self.notes.last_mut().and_then(|note| note.supplies.as_mut()).filter(|it| it.is_empty());
         if let Some((supplies, row)) = whole.zip(self.row.as_ref()) {
-            *supplies = store.columns_where(row, false);
+            *supplies = store.columns_where(row, Presence::Present);
         }
         if self
             .notes
@@ -146,7 +147,7 @@ impl<M: Store> Latest<M> {
         let is_supplied_later =
             |column: &usize| later.iter().flat_map(|note| &note.supplies).any(|it| it.contains(column));
         let unsupplied = |values: &M::Values| {
-            let mut columns = store.columns_where(values, false);
+            let mut columns = store.columns_where(values, Presence::Present);
             columns.retain(|column| !is_supplied_later(column));
             columns
         };

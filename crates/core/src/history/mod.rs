@@ -7,13 +7,13 @@
 //! To place a late event, a fold needs some facts that the rows don't show, such as when a key was deleted. It keeps
 //! those as *notes*, in a private table.
 
-pub mod folding;
+pub mod collation;
 pub mod latest;
 mod model;
-pub mod spelling;
+pub mod text_order;
 pub mod versions;
 
 #[cfg(test)]
 mod tests;
 
-pub use model::{Event, Fold, Mode, Model, Tally};
+pub use model::{Event, Fold, FoldCounts, Mode, Model, Presence};

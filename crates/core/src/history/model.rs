@@ -18,9 +18,8 @@ pub trait Model {
     /// Whether an event's NULL keeps the previous value.
     fn ignores_nulls(&self) -> bool;
 
-    /// The positions of the values that are absent, or of those that aren't. An absent value keeps the previous
-    /// one: it is an ignored NULL, or a placeholder for an unchanged value.
-    fn columns_where(&self, values: &Self::Values, is_absent: bool) -> Vec<usize>;
+    /// The positions of the values that are present, or of those that are absent.
+    fn columns_where(&self, values: &Self::Values, presence: Presence) -> Vec<usize>;
 
     /// `base`, with `columns` taken from `other`. If there is no `other`, those columns are made absent.
     fn overlay(&self, base: &Self::Values, other: Option<&Self::Values>, columns: &[usize]) -> Self::Values;
@@ -28,6 +27,13 @@ pub trait Model {
     fn delete_row(&mut self, id: Self::Id) -> Result<(), Self::Error>;
 
     fn delete_note(&mut self, id: Self::Id) -> Result<(), Self::Error>;
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Presence {
+    Present,
+    /// An ignored NULL, or a placeholder for an unchanged value. The row keeps its previous value.
+    Absent,
 }
 
 pub struct Event<M: Model> {
@@ -46,7 +52,7 @@ pub enum Mode {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Tally {
+pub struct FoldCounts {
     /// Events that replaced a different one with the same sequence.
     pub ties: u64,
     /// Earlier events that a rebuild wasn't given again.
@@ -60,7 +66,7 @@ pub trait Fold<M: Model> {
     /// Events come in sequence order, and those with equal sequences in order of arrival.
     fn push(&mut self, store: &mut M, event: Event<M>) -> Result<(), M::Error>;
 
-    fn finish(self, store: &mut M) -> Result<Tally, M::Error>;
+    fn finish(self, store: &mut M) -> Result<FoldCounts, M::Error>;
 }
 
 pub(super) fn are_same<M: Model>(model: &M, left: &Option<M::Values>, right: &Option<M::Values>) -> bool {
@@ -72,6 +78,8 @@ pub(super) fn are_same<M: Model>(model: &M, left: &Option<M::Values>, right: &Op
 
 /// `given`, with its absent values filled from `previous`.
 pub(super) fn inherit<M: Model>(model: &M, given: &M::Values, previous: Option<&M::Values>) -> M::Values {
-    previous
-        .map_or_else(|| given.clone(), |it| model.overlay(given, Some(it), &model.columns_where(given, true)))
+    previous.map_or_else(
+        || given.clone(),
+        |it| model.overlay(given, Some(it), &model.columns_where(given, Presence::Absent)),
+    )
 }

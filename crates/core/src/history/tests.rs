@@ -6,7 +6,7 @@ use std::convert::Infallible;
 
 use super::latest::{self, Latest};
 use super::versions::{self, Find, Version, Versions};
-use super::{Event, Fold, Mode, Model, Tally};
+use super::{Event, Fold, FoldCounts, Mode, Model, Presence};
 
 /// A key, a tracked column, an untracked one, and the event's sequence.
 type Values = [Option<u64>; 4];
@@ -45,15 +45,15 @@ impl Memory {
         id
     }
 
-    fn fold<F: Fold<Self>>(&mut self, mode: Mode, events: &[Sample]) -> Tally {
+    fn fold<F: Fold<Self>>(&mut self, mode: Mode, events: &[Sample]) -> FoldCounts {
         let mut events = events.to_vec();
         events.sort_by_key(|event| event.0);
         self.written.clear();
         let mut fold = F::begin(self, mode);
         events.into_iter().for_each(|(at, values)| fold.push(self, Event { at, values }).unwrap());
-        let tally = fold.finish(self).unwrap();
+        let counts = fold.finish(self).unwrap();
         self.before = self.after.clone();
-        tally
+        counts
     }
 
     fn rows(&self) -> Vec<Interval> {
@@ -94,8 +94,10 @@ impl Model for Memory {
         self.ignores_nulls
     }
 
-    fn columns_where(&self, values: &Values, is_absent: bool) -> Vec<usize> {
-        (0..4).filter(|&at| (values[at] == absent(self.ignores_nulls)) == is_absent).collect()
+    fn columns_where(&self, values: &Values, presence: Presence) -> Vec<usize> {
+        (0..4)
+            .filter(|&at| (values[at] == absent(self.ignores_nulls)) == (presence == Presence::Absent))
+            .collect()
     }
 
     fn overlay(&self, base: &Values, other: Option<&Values>, columns: &[usize]) -> Values {
@@ -123,11 +125,11 @@ impl Model for Memory {
 }
 
 impl versions::Store for Memory {
-    fn are_one_version(&self, left: &Values, right: &Values) -> bool {
+    fn are_same_version(&self, left: &Values, right: &Values) -> bool {
         left[1] == right[1]
     }
 
-    fn has_own_columns(&self) -> bool {
+    fn has_extra_columns(&self) -> bool {
         true
     }
 

@@ -10,7 +10,7 @@
 use std::cmp::Ordering::{Equal, Greater, Less};
 
 use super::model::{are_same, inherit};
-use super::{Event, Fold, Mode, Model, Tally};
+use super::{Event, Fold, FoldCounts, Mode, Model};
 
 pub struct Version<M: Model> {
     pub id: M::Id,
@@ -40,10 +40,10 @@ pub enum Find<'a, S> {
 /// One key's versions and notes. The `find` methods never see the fold's own writes.
 pub trait Store: Model + Sized {
     /// Whether the tracked columns are equal.
-    fn are_one_version(&self, left: &Self::Values, right: &Self::Values) -> bool;
+    fn are_same_version(&self, left: &Self::Values, right: &Self::Values) -> bool;
 
     /// Whether the table has columns that no event fills. Merging two versions would lose their values.
-    fn has_own_columns(&self) -> bool;
+    fn has_extra_columns(&self) -> bool;
 
     fn find_version(&mut self, find: Find<Self::Sequence>) -> Option<Version<Self>>;
 
@@ -103,7 +103,7 @@ pub struct Versions<M: Model> {
     pending: Option<Slot<M>>,
     /// In a rebuild, a stored version whose first events weren't given again, and whose period holds the next event.
     lacks_start: Option<Version<M>>,
-    tally: Tally,
+    counts: FoldCounts,
 }
 
 impl<M: Store> Fold<M> for Versions<M> {
@@ -119,7 +119,7 @@ impl<M: Store> Fold<M> for Versions<M> {
             draft: None,
             pending: None,
             lacks_start: None,
-            tally: Tally::default(),
+            counts: FoldCounts::default(),
         }
     }
 
@@ -137,7 +137,7 @@ impl<M: Store> Fold<M> for Versions<M> {
                 if let Some(row) = self.lacks_start.take() {
                     // If the event shows that it is the same version, it keeps its surrogate key.
                     let is_same =
-                        event.values.as_ref().is_some_and(|it| store.are_one_version(&row.values, it));
+                        event.values.as_ref().is_some_and(|it| store.are_same_version(&row.values, it));
                     if is_same && version.is_none() {
                         version = Some(row)
                     } else {
@@ -151,15 +151,15 @@ impl<M: Store> Fold<M> for Versions<M> {
         }
         let pending = self.pending.as_mut().expect("an event with this sequence");
         let given = event.values.map(|values| inherit(store, &values, pending.given.as_ref()));
-        self.tally.ties += u64::from(!are_same(store, &given, &pending.given));
+        self.counts.ties += u64::from(!are_same(store, &given, &pending.given));
         pending.given = given;
         Ok(())
     }
 
-    fn finish(mut self, store: &mut M) -> Result<Tally, M::Error> {
+    fn finish(mut self, store: &mut M) -> Result<FoldCounts, M::Error> {
         self.replay(store, None)?;
         self.write_draft(store, None)?;
-        Ok(self.tally)
+        Ok(self.counts)
     }
 }
 
@@ -203,7 +203,7 @@ impl<M: Store> Versions<M> {
             let Some(at) = past.next_sequence(store).filter(is_due) else { break };
             let Some(slot) = past.take(store, at) else { continue };
             if self.mode == Mode::Rebuild {
-                self.tally.lost += 1;
+                self.counts.lost += 1;
                 slot.note.map_or(Ok(()), |note| store.delete_note(note.id))?;
                 let Some(row) = slot.version else { continue };
                 let lasts_past = |at| row.end.as_ref().is_none_or(|end| store.order(end, at) == Greater);
@@ -232,7 +232,7 @@ impl<M: Store> Versions<M> {
         let Slot { at, given, note, version } = slot;
         let shown =
             given.as_ref().map(|given| inherit(store, given, self.draft.as_ref().map(|draft| &draft.shown)));
-        let is_same_version = matches!((&self.draft, &shown), (Some(draft), Some(shown)) if store.are_one_version(&draft.shown, shown))
+        let is_same_version = matches!((&self.draft, &shown), (Some(draft), Some(shown)) if store.are_same_version(&draft.shown, shown))
             && !version.as_ref().is_some_and(|next| self.is_kept_apart(store, next));
         let is_implied = match &given {
             Some(_) => !is_same_version && are_same(store, &given, &shown),
@@ -269,9 +269,9 @@ impl<M: Store> Versions<M> {
     /// table, the two rows may differ in columns that no event fills.
     fn is_kept_apart(&self, store: &M, next: &Version<M>) -> bool {
         let Some(row) = self.draft.as_ref().and_then(|draft| draft.row.as_ref()) else { return false };
-        store.has_own_columns()
+        store.has_extra_columns()
             && row.end.as_ref().is_some_and(|end| store.order(end, &next.start) == Equal)
-            && store.are_one_version(&row.values, &next.values)
+            && store.are_same_version(&row.values, &next.values)
     }
 
     fn write_draft(&mut self, store: &mut M, end: Option<&M::Sequence>) -> Result<(), M::Error> {

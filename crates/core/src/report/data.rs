@@ -13,12 +13,12 @@ pub struct Pipeline {
 pub struct Node {
     pub name: String,
     pub kind: String,
-    pub rows: Option<Rows>,
+    pub rows: Option<RowCount>,
     pub dataset: Option<Dataset>,
 }
 
 #[derive(Clone, Copy)]
-pub enum Rows {
+pub enum RowCount {
     Counted(u64),
     Estimated(u64),
 }

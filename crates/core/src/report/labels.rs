@@ -1,7 +1,7 @@
 //! The small pieces of HTML that the page's parts share.
 
 use super::html::{Html, Text, html};
-use super::{Dataset, Outcome, Rows, figures};
+use super::{Dataset, Outcome, RowCount, figures};
 
 /// A name that is cut where it doesn't fit, and shown whole under the pointer.
 pub fn name(text: &str) -> Html {
@@ -17,7 +17,7 @@ pub fn count_of(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", figures::short_count(count), if count == 1 { "" } else { "s" })
 }
 
-impl Rows {
+impl RowCount {
     pub(super) fn label(self, format: impl Fn(u64) -> String) -> String {
         match self {
             Self::Counted(count) => format(count),

@@ -14,5 +14,5 @@ mod page;
 #[cfg(test)]
 mod tests;
 
-pub use data::{Dataset, Expectation, Failure, Node, Outcome, Pipeline, Report, Rows, Run};
+pub use data::{Dataset, Expectation, Failure, Node, Outcome, Pipeline, Report, RowCount, Run};
 pub use page::page;

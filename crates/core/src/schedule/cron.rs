@@ -39,7 +39,7 @@ const SHORTHANDS: [(&str, &str); 5] = [
 
 impl Cron {
     /// Whether `text` looks like cron and not like an interval. It may still be invalid.
-    pub fn is_meant(text: &str) -> bool {
+    pub fn looks_like(text: &str) -> bool {
         let fields: Vec<_> = text.split_whitespace().collect();
         let has_no_unit = |field: &&str| !field.contains(|c: char| c.is_alphabetic() || c == ':');
         text.contains(['*', '?'])

@@ -21,7 +21,7 @@ fn utc(text: &str) -> i64 {
 /// Each of `times` is what follows the one before.
 #[track_caller]
 fn assert_runs(cron: &str, times: &[&str]) {
-    assert!(Cron::is_meant(cron));
+    assert!(Cron::looks_like(cron));
     let cron: Cron = cron.parse().unwrap();
     for pair in times.windows(2) {
         assert_eq!(cron.next(utc(pair[0]), &NewYork), utc(pair[1]), "after {}", pair[0]);
@@ -69,9 +69,9 @@ fn bad_expressions_are_refused() {
     for text in
         ["* * * *", "60 * * * *", "*/0 * * * *", "5-1 * * * *", "0 0 30 2 *", "0 0 0 * *", "1, * * * *"]
     {
-        assert!(Cron::is_meant(text) && text.parse::<Cron>().is_err(), "{text}");
+        assert!(Cron::looks_like(text) && text.parse::<Cron>().is_err(), "{text}");
     }
-    assert!(!Cron::is_meant("1 day 2 hours 3 minutes") && !Cron::is_meant("@ 1 day"));
+    assert!(!Cron::looks_like("1 day 2 hours 3 minutes") && !Cron::looks_like("@ 1 day"));
 }
 
 #[test]

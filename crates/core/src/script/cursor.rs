@@ -5,7 +5,7 @@
 
 use super::strings::databricks_string;
 use super::tokens::{Class, Token, Tokens, string_value};
-use super::{Dialect, Error, Fault, Result};
+use super::{Dialect, Error, ErrorKind, Result};
 use crate::sql::{Fragment, suffixed};
 
 #[derive(Clone, Copy)]
@@ -172,11 +172,11 @@ impl<'a> Cursor<'a> {
         let found = self.tokens.list.get(self.at).map_or("the end of the script".to_owned(), |token| {
             format!("\"{}\"", token.raw.chars().take(40).collect::<String>())
         });
-        self.error(Fault::Syntax, format!("expected {what}, found {found}"))
+        self.error(ErrorKind::Syntax, format!("expected {what}, found {found}"))
     }
 
     pub fn unsupported(&self, what: &str) -> Error {
-        self.error(Fault::Unsupported, format!("{what} is not supported"))
+        self.error(ErrorKind::Unsupported, format!("{what} is not supported"))
     }
 
     /// Fails if one of these phrases comes next. Each is paired with the hint for its error.
@@ -188,13 +188,13 @@ impl<'a> Cursor<'a> {
     /// Stores the value of the clause that starts here, or fails if `slot` has one already.
     pub fn set_once<T>(&self, slot: &mut Option<T>, clause: &str, value: T) -> Result {
         match slot.replace(value) {
-            Some(_) => Err(self.error(Fault::Syntax, format!("{clause} is given twice"))),
+            Some(_) => Err(self.error(ErrorKind::Syntax, format!("{clause} is given twice"))),
             None => Ok(()),
         }
     }
 
-    pub fn error(&self, fault: Fault, message: String) -> Error {
+    pub fn error(&self, kind: ErrorKind, message: String) -> Error {
         let next = self.tokens.list.get(self.at).map(|token| token.start);
-        Error::at(next.or(self.previous().map(Token::end)).unwrap_or(0), fault, message)
+        Error::at(next.or(self.previous().map(Token::end)).unwrap_or(0), kind, message)
     }
 }

@@ -111,6 +111,6 @@ fn hints(place: &Cursor, text: &str) -> Result<Value> {
     let columns =
         Tokens::new(text, Dialect::Databricks).and_then(|it| elements::parse_bare(&mut it.cursor()));
     let columns =
-        columns.map_err(|error| place.error(error.fault, format!("in the schema: {}", error.message)))?;
+        columns.map_err(|error| place.error(error.kind, format!("in the schema: {}", error.message)))?;
     Ok(list(columns.elements).into())
 }

@@ -47,7 +47,7 @@ pub fn declaration(kind: Kind, rest: &mut Cursor) -> Result<Declaration> {
             let (query, elements) =
                 (stream::plain_query(rest.take_rest())?, std::mem::take(&mut it.elements));
             Work::View {
-                unlisted: (!elements.is_empty()).then(|| query.clone()),
+                unwrapped_query: (!elements.is_empty()).then(|| query.clone()),
                 query: with_columns(query, elements, list_start)?,
                 refresh_mode: refresh_mode.unwrap_or_else(|| "auto".to_owned()),
             }

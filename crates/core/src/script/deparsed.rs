@@ -60,7 +60,7 @@ fn is_subquery(mut rest: Cursor) -> bool {
 }
 
 /// The condition of `((condition) IS TRUE)`.
-pub fn tested(expression: &str) -> Option<String> {
+pub fn strip_is_true(expression: &str) -> Option<String> {
     let tokens = Tokens::new(expression, Dialect::Postgres).ok()?;
     let mut condition = tokens.cursor().group().ok()?.until(|it| it.sees("IS TRUE"));
     let whole = condition;

@@ -4,7 +4,7 @@ use super::cursor::Cursor;
 use super::syntax::VIOLATIONS;
 use super::text::is_constraint;
 use super::tokens::Class;
-use super::{Expectation, Fault, Result, Text, databricks};
+use super::{ErrorKind, Expectation, Result, Text, databricks};
 use crate::sql::Fragment;
 
 #[derive(Default)]
@@ -28,8 +28,10 @@ pub fn parse_bare(rest: &mut Cursor) -> Result<Elements> {
         if sees_expectation(rest) {
             let expectation = expectation(rest)?;
             if !names.insert(expectation.name.clone()) {
-                return Err(start
-                    .error(Fault::Syntax, format!("expectation \"{}\" is given twice", expectation.name)));
+                return Err(start.error(
+                    ErrorKind::Syntax,
+                    format!("expectation \"{}\" is given twice", expectation.name),
+                ));
             }
             all.expectations.push(expectation);
         } else if is_constraint(rest) {

@@ -1,9 +1,9 @@
 //! Why a script can't be read, and where.
 
-use super::place::line_and_column;
+use super::position::line_and_column;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fault {
+pub enum ErrorKind {
     Syntax,
     Unsupported,
     Limit,
@@ -13,7 +13,7 @@ pub enum Fault {
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("line {line}, column {column}: {message}")]
 pub struct Error {
-    pub fault: Fault,
+    pub kind: ErrorKind,
     pub message: String,
     pub hint: Option<&'static str>,
     offset: usize,
@@ -24,8 +24,8 @@ pub struct Error {
 pub type Result<T = (), E = Error> = std::result::Result<T, E>;
 
 impl Error {
-    pub(super) fn at(offset: usize, fault: Fault, message: String) -> Self {
-        Self { fault, message, hint: None, offset, line: 0, column: 0 }
+    pub(super) fn at(offset: usize, kind: ErrorKind, message: String) -> Self {
+        Self { kind, message, hint: None, offset, line: 0, column: 0 }
     }
 
     /// Adds the line and column. Finding them takes a pass over the script, so only the final error gets them.

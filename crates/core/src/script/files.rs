@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::clauses::option_name;
 use super::cursor::Cursor;
 use super::tokens::Class;
-use super::{Fault, Files, Result, databricks_options};
+use super::{ErrorKind, Files, Result, databricks_options};
 
 /// Databricks has names of its own only for the options of reading.
 #[derive(Clone, Copy, PartialEq)]
@@ -55,7 +55,7 @@ fn option(rest: &mut Cursor, separator: &str, direction: Direction, files: &mut 
     let Some((name, value)) = option else { return Ok(()) };
     match files.options.insert(name.clone(), value.clone()) {
         Some(former) if former != value => {
-            Err(start.error(Fault::Syntax, format!("option \"{name}\" is given twice")))
+            Err(start.error(ErrorKind::Syntax, format!("option \"{name}\" is given twice")))
         }
         _ => Ok(()),
     }

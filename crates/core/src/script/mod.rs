@@ -9,16 +9,16 @@ mod databricks;
 mod databricks_options;
 mod dataset;
 pub mod deparsed;
+mod dry_run;
 mod elements;
 mod error;
 mod files;
 mod flow;
 mod name;
 mod ordinary;
-mod place;
+mod position;
 mod print;
 mod reads;
-mod rehearsal;
 mod statement;
 mod stream;
 mod strings;
@@ -28,11 +28,11 @@ mod tests;
 mod text;
 mod tokens;
 
-pub use error::{Error, Fault, Result};
+pub use dry_run::DryRunAction;
+pub use error::{Error, ErrorKind, Result};
 pub use name::Name;
-pub use place::find_place;
+pub use position::find_position;
 pub use print::print;
-pub use rehearsal::Rehearsal;
 pub use statement::parse;
 pub use syntax::{
     Cdc, Columns, Command, Declaration, Effect, Expectation, Facts, Files, Flow, Kind, Lookup, Ordinary,

@@ -65,7 +65,7 @@ fn schedule(it: &Schedule) -> Fragment {
         it.time_zone.as_ref().map(|zone| sql!(" AT TIME ZONE {}", quote_string(zone))).unwrap_or_default();
     if it.text.eq_ignore_ascii_case("continuous") {
         "TRIGGER ON UPDATE".into()
-    } else if Cron::is_meant(&it.text) {
+    } else if Cron::looks_like(&it.text) {
         sql!("SCHEDULE CRON {}{zone}", quote_string(&it.text))
     } else {
         sql!("SCHEDULE EVERY {}{zone}", interval(&it.text))

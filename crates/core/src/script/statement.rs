@@ -2,7 +2,9 @@
 
 use super::cursor::Cursor;
 use super::tokens::Tokens;
-use super::{Command, Dialect, Error, Fault, Kind, Result, Statement, databricks, dataset, flow, ordinary};
+use super::{
+    Command, Dialect, Error, ErrorKind, Kind, Result, Statement, databricks, dataset, flow, ordinary,
+};
 
 const MAX_BYTES: usize = 2 << 20;
 
@@ -13,7 +15,7 @@ pub fn parse(script: &str, dialect: Dialect) -> Result<Vec<Statement>> {
     let script = script.strip_prefix('\u{feff}').unwrap_or(script);
     let statements = if script.len() > MAX_BYTES {
         let message = format!("a script can have at most {} MB", MAX_BYTES >> 20);
-        Err(Error::at(MAX_BYTES, Fault::Limit, message)
+        Err(Error::at(MAX_BYTES, ErrorKind::Limit, message)
             .hint("Split it, and apply the parts in one transaction."))
     } else {
         Tokens::new(script, dialect).and_then(|tokens| all(tokens.cursor()))

@@ -123,11 +123,11 @@ pub enum Work {
     },
     Cdc(Box<Cdc>),
     Facts(Facts),
-    /// If the declaration lists columns, `query` wraps the user's query to name and cast them, and `unlisted` is the
+    /// If the declaration lists columns, `query` wraps the user's query to name and cast them, and `unwrapped_query` is the
     /// user's query alone.
     View {
         query: Text,
-        unlisted: Option<Text>,
+        unwrapped_query: Option<Text>,
         refresh_mode: String,
     },
     Calendar {

@@ -108,7 +108,7 @@ fn what_is_not_supported_is_named() {
         (&format!("{files} inferColumnTypes => false)"), "\"inferColumnTypes\" with the value \"false\""),
     ] {
         let error = parse(script, Dialect::Databricks).expect_err(script);
-        assert!(error.fault == Fault::Unsupported && error.message.contains(named), "{script}: {error}");
+        assert!(error.kind == ErrorKind::Unsupported && error.message.contains(named), "{script}: {error}");
     }
 }
 
@@ -149,7 +149,7 @@ fn nesting_has_a_limit() {
     let nested =
         |depth| format!("CREATE MATERIALIZED VIEW v AS SELECT {}1{}", "(".repeat(depth), ")".repeat(depth));
     assert!(parse(&nested(MAX_NESTING), Dialect::Databricks).is_ok());
-    assert_eq!(parse(&nested(MAX_NESTING + 1), Dialect::Postgres).unwrap_err().fault, Fault::Limit);
+    assert_eq!(parse(&nested(MAX_NESTING + 1), Dialect::Postgres).unwrap_err().kind, ErrorKind::Limit);
 }
 
 /// Says whether it parses, and prints it if so. An unmutated script must print the same once it is read back.

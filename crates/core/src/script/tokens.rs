@@ -2,7 +2,7 @@
 
 use sqlparser::tokenizer::{Location, Token as Lexed, Tokenizer};
 
-use super::{Error, Fault, Result};
+use super::{Error, ErrorKind, Result};
 
 /// How deep parentheses and brackets may be nested.
 pub const MAX_NESTING: usize = 1000;
@@ -64,7 +64,7 @@ impl<'a> Tokens<'a> {
         let mut offsets = Offsets { rest: &masked, offset: 0, location: Location::new(1, 1) };
         let lexed = Tokenizer::new(&Rules(dialect), &masked).tokenize_with_location().map_err(|error| {
             let message = error.message.to_lowercase().replace("eof", "the end of the script");
-            Error::at(offsets.of(error.location), Fault::Syntax, message)
+            Error::at(offsets.of(error.location), ErrorKind::Syntax, message)
         })?;
         let (mut list, mut open) = (Vec::<Token>::new(), Vec::new());
         for token in &lexed {
@@ -72,11 +72,11 @@ impl<'a> Tokens<'a> {
             let (start, end) = (offsets.of(token.span.start), offsets.of(token.span.end));
             let (raw, line, last) =
                 (source[start..end].trim_ascii_end(), token.span.start.line as usize, list.len());
-            let refuse = |fault, message| Err(Error::at(start, fault, message));
+            let refuse = |kind, message| Err(Error::at(start, kind, message));
             match raw {
                 "(" | "[" if open.len() == MAX_NESTING => {
                     return refuse(
-                        Fault::Limit,
+                        ErrorKind::Limit,
                         format!("parentheses can be nested at most {MAX_NESTING} deep"),
                     );
                 }
@@ -85,11 +85,11 @@ impl<'a> Tokens<'a> {
                     Some(at) if closer(list[at].raw) == raw => list[at].last = last,
                     Some(at) => {
                         return refuse(
-                            Fault::Syntax,
+                            ErrorKind::Syntax,
                             format!("expected \"{}\", found \"{raw}\"", closer(list[at].raw)),
                         );
                     }
-                    None => return refuse(Fault::Syntax, format!("\"{raw}\" closes nothing")),
+                    None => return refuse(ErrorKind::Syntax, format!("\"{raw}\" closes nothing")),
                 },
                 _ => {}
             }
@@ -97,7 +97,7 @@ impl<'a> Tokens<'a> {
         }
         if let Some(Token { raw, start, .. }) = open.pop().map(|at| list[at]) {
             let message = format!("expected a \"{}\" to close this \"{raw}\"", closer(raw));
-            return Err(Error::at(start, Fault::Syntax, message));
+            return Err(Error::at(start, ErrorKind::Syntax, message));
         }
         Ok(Self { source, dialect, list })
     }

@@ -1,7 +1,7 @@
 //! Quartz's cron, and Java's patterns of time.
 
 use crate::script::cursor::Cursor;
-use crate::script::{Fault, Result};
+use crate::script::{ErrorKind, Result};
 use crate::sql::join;
 
 /// Quartz may add a year, and counts weekdays from 1 for Sunday, where cron counts from 0.
@@ -10,7 +10,9 @@ pub fn cron(rest: &mut Cursor) -> Result<String> {
     let mut fields: Vec<_> = text.split_whitespace().map(str::to_owned).collect();
     fields.pop_if(|year| year == "*" && text.split_whitespace().count() == 7);
     let [_, _, _, _, _, weekdays] = &mut fields[..] else {
-        return Err(start.error(Fault::Syntax, "expected cron with six fields, and no year but *".to_owned()));
+        return Err(
+            start.error(ErrorKind::Syntax, "expected cron with six fields, and no year but *".to_owned())
+        );
     };
     let mut shifted = String::new();
     for (at, letter) in weekdays.char_indices() {

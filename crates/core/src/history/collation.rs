@@ -11,21 +11,22 @@ use unicode_normalization::char::is_combining_mark;
 const CONTEXT: usize = 16;
 
 /// Under the collation the result always equals `key`, so two keys that differ never get the same result.
-pub fn fold(key: &str, mut are_equal: impl FnMut(&str, &str) -> bool) -> String {
+pub fn normalize_key(key: &str, mut are_equal: impl FnMut(&str, &str) -> bool) -> String {
     let characters: Vec<char> = key.nfc().collect();
-    let mut folded: Vec<char> = Vec::new();
+    let mut normalized: Vec<char> = Vec::new();
     for (at, &character) in characters.iter().enumerate() {
-        let (before, after) = (&folded[folded.len().saturating_sub(CONTEXT)..], &characters[at + 1..]);
+        let (before, after) =
+            (&normalized[normalized.len().saturating_sub(CONTEXT)..], &characters[at + 1..]);
         let in_context = |middle: &str| -> String {
             before.iter().copied().chain(middle.chars()).chain(after.iter().copied().take(CONTEXT)).collect()
         };
         let own = character.to_string();
         let mut plainer = plainer_spellings(character).into_iter().take_while(|other| *other != own);
         let chosen = plainer.find(|other| are_equal(&in_context(&own), &in_context(other)));
-        folded.extend(chosen.unwrap_or(own).chars());
+        normalized.extend(chosen.unwrap_or(own).chars());
     }
-    let folded: String = folded.into_iter().collect();
-    if folded == key || are_equal(key, &folded) { folded } else { key.to_owned() }
+    let normalized: String = normalized.into_iter().collect();
+    if normalized == key || are_equal(key, &normalized) { normalized } else { key.to_owned() }
 }
 
 /// What might stand for a character, the plainest first.

@@ -5,7 +5,7 @@ const MONTHS: [&str; 12] =
 
 /// Why values sort wrongly.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fault {
+pub enum SortProblem {
     /// A date that doesn't run from the year down to the second.
     DateOrder,
     /// Numbers or fractions of different widths, or times in different zones.
@@ -14,9 +14,9 @@ pub enum Fault {
 
 /// Checks `text` by itself and against `sample`, an earlier value of the same sequence. `sorts_before` compares
 /// in the sequence's collation.
-pub fn check(text: &str, sample: &str, sorts_before: impl Fn(&str, &str) -> bool) -> Result<(), Fault> {
+pub fn check(text: &str, sample: &str, sorts_before: impl Fn(&str, &str) -> bool) -> Result<(), SortProblem> {
     if is_disordered_date(text) {
-        return Err(Fault::DateOrder);
+        return Err(SortProblem::DateOrder);
     }
     let has_digits = |text: &str| text.bytes().any(|byte| byte.is_ascii_digit());
     if !has_digits(text) || !has_digits(sample) {
@@ -42,7 +42,7 @@ pub fn check(text: &str, sample: &str, sorts_before: impl Fn(&str, &str) -> bool
     } else {
         shape == sample_shape && !text.starts_with('-')
     };
-    if agree { Ok(()) } else { Err(Fault::Padding) }
+    if agree { Ok(()) } else { Err(SortProblem::Padding) }
 }
 
 fn is_disordered_date(text: &str) -> bool {
@@ -76,9 +76,9 @@ fn shape(text: &str) -> (String, usize, &str) {
 
 #[cfg(test)]
 mod tests {
-    use super::Fault;
+    use super::SortProblem;
 
-    fn check(text: &str, sample: &str) -> Result<(), Fault> {
+    fn check(text: &str, sample: &str) -> Result<(), SortProblem> {
         super::check(text, sample, |left, right| left < right)
     }
 
@@ -109,7 +109,7 @@ mod tests {
             "31-DEC-2026",
             "2026-12-31 01:00 PM",
         ] {
-            assert_eq!(check(text, text), Err(Fault::DateOrder), "{text}");
+            assert_eq!(check(text, text), Err(SortProblem::DateOrder), "{text}");
         }
         for (text, sample) in [
             ("10", "9"),
@@ -121,7 +121,7 @@ mod tests {
             ("2026-12-31 9:00:00", "2026-12-31 10:00:00"),
             ("2026-12-31 10:00:00+02", "2026-12-31 09:00:00+00"),
         ] {
-            assert_eq!(check(text, sample), Err(Fault::Padding), "{text}");
+            assert_eq!(check(text, sample), Err(SortProblem::Padding), "{text}");
         }
     }
 }

@@ -12,7 +12,7 @@ pub(super) fn line_and_column(script: &str, offset: usize) -> (usize, usize) {
 ///
 /// That SQL may have been translated or wrapped in other SQL, so its offsets are of no use. This picks the position
 /// whose surrounding text matches best.
-pub fn find_place(
+pub fn find_position(
     script: &str,
     lines: std::ops::RangeInclusive<usize>,
     [before, rest]: &[String; 2],

@@ -11,7 +11,7 @@ const DEFINITIONS: &str = "CREATE ALTER DROP COMMENT GRANT REVOKE REASSIGN SECUR
 const QUERIES: &str = "SELECT WITH VALUES TABLE ( INSERT UPDATE DELETE MERGE";
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Rehearsal {
+pub enum DryRunAction {
     /// Run it, because later statements may need what it defines.
     Run,
     /// Run this statement instead, which checks it without reading or writing a row.
@@ -19,7 +19,7 @@ pub enum Rehearsal {
     Skip,
 }
 
-impl Rehearsal {
+impl DryRunAction {
     pub fn of(sql: &Fragment) -> Self {
         let Ok(tokens) = Tokens::new(sql.as_str(), Dialect::Postgres) else { return Self::Skip };
         let mut statement = tokens.cursor();
