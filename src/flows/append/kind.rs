@@ -61,8 +61,11 @@ impl Kind for Append {
             unreachable!("another kind's clause")
         };
         let target = define::target_name(&target.to_string())?;
-        let arguments =
-            Arguments { query: query.map(|it| it.0), on_update: OnUpdate::named(&on_update)?, once };
+        let arguments = Arguments {
+            query: query.map(|it| it.to_string()),
+            on_update: OnUpdate::named(&on_update)?,
+            once,
+        };
         super::create(&target, require(&source), Some(name), arguments, options).map(drop)
     }
 

@@ -1,6 +1,7 @@
 //! Declaring a streaming table, and adding to its declaration.
 
-use weir_core::sql::{Literal, QualifiedName, split_list};
+use weir_core::script::split_list;
+use weir_core::sql::{Literal, QualifiedName};
 
 use crate::catalog::{Dataset, Declaration, Schedule, readiness, schedule};
 use crate::error::{Error, Result, SqlState};
@@ -40,7 +41,7 @@ pub fn create(
 /// Each column and constraint.
 fn elements(declaration: &Declaration) -> Result<Vec<String>> {
     let elements = declaration.columns.as_deref().map_or(Some(Vec::new()), split_list);
-    elements.ok_or_else(|| {
+    elements.map(|all| all.iter().map(ToString::to_string).collect()).ok_or_else(|| {
         Error::new(SqlState::ERRCODE_SYNTAX_ERROR, "columns must be a list as in CREATE TABLE")
             .hint("Write it without the outer parentheses, as in 'id bigint, name text NOT NULL'.")
     })

@@ -39,7 +39,7 @@ pub fn arguments(Facts { query, keys, lookups, watermark, lookback }: Facts) -> 
         name,
     };
     Arguments {
-        query: query.0,
+        query: query.to_string(),
         keys,
         lookups: lookups.into_iter().map(lookup).collect(),
         watermark,

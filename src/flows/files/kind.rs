@@ -61,7 +61,8 @@ impl Kind for Files {
     fn define(&self, work: Work, target: &Name, name: String, options: &CreateOptions) -> Result {
         let Work::Files { files, query } = work else { unreachable!("another kind's clause") };
         let script::Files { path, format, options: given } = files;
-        let arguments = Arguments { path, format, options: given.into(), query: query.map(|it| it.0) };
+        let arguments =
+            Arguments { path, format, options: given.into(), query: query.map(|it| it.to_string()) };
         super::create(&define::target_name(&target.to_string())?, Some(name), arguments, options).map(drop)
     }
 

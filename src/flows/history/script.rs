@@ -106,7 +106,7 @@ fn update_stream(it: &mut Cdc, flow: &Flow, select: &Select) {
     if let Some((given, (query, then))) = it.query.as_mut().zip(select.subqueries.first()) {
         let frame = |text: &str| format!("({text}) AS {}", Ident(&table.name));
         declaration::update(given, Some(query.clone()), |text| format!("SELECT FROM {}", frame(text)));
-        (from, alias) = (frame(&given.0), then);
+        (from, alias) = (frame(given.as_str()), then);
     }
     let metadata = select.subqueries.last().filter(|_| origin.is_mirror());
     from.extend(metadata.map(|(query, alias)| format!(", ({query}) AS {}", Ident(alias))));
@@ -115,7 +115,7 @@ fn update_stream(it: &mut Cdc, flow: &Flow, select: &Select) {
         deparsed::rebind(&text, metadata.map_or("", |it| &it.1), None, &[])
     };
     for (given, name) in [(&mut it.apply_as_delete, IS_DELETE), (&mut it.apply_as_truncate, IS_TRUNCATE)] {
-        let condition = select.output(name).and_then(deparsed::tested).and_then(rebind);
+        let condition = select.output(name).and_then(deparsed::strip_is_true).and_then(rebind);
         given.iter_mut().for_each(|it| {
             declaration::update(it, condition.clone(), |text| format!("SELECT ({text}) IS TRUE FROM {from}"))
         });
@@ -148,7 +148,7 @@ fn update_snapshot(it: &mut Cdc, select: &Select) {
 }
 
 pub fn arguments(it: Cdc) -> Arguments {
-    let sql = |text: Option<Text>| text.map(|text| text.0);
+    let sql = |text: Option<Text>| text.map(|text| text.to_string());
     let split = |columns| match columns {
         Some(Columns::Only(names)) => (Some(names), None),
         Some(Columns::Except(names)) => (None, Some(names)),

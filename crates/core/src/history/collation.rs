@@ -1,4 +1,4 @@
-//! One spelling for all the keys that a nondeterministic collation takes for equal, such as `Ann` and `ANN`.
+//! Maps all the keys that a nondeterministic collation treats as equal, such as `Ann` and `ANN`, to one string.
 //!
 //! The collation's own sort keys would do, but they differ between versions of ICU. So each character is replaced by
 //! the plainest that Unicode offers for it, and the collation is only asked whether that makes a difference. Digests
@@ -7,33 +7,34 @@
 use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
 
-/// A character is compared with this many around it, as a collation may take several for one letter or one number.
+/// A character is compared with this many around it, as a collation may treat several as one letter or number.
 const CONTEXT: usize = 16;
 
-/// The result is always equal to `key`, so two keys that differ never get the same one.
-pub fn fold(key: &str, mut are_equal: impl FnMut(&str, &str) -> bool) -> String {
+/// Under the collation the result always equals `key`, so two keys that differ never get the same result.
+pub fn normalize_key(key: &str, mut are_equal: impl FnMut(&str, &str) -> bool) -> String {
     let characters: Vec<char> = key.nfc().collect();
-    let mut folded: Vec<char> = Vec::new();
+    let mut normalized: Vec<char> = Vec::new();
     for (at, &character) in characters.iter().enumerate() {
-        let (before, after) = (&folded[folded.len().saturating_sub(CONTEXT)..], &characters[at + 1..]);
+        let (before, after) =
+            (&normalized[normalized.len().saturating_sub(CONTEXT)..], &characters[at + 1..]);
         let in_context = |middle: &str| -> String {
             before.iter().copied().chain(middle.chars()).chain(after.iter().copied().take(CONTEXT)).collect()
         };
         let own = character.to_string();
         let mut plainer = plainer_spellings(character).into_iter().take_while(|other| *other != own);
         let chosen = plainer.find(|other| are_equal(&in_context(&own), &in_context(other)));
-        folded.extend(chosen.unwrap_or(own).chars());
+        normalized.extend(chosen.unwrap_or(own).chars());
     }
-    let folded: String = folded.into_iter().collect();
-    if folded == key || are_equal(key, &folded) { folded } else { key.to_owned() }
+    let normalized: String = normalized.into_iter().collect();
+    if normalized == key || are_equal(key, &normalized) { normalized } else { key.to_owned() }
 }
 
-/// The plainest comes first.
+/// What might stand for a character, the plainest first.
 fn plainer_spellings(character: char) -> Vec<String> {
     let own = character.to_string();
     // Punctuation may be ignored, and so may a number's leading zeroes.
     let nothing = (!character.is_alphanumeric() || character == '0').then(String::new);
-    // It can't be dropped from between two numbers.
+    // Punctuation between two numbers can't be dropped, so it becomes a hyphen.
     let separator = (!character.is_alphanumeric()).then(|| "-".to_owned());
     let unaccented: String = own.nfkd().filter(|&it| !is_combining_mark(it)).nfc().collect();
     let compatible: String = own.nfkc().collect();

@@ -1,21 +1,22 @@
-//! Telling whether text, used as a sequence, sorts as its writer means it to.
+//! Detects a sequence of type text that would sort wrongly, such as `10` before `9`, or dates that start with the month.
 
 const MONTHS: [&str; 12] =
     ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
 
 /// Why values sort wrongly.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fault {
+pub enum SortProblem {
     /// A date that doesn't run from the year down to the second.
     DateOrder,
     /// Numbers or fractions of different widths, or times in different zones.
     Padding,
 }
 
-/// Checks `text` by itself and against `sample`, an earlier value of the same sequence. `sorts_before` is its collation.
-pub fn check(text: &str, sample: &str, sorts_before: impl Fn(&str, &str) -> bool) -> Result<(), Fault> {
+/// Checks `text` by itself and against `sample`, an earlier value of the same sequence. `sorts_before` compares
+/// in the sequence's collation.
+pub fn check(text: &str, sample: &str, sorts_before: impl Fn(&str, &str) -> bool) -> Result<(), SortProblem> {
     if is_disordered_date(text) {
-        return Err(Fault::DateOrder);
+        return Err(SortProblem::DateOrder);
     }
     let has_digits = |text: &str| text.bytes().any(|byte| byte.is_ascii_digit());
     if !has_digits(text) || !has_digits(sample) {
@@ -41,7 +42,7 @@ pub fn check(text: &str, sample: &str, sorts_before: impl Fn(&str, &str) -> bool
     } else {
         shape == sample_shape && !text.starts_with('-')
     };
-    if agree { Ok(()) } else { Err(Fault::Padding) }
+    if agree { Ok(()) } else { Err(SortProblem::Padding) }
 }
 
 fn is_disordered_date(text: &str) -> bool {
@@ -60,7 +61,7 @@ fn is_disordered_date(text: &str) -> bool {
     ends_in_year || (!is_token && text.split(|letter: char| !letter.is_ascii_alphabetic()).any(is_date_word))
 }
 
-/// The text up to its seconds with each digit as 9, the width of their fraction, and its time zone.
+/// Splits `10:00:05.25Z` into its pattern (`99:99:99`), the width of its fraction (3, with the dot) and its zone (`Z`).
 fn shape(text: &str) -> (String, usize, &str) {
     let time_ends = text.find(':').map_or(text.len(), |colon| {
         colon + text[colon..].bytes().take_while(|byte| byte.is_ascii_digit() || *byte == b':').count()
@@ -75,9 +76,9 @@ fn shape(text: &str) -> (String, usize, &str) {
 
 #[cfg(test)]
 mod tests {
-    use super::Fault;
+    use super::SortProblem;
 
-    fn check(text: &str, sample: &str) -> Result<(), Fault> {
+    fn check(text: &str, sample: &str) -> Result<(), SortProblem> {
         super::check(text, sample, |left, right| left < right)
     }
 
@@ -108,7 +109,7 @@ mod tests {
             "31-DEC-2026",
             "2026-12-31 01:00 PM",
         ] {
-            assert_eq!(check(text, text), Err(Fault::DateOrder), "{text}");
+            assert_eq!(check(text, text), Err(SortProblem::DateOrder), "{text}");
         }
         for (text, sample) in [
             ("10", "9"),
@@ -120,7 +121,7 @@ mod tests {
             ("2026-12-31 9:00:00", "2026-12-31 10:00:00"),
             ("2026-12-31 10:00:00+02", "2026-12-31 09:00:00+00"),
         ] {
-            assert_eq!(check(text, sample), Err(Fault::Padding), "{text}");
+            assert_eq!(check(text, sample), Err(SortProblem::Padding), "{text}");
         }
     }
 }
