@@ -35,6 +35,18 @@ impl Error {
         Self { kind, message: message.into(), line: None, hint: None }
     }
 
+    pub(crate) fn argument(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Argument, message)
+    }
+
+    pub(crate) fn content(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Content, message)
+    }
+
+    pub(crate) fn limit(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Limit, message)
+    }
+
     pub fn at_line(self, line: u64) -> Self {
         Self { line: Some(line), ..self }
     }
@@ -54,6 +66,6 @@ impl From<Error> for std::io::Error {
 /// Storage fails only with errors of ours, so any other is a decoder's verdict on the content.
 impl From<std::io::Error> for Error {
     fn from(error: std::io::Error) -> Self {
-        error.downcast().unwrap_or_else(|error| Self::new(ErrorKind::Content, error.to_string()))
+        error.downcast().unwrap_or_else(|error| Self::content(error.to_string()))
     }
 }

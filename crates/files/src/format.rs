@@ -1,7 +1,7 @@
 //! The formats, and the choice of one for a file.
 
 use crate::text::{self, Open, Reading, TextFormat, TextOptions};
-use crate::{Batches, Error, ErrorKind, Result};
+use crate::{Batches, Error, Result};
 
 const CHOICES: &str = "The formats are json, csv, tsv, parquet, avro and debezium.";
 
@@ -14,7 +14,7 @@ pub enum Format {
 
 impl Format {
     pub fn named(name: &str) -> Result<Self> {
-        let unknown = || Error::new(ErrorKind::Argument, format!("format \"{name}\" is not recognized"));
+        let unknown = || Error::argument(format!("format \"{name}\" is not recognized"));
         Self::find(&name.to_lowercase()).ok_or_else(|| unknown().hint(CHOICES))
     }
 
@@ -24,7 +24,7 @@ impl Format {
         let is_compression = |it: &&str| ["gz", "gzip", "zst", "zstd"].contains(it);
         let extension = name.split('.').skip(1).filter(|it| !is_compression(it)).last();
         extension.and_then(Self::find).ok_or_else(|| {
-            Error::new(ErrorKind::Argument, "the file's name does not tell its format")
+            Error::argument("the file's name does not tell its format")
                 .hint(format!("Pass format, or a glob that leaves the file out. {CHOICES}"))
         })
     }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 /// One option, as the user gave it. Booleans and numbers may come as strings.
 #[derive(Clone, Copy)]
@@ -14,10 +14,10 @@ pub(crate) struct Given<'a> {
 impl<'a> Given<'a> {
     /// `set` says whether it knows the option. `names` lists those that it does.
     pub fn each(options: &'a Value, names: &str, mut set: impl FnMut(Self) -> Result<bool>) -> Result {
-        let options = options.as_object().ok_or_else(|| invalid("options must be a JSON object".into()))?;
+        let options = options.as_object().ok_or_else(|| Error::argument("options must be a JSON object"))?;
         for (name, value) in options {
             if !set(Self { name, value })? {
-                let unknown = invalid(format!("option \"{name}\" is not recognized"));
+                let unknown = Error::argument(format!("option \"{name}\" is not recognized"));
                 return Err(unknown.hint(format!("The options are {names}.")));
             }
         }
@@ -51,10 +51,6 @@ impl<'a> Given<'a> {
     }
 
     pub fn must_be(self, expected: &str) -> Error {
-        invalid(format!("option \"{}\" must be {expected}, not {}", self.name, self.value))
+        Error::argument(format!("option \"{}\" must be {expected}, not {}", self.name, self.value))
     }
-}
-
-fn invalid(message: String) -> Error {
-    Error::new(ErrorKind::Argument, message)
 }

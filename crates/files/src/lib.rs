@@ -10,11 +10,13 @@ pub mod avro;
 mod batch;
 mod cells;
 mod column_type;
+mod decimal;
 mod error;
 pub mod export;
 mod format;
 mod given;
 pub mod load;
+mod mutex;
 mod names;
 mod numeric;
 mod options;
@@ -25,8 +27,6 @@ pub mod text;
 mod typed;
 mod varint;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 pub use batch::{Batch, Batches, Column, Fitted, Position, Values};
 pub use cells::{Cell, Cells};
 pub use column_type::ColumnType;
@@ -35,8 +35,3 @@ pub use format::Format;
 pub use names::column_name;
 pub use options::{Evolution, Options};
 pub use spelling::Spelling;
-
-/// A decoder's panic fails only its file, so it must not make a lock useless.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 #[inline]
 pub fn byte(input: &mut impl Read) -> Result<u8> {
@@ -14,7 +14,7 @@ pub fn byte(input: &mut impl Read) -> Result<u8> {
 }
 
 #[inline]
-pub fn varint(input: &mut impl Read) -> Result<u64> {
+pub fn unsigned(input: &mut impl Read) -> Result<u64> {
     let mut value = 0;
     for shift in (0..64).step_by(7) {
         let byte = byte(input)?;
@@ -23,14 +23,15 @@ pub fn varint(input: &mut impl Read) -> Result<u64> {
             return Ok(value);
         }
     }
-    Err(Error::new(ErrorKind::Content, "file is corrupt: an integer is too long"))
+    Err(Error::content("file is corrupt: an integer is too long"))
 }
 
+/// In zigzag encoding, where 0, 1, 2, 3 stand for 0, -1, 1, -2.
 #[inline]
-pub fn unzigzag(value: u64) -> i64 {
-    (value >> 1) as i64 ^ -((value & 1) as i64)
+pub fn signed(input: &mut impl Read) -> Result<i64> {
+    unsigned(input).map(|value| (value >> 1) as i64 ^ -((value & 1) as i64))
 }
 
 pub fn cut_off() -> Error {
-    Error::new(ErrorKind::Content, "file is corrupt: its data ends too soon")
+    Error::content("file is corrupt: its data ends too soon")
 }

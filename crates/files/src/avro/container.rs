@@ -4,11 +4,10 @@ use std::io::{BufRead, BufReader, Read};
 
 use bytes::Bytes;
 
-use super::corrupt;
-use super::decode::{item_count, length};
+use super::primitives::{corrupt, item_count, length};
 use super::schema::Schema;
 use crate::storage::Contents;
-use crate::typed::{MAX_BLOCK_SIZE, decompress, past_limit, too_large};
+use crate::typed::limits::{MAX_BLOCK_SIZE, decompress, too_large};
 use crate::{Error, ErrorKind, Result};
 
 const MAX_HEADER_SIZE: u64 = 8 << 20;
@@ -34,11 +33,11 @@ impl Container {
         let mut input = BufReader::with_capacity(256 << 10, contents);
         let mut header = input.by_ref().take(MAX_HEADER_SIZE);
         if take(&mut header, 4)?.as_deref() != Some(b"Obj\x01") {
-            return Err(Error::new(ErrorKind::Content, "file does not start with an Avro header"));
+            return Err(Error::content("file does not start with an Avro header"));
         }
         let next = |header: &mut std::io::Take<_>, size| match take(header, size)? {
             None if header.limit() == 0 => {
-                Err(past_limit(format!("header is larger than {} MB", MAX_HEADER_SIZE >> 20)))
+                Err(Error::limit(format!("header is larger than {} MB", MAX_HEADER_SIZE >> 20)))
             }
             bytes => bytes.ok_or_else(|| corrupt("the header is cut off")),
         };
@@ -118,7 +117,7 @@ fn codec(name: &[u8]) -> Result<Codec> {
         b"snappy" => snappy,
         _ => {
             let name = name[..name.len().min(40)].escape_ascii();
-            return Err(Error::new(ErrorKind::Content, format!("Avro codec \"{name}\" is not supported")));
+            return Err(Error::content(format!("Avro codec \"{name}\" is not supported")));
         }
     })
 }

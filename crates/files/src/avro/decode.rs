@@ -2,28 +2,12 @@
 
 use bytes::Bytes;
 
-use super::corrupt;
+use super::primitives::{corrupt, item_count, length};
 use super::schema::{Schema, Type, TypeId};
-use crate::Result;
-use crate::typed::{Blob, MAX_DEPTH, MAX_ROW_SIZE, VALUE_SIZE, Value, past_limit, row_too_large};
-use crate::varint::{byte, cut_off, unzigzag, varint};
-
-pub fn long(input: &mut impl std::io::Read) -> Result<i64> {
-    varint(input).map(unzigzag)
-}
-
-pub fn length(input: &mut impl std::io::Read) -> Result<usize> {
-    usize::try_from(long(input)?).map_err(|_| corrupt("a length is negative"))
-}
-
-/// How many items the next stretch of an array or a map has. Zero ends it.
-pub fn item_count(input: &mut impl std::io::Read) -> Result<u64> {
-    let count = long(input)?;
-    if count < 0 {
-        length(input)?;
-    }
-    Ok(count.unsigned_abs())
-}
+use crate::typed::limits::{MAX_DEPTH, MAX_ROW_SIZE, row_too_large};
+use crate::typed::{Blob, VALUE_SIZE, Value};
+use crate::varint::{self, byte, cut_off};
+use crate::{Error, Result};
 
 /// Decodes one row.
 pub struct Decoder<'a> {
@@ -41,7 +25,7 @@ impl<'a> Decoder<'a> {
             return Err(row_too_large());
         }
         if depth > MAX_DEPTH {
-            return Err(past_limit(format!("value is nested more than {MAX_DEPTH} deep")));
+            return Err(Error::limit(format!("value is nested more than {MAX_DEPTH} deep")));
         }
         Ok(match &self.schema.types[id] {
             Type::Null => Value::Null,
@@ -49,11 +33,11 @@ impl<'a> Decoder<'a> {
                 Value::Boolean(*self.choose(&[false, true], |input| byte(input).map(usize::from))?)
             }
             Type::Int(meaning) => {
-                let integer =
-                    i32::try_from(long(&mut self.rest)?).map_err(|_| corrupt("an int is out of range"))?;
+                let integer = i32::try_from(varint::signed(&mut self.rest)?)
+                    .map_err(|_| corrupt("an int is out of range"))?;
                 meaning.of_integer(integer.into())
             }
-            Type::Long(meaning) => meaning.of_integer(long(&mut self.rest)?),
+            Type::Long(meaning) => meaning.of_integer(varint::signed(&mut self.rest)?),
             Type::Float => Value::Real(f32::from_le_bytes(self.word()?)),
             Type::Double => Value::Double(f64::from_le_bytes(self.word()?)),
             Type::Bytes(meaning) => meaning.of_bytes(self.bytes()?),
@@ -117,7 +101,7 @@ impl<'a> Decoder<'a> {
 fn big_decimal(bytes: Blob) -> Value {
     let parse = |mut rest: &[u8]| {
         let size = length(&mut rest).ok()?;
-        let (unscaled, scale) = (rest.split_off(..size)?, long(&mut rest).ok()?);
+        let (unscaled, scale) = (rest.split_off(..size)?, varint::signed(&mut rest).ok()?);
         Value::of_decimal(unscaled, scale)
     };
     parse(bytes.data()).unwrap_or(Value::Bytes(bytes))

@@ -4,13 +4,15 @@
 
 mod container;
 mod decode;
+mod primitives;
 mod schema;
 
 use crate::storage::Contents;
 use crate::typed::{self, BATCH_ROWS, BATCH_SIZE, Field, Rows, Value};
-use crate::{Batches, Error, ErrorKind, Position, Result};
+use crate::{Batches, Position, Result};
 use container::{Block, Container};
 use decode::Decoder;
+use primitives::corrupt;
 use schema::{Schema, Type, TypeId};
 
 /// A file that ends inside a block gives the blocks before it, and has a tail.
@@ -82,8 +84,4 @@ impl Reader {
         }
         Ok(size + used)
     }
-}
-
-fn corrupt(cause: &str) -> Error {
-    Error::new(ErrorKind::Content, format!("Avro file is corrupt: {cause}"))
 }

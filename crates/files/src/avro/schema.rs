@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::Value as Json;
 
-use super::corrupt;
+use super::primitives::corrupt;
 use crate::typed::{Blob, Meaning, Unit};
 use crate::{ColumnType, Result};
 

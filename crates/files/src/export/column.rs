@@ -9,9 +9,9 @@ use arrow_array::{
 use arrow_buffer::{NullBufferBuilder, OffsetBuffer};
 use arrow_schema::extension::Json;
 use arrow_schema::{ArrowError, DataType, TimeUnit};
+use uuid::Uuid;
 
-use crate::spelling::moment::DAY;
-use crate::typed::DAYS_TO_2000;
+use crate::spelling::moment::{DAY, DAYS_TO_2000};
 
 /// How a value is written. There are only the types that both DuckDB and Spark read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -154,7 +154,10 @@ impl Column {
                 self.nulls.append(unscaled.is_some());
                 return unscaled.is_some();
             }
-            Kind::Uuid => self.bytes.extend_from_slice(&crate::typed::spell_uuid(contents)),
+            Kind::Uuid => {
+                let uuid = Uuid::from_slice(contents).expect("a uuid has 16 bytes").hyphenated();
+                self.bytes.extend_from_slice(uuid.encode_lower(&mut [0; 36]).as_bytes());
+            }
             _ => self.bytes.extend_from_slice(contents),
         }
         self.offsets.push(self.bytes.len() as i32);

@@ -91,9 +91,7 @@ impl Folder {
 
     /// Refuses what can't be an export's folder.
     pub fn check(location: &Location) -> Result {
-        let refuse = |fault: &str, hint| {
-            Err(Error::new(ErrorKind::Argument, format!("path must not {fault}")).hint(hint))
-        };
+        let refuse = |fault: &str, hint| Err(Error::argument(format!("path must not {fault}")).hint(hint));
         if location.is_glob() {
             refuse("be a glob", "Name a folder.")
         } else if location.base().split('/').any(|name| name == HIDDEN) {

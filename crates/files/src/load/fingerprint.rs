@@ -7,9 +7,10 @@ use std::sync::{Arc, Mutex};
 use bytes::Bytes;
 use twox_hash::XxHash3_64;
 
-use crate::storage::{Contents, Entry, Storage};
+use crate::Result;
+use crate::mutex::lock;
+use crate::storage::{Contents, Entry, Storage, seekable};
 use crate::text::Open;
-use crate::{Result, lock};
 
 /// A file up to this size is fetched with one read.
 const SMALL_FILE: u64 = 1 << 20;
@@ -55,9 +56,11 @@ impl Source {
     /// The file as it was when it had `size` bytes.
     pub fn through(&self, size: u64) -> Open {
         let source = self.clone();
-        Box::new(move || match &source {
+        Box::new(move || match source.clone() {
             Self::Fetched(bytes) => Box::new(Cursor::new(bytes.slice(..size as usize))),
-            Self::Streamed(stream) => Box::new(View { stream: stream.clone(), position: 0, size }),
+            Self::Streamed(stream) => {
+                seekable(size, move |buffer, offset| lock(&stream).read_at(buffer, offset))
+            }
         })
     }
 
@@ -80,37 +83,23 @@ impl Source {
             Self::Fetched(bytes) => return Ok(XxHash3_64::oneshot(&bytes[..size as usize])),
             Self::Streamed(stream) => stream,
         };
-        let mut rest = View { stream: stream.clone(), position: lock(stream).hashed, size };
-        let mut buffer = vec![0; (size - rest.position).min(SMALL_FILE / 4) as usize];
+        let (mut rest, hashed) = (self.through(size)(), lock(stream).hashed);
+        rest.seek(SeekFrom::Start(hashed))?;
+        let mut buffer = vec![0; (size - hashed).min(SMALL_FILE / 4) as usize];
         while rest.read(&mut buffer)? > 0 {}
         Ok(lock(stream).hasher.finish())
     }
 }
 
-struct View {
-    stream: Arc<Mutex<Stream>>,
-    position: u64,
-    size: u64,
-}
-
-impl Read for View {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let wanted = self.size.saturating_sub(self.position).min(buffer.len() as u64) as usize;
-        let stream = &mut *lock(&self.stream);
-        stream.contents.seek(SeekFrom::Start(self.position))?;
-        let count = stream.contents.read(&mut buffer[..wanted])?;
-        if let Some(known) = stream.hashed.checked_sub(self.position).filter(|&known| known < count as u64) {
-            stream.hasher.write(&buffer[known as usize..count]);
-            stream.hashed = self.position + count as u64;
+impl Stream {
+    /// Hashes any bytes that come right after those hashed so far.
+    fn read_at(&mut self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        self.contents.seek(SeekFrom::Start(offset))?;
+        let count = self.contents.read(buffer)?;
+        if let Some(known) = self.hashed.checked_sub(offset).filter(|&known| known < count as u64) {
+            self.hasher.write(&buffer[known as usize..count]);
+            self.hashed = offset + count as u64;
         }
-        self.position += count as u64;
         Ok(count)
-    }
-}
-
-impl Seek for View {
-    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
-        self.position = crate::storage::seek(to, self.position, self.size)?;
-        Ok(self.position)
     }
 }

@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use crate::{Error, ErrorKind, Result, lock};
+use crate::mutex::lock;
+use crate::{Error, ErrorKind, Result};
 
 /// Threads pause while this many bytes of results wait.
 const BUDGET: usize = 16 << 20;

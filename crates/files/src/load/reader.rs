@@ -9,9 +9,10 @@ use serde::{Deserialize, Serialize};
 
 use super::fingerprint::Source;
 use super::{Expected, Outbox, Rows};
+use crate::mutex::lock;
 use crate::storage::{Entry, Storage};
 use crate::text::Reading;
-use crate::{Error, ErrorKind, Format, Options, Position, Result, lock};
+use crate::{Error, Format, Options, Position, Result};
 
 /// How long a file must have been left alone before a last line with no line end is taken.
 const STILLNESS: Duration = Duration::from_secs(1);
@@ -114,7 +115,7 @@ impl Reader {
         };
         let ending = catch_unwind(AssertUnwindSafe(|| load.run())).unwrap_or_else(|panic| {
             let cause = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
-            Err(Error::new(ErrorKind::Content, format!("decoding failed: {}", cause.unwrap_or("no cause"))))
+            Err(Error::content(format!("decoding failed: {}", cause.unwrap_or("no cause"))))
         });
         let rest = if ending.is_ok() { load.delivery } else { Delivery::default() };
         _ = outbox.send(Delivery { ending: Some(ending), ..rest }, load.bytes + size_of::<Delivery>(), true);

@@ -11,10 +11,12 @@ use parquet::file::metadata::{
 };
 use parquet::file::reader::{ChunkReader, Length};
 
-use super::{corrupt, thrift};
+use super::error::corrupt;
+use super::thrift;
+use crate::mutex::lock;
 use crate::storage::Contents;
-use crate::typed::{MAX_BLOCK_SIZE, past_limit, too_large};
-use crate::{Error, ErrorKind, Result, lock};
+use crate::typed::limits::{MAX_BLOCK_SIZE, too_large};
+use crate::{Error, Result};
 
 const MAX_FOOTER_SIZE: u64 = 64 << 20;
 /// One read of this much holds most footers, and all of a small file.
@@ -42,10 +44,10 @@ impl File {
         let length = match self.tail.bytes.last_chunk::<8>() {
             Some(&[a, b, c, d, b'P', b'A', b'R', b'1']) => u64::from(u32::from_le_bytes([a, b, c, d])),
             Some([.., b'P', b'A', b'R', b'E']) => {
-                return Err(Error::new(ErrorKind::Content, "encrypted Parquet files are not supported"));
+                return Err(Error::content("encrypted Parquet files are not supported"));
             }
             _ => {
-                return Err(Error::new(ErrorKind::Content, "file does not end with a Parquet footer")
+                return Err(Error::content("file does not end with a Parquet footer")
                     .hint("It may be cut off, still being written, or of another format."));
             }
         };
@@ -53,7 +55,7 @@ impl File {
             .checked_sub(length)
             .ok_or_else(|| corrupt("the footer is longer than the file"))?;
         if length > MAX_FOOTER_SIZE {
-            return Err(past_limit(format!("footer is larger than {} MB", MAX_FOOTER_SIZE >> 20)));
+            return Err(Error::limit(format!("footer is larger than {} MB", MAX_FOOTER_SIZE >> 20)));
         }
         let footer = self.read(start..start + length)?;
         thrift::check_footer(&footer)?;
@@ -81,9 +83,7 @@ impl File {
 
     pub fn explain(&self, error: ParquetError) -> Error {
         lock(&self.failure).take().unwrap_or_else(|| match error {
-            ParquetError::NYI(what) => {
-                Error::new(ErrorKind::Content, format!("file is not supported: {what}"))
-            }
+            ParquetError::NYI(what) => Error::content(format!("file is not supported: {what}")),
             ParquetError::General(what) | ParquetError::EOF(what) => corrupt(&what),
             error => corrupt(&error.to_string()),
         })

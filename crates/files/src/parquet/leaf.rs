@@ -118,7 +118,7 @@ impl Step<'_> {
             &mut values,
         )?;
         if rows != self.rows {
-            return Err(ParquetError::General("a column has fewer rows than its row group".into()));
+            return Err(ParquetError::General("a column has fewer rows than its row group"));
         }
         run.values = values.into_iter().map(convert).collect();
         Ok(run)

@@ -3,6 +3,7 @@
 //! The `parquet` crate decodes pages, and rows are put together here. Its conversion to Arrow would lose an interval's
 //! months and distant `INT96` dates, fail a file for one invalid string, and size batches by rows alone.
 
+mod error;
 mod file;
 mod leaf;
 mod logical;
@@ -11,14 +12,14 @@ mod pages;
 pub(crate) mod recorded;
 mod thrift;
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 
 use crate::storage::Contents;
 use crate::typed::{self, BATCH_ROWS, BATCH_SIZE, Field, Rows, VALUE_SIZE, Value};
-use crate::{Batches, Error, ErrorKind, Position, Result};
+use crate::{Batches, Error, Position, Result};
+use error::{corrupt, surviving_panics};
 use file::{Chunk, File};
 use leaf::Leaf;
 use nesting::Node;
@@ -144,13 +145,4 @@ fn run_length(group: &RowGroupMetaData, is_wide: bool) -> u64 {
     let (size, most) =
         if is_wide { (WIDE_RUN_SIZE, u64::MAX) } else { (BATCH_SIZE as u64, BATCH_ROWS as u64) };
     ((size as f64 / row_size) as u64).clamp(1, most)
-}
-
-/// The crate panics on some corrupt input.
-fn surviving_panics<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(corrupt("its data contradicts its metadata")))
-}
-
-fn corrupt(cause: &str) -> Error {
-    Error::new(ErrorKind::Content, format!("Parquet file is corrupt: {cause}"))
 }

@@ -7,8 +7,9 @@ use std::sync::Arc;
 use parquet::basic::{ConvertedType, Repetition};
 use parquet::schema::types::Type;
 
+use super::error::corrupt;
 use super::leaf::Run;
-use super::{corrupt, logical};
+use super::logical;
 use crate::typed::{Field, Value};
 use crate::{ColumnType, Error, Result};
 

@@ -12,10 +12,11 @@ use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::serialized_reader::SerializedPageReader;
 use parquet::schema::types::ColumnDescPtr;
 
-use super::corrupt;
+use super::error::corrupt;
 use super::file::Chunk;
-use crate::typed::{VALUE_SIZE, decompress, past_limit};
-use crate::varint::{cut_off, unzigzag, varint};
+use crate::typed::VALUE_SIZE;
+use crate::typed::limits::decompress;
+use crate::varint::{cut_off, signed, unsigned};
 use crate::{Error, Result};
 
 const MAX_PAGE_VALUES: u32 = 1 << 26;
@@ -24,7 +25,7 @@ const MAX_DICTIONARY_VALUES: u32 = 1 << 23;
 pub const MAX_RUN_SIZE: u64 = 1 << 30;
 
 pub fn run_too_large() -> Error {
-    past_limit("neighbouring rows take more than 1 GB".into())
+    Error::limit("neighbouring rows take more than 1 GB")
 }
 
 /// The memory that a column's reader takes.
@@ -98,7 +99,7 @@ impl Pages {
         let (count, size) = (page.num_values(), page.buffer().len() as u64);
         let limit = if page.is_dictionary_page() { MAX_DICTIONARY_VALUES } else { MAX_PAGE_VALUES };
         if count > limit {
-            return Err(past_limit(format!("page has more than {limit} values")));
+            return Err(Error::limit(format!("page has more than {limit} values")));
         }
         if page.is_dictionary_page() {
             self.usage.dictionary.store(size + u64::from(count) * 32, Relaxed);
@@ -163,14 +164,14 @@ impl Pages {
 
 /// Adds up delta-packed lengths, of which there must be no more than `most`.
 fn sum_lengths(input: &mut &[u8], most: u32) -> Result<u64> {
-    let (block, parts, count, first) = (varint(input)?, varint(input)?, varint(input)?, varint(input)?);
+    let (block, parts, count, first) = (unsigned(input)?, unsigned(input)?, unsigned(input)?, signed(input)?);
     if count > most.into() || parts == 0 || block < parts || block > u32::MAX.into() {
         return Err(corrupt("a page has more lengths than values"));
     }
-    let (mut length, mut left) = (unzigzag(first) as u32, count.saturating_sub(1));
+    let (mut length, mut left) = (first as u32, count.saturating_sub(1));
     let mut sum = u64::from(length);
     while left > 0 {
-        let least = unzigzag(varint(input)?) as u32;
+        let least = signed(input)? as u32;
         for &width in input.split_off(..parts as usize).ok_or_else(cut_off)? {
             let count = left.min(block / parts);
             for at in 0..count {

@@ -3,10 +3,10 @@
 
 use std::io::{self, Read};
 
-use super::corrupt;
-use crate::Result;
-use crate::typed::{MAX_DEPTH, past_limit};
-use crate::varint::{byte, cut_off, unzigzag, varint};
+use super::error::corrupt;
+use crate::typed::limits::MAX_DEPTH;
+use crate::varint::{byte, cut_off, signed, unsigned};
+use crate::{Error, Result};
 
 const MAX_LIST_LENGTH: u64 = 1 << 20;
 const MAX_SCHEMA_NODES: u64 = 20_000;
@@ -48,14 +48,17 @@ pub fn check_footer(footer: &[u8]) -> Result {
                 groups.push((std::mem::take(&mut children), name));
                 path_bytes += groups.iter().map(|(_, name)| name).sum::<i64>();
                 if path_bytes > MAX_PATH_BYTES {
-                    return Err(past_limit(format!("names of fields take over {} MB", MAX_PATH_BYTES >> 20)));
+                    return Err(Error::limit(format!(
+                        "names of fields take over {} MB",
+                        MAX_PATH_BYTES >> 20
+                    )));
                 }
                 // A list takes two groups.
                 if groups.len() > 2 * MAX_DEPTH {
-                    return Err(past_limit(format!("schema is nested more than {MAX_DEPTH} deep")));
+                    return Err(Error::limit(format!("schema is nested more than {MAX_DEPTH} deep")));
                 }
                 if nodes > MAX_SCHEMA_NODES {
-                    return Err(past_limit(format!("schema has more than {MAX_SCHEMA_NODES} fields")));
+                    return Err(Error::limit(format!("schema has more than {MAX_SCHEMA_NODES} fields")));
                 }
                 while groups.pop_if(|(awaited, _)| *awaited <= 0).is_some() {}
             }
@@ -94,11 +97,15 @@ impl<R: Read, V: FnMut(&[i64], Option<i64>) -> Result> Walk<R, V> {
     fn fields(&mut self, depth: usize) -> Result {
         let mut id = 0;
         loop {
-            let head = self.byte()?;
+            let head = byte(&mut self.input)?;
             if head & 15 == 0 {
                 return Ok(());
             }
-            id = if head >> 4 == 0 { (self.integer()? as i16).into() } else { id + i64::from(head >> 4) };
+            id = if head >> 4 == 0 {
+                (signed(&mut self.input)? as i16).into()
+            } else {
+                id + i64::from(head >> 4)
+            };
             self.path.push(id);
             if (self.layout)(&self.path).is_some_and(|kind| kind != head & 15) {
                 return Err(corrupt("a field of the metadata has the wrong type"));
@@ -115,18 +122,18 @@ impl<R: Read, V: FnMut(&[i64], Option<i64>) -> Result> Walk<R, V> {
         match kind {
             _ if depth > 32 => return Err(corrupt("the metadata is nested too deeply")),
             1..=BYTE => self.skip(1)?,
-            4..=6 => return self.integer().and_then(|it| (self.visit)(&self.path, Some(it))),
+            4..=6 => return signed(&mut self.input).and_then(|it| (self.visit)(&self.path, Some(it))),
             7 => self.skip(8)?,
             BINARY => {
-                let length = varint(&mut self.input)?;
+                let length = unsigned(&mut self.input)?;
                 self.skip(length)?;
                 return (self.visit)(&self.path, Some(length as i64));
             }
             LIST | 10 => {
-                let head = self.byte()?;
-                let length = if head >> 4 == 15 { varint(&mut self.input)? } else { (head >> 4).into() };
+                let head = byte(&mut self.input)?;
+                let length = if head >> 4 == 15 { unsigned(&mut self.input)? } else { (head >> 4).into() };
                 if length > MAX_LIST_LENGTH {
-                    return Err(past_limit(format!("metadata has a list of over {MAX_LIST_LENGTH} items")));
+                    return Err(Error::limit(format!("metadata has a list of over {MAX_LIST_LENGTH} items")));
                 }
                 return (0..length).try_for_each(|_| self.value(head & 15, depth + 1));
             }
@@ -134,14 +141,6 @@ impl<R: Read, V: FnMut(&[i64], Option<i64>) -> Result> Walk<R, V> {
             _ => return Err(corrupt("the metadata has a field of an unknown type")),
         }
         (self.visit)(&self.path, None)
-    }
-
-    fn byte(&mut self) -> Result<u8> {
-        byte(&mut self.input)
-    }
-
-    fn integer(&mut self) -> Result<i64> {
-        varint(&mut self.input).map(unzigzag)
     }
 
     fn skip(&mut self, length: u64) -> Result {

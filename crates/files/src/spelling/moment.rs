@@ -1,26 +1,12 @@
 //! Dates and times in the spellings that need no format.
 
-use chrono::{Datelike, NaiveDate};
+use chrono::{Month, NaiveDate, NaiveTime, Timelike};
 
 pub const SECOND: i64 = 1_000_000;
 pub const DAY: i64 = 86_400 * SECOND;
-pub const UNIX_SECONDS_AT_2000: i64 = 946_684_800;
-const DAYS_FROM_CE_AT_2000: i32 = 730_120;
+/// The server counts from 2000, and files from 1970.
+pub const DAYS_TO_2000: i64 = 10_957;
 
-const MONTHS: [&str; 12] = [
-    "january",
-    "february",
-    "march",
-    "april",
-    "may",
-    "june",
-    "july",
-    "august",
-    "september",
-    "october",
-    "november",
-    "december",
-];
 const WEEKDAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 
 /// A date, or a timestamp.
@@ -64,7 +50,7 @@ impl Moment {
 #[inline]
 pub fn day(year: u32, month: u32, date: u32) -> Option<i32> {
     let date = NaiveDate::from_ymd_opt(year as i32, month, date).filter(|_| year > 0)?;
-    Some(date.num_days_from_ce() - DAYS_FROM_CE_AT_2000)
+    Some(date.to_epoch_days() - DAYS_TO_2000 as i32)
 }
 
 /// Microseconds since midnight.
@@ -74,8 +60,8 @@ pub fn time(hour: u32, minute: u32, second: u32, micros: u32, is_pm: Option<bool
         Some(is_pm) => (1..=12).contains(&hour).then_some(hour % 12 + 12 * u32::from(is_pm))?,
         None => hour,
     };
-    (hour < 24 && minute < 60 && second < 60)
-        .then(|| i64::from(hour * 3600 + minute * 60 + second) * SECOND + i64::from(micros))
+    let seconds = NaiveTime::from_hms_opt(hour, minute, second)?.num_seconds_from_midnight();
+    Some(i64::from(seconds) * SECOND + i64::from(micros))
 }
 
 /// The text that is still to be read.
@@ -132,18 +118,16 @@ impl<'a> Cursor<'a> {
     }
 
     pub fn month(&mut self) -> Option<u32> {
-        self.name(&MONTHS)
+        (1..=12).find(|&it| Month::try_from(it).is_ok_and(|it| self.name(it.name()))).map(u32::from)
     }
 
-    pub fn weekday(&mut self) -> Option<u32> {
-        self.name(&WEEKDAYS)
+    pub fn weekday(&mut self) -> Option<()> {
+        WEEKDAYS.iter().any(|it| self.name(it)).then_some(())
     }
 
-    fn name(&mut self, names: &[&str]) -> Option<u32> {
-        names
-            .iter()
-            .zip(1..)
-            .find_map(|(name, at)| self.word(name).or_else(|| self.word(&name[..3])).map(|()| at))
+    /// Reads a name, or its first three letters.
+    fn name(&mut self, name: &str) -> bool {
+        self.word(name).or_else(|| self.word(&name[..3])).is_some()
     }
 
     pub fn is_pm(&mut self) -> Option<bool> {

@@ -5,7 +5,7 @@
 //! is its fraction, and the hour is on the 12-hour clock only beside an AM or PM.
 
 use super::moment::{self, Cursor, Moment};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 #[derive(Clone, Debug, PartialEq)]
 enum Part {
@@ -49,7 +49,7 @@ pub struct Pattern {
 impl Pattern {
     pub fn new(format: &str) -> Result<Self> {
         let refuse = |fault: String| {
-            Error::new(ErrorKind::Argument, format!("format \"{format}\" {fault}")).hint(
+            Error::argument(format!("format \"{format}\" {fault}")).hint(
                 "Write it like MM-DD-YYYY HH24:MI:SS or MM-dd-yyyy HH:mm:ss, with other letters in quotes.",
             )
         };
@@ -89,7 +89,7 @@ impl Pattern {
                     Part::Month => month = it.number(fewest, 2)?,
                     Part::MonthName => month = it.month()?,
                     Part::Date => date = it.number(fewest, 2)?,
-                    Part::Weekday => _ = it.weekday()?,
+                    Part::Weekday => it.weekday()?,
                     Part::Hour => hour = Some(it.number(fewest, 2)?),
                     Part::Minute => minute = it.number(fewest, 2)?,
                     Part::Second => second = it.number(fewest, 2)?,

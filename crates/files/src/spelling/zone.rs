@@ -3,8 +3,8 @@
 use chrono::{DateTime, Offset, TimeZone};
 use chrono_tz::{TZ_VARIANTS, Tz};
 
-use super::moment::{Cursor, SECOND, UNIX_SECONDS_AT_2000};
-use crate::{Error, ErrorKind, Result};
+use super::moment::{Cursor, DAY, DAYS_TO_2000, SECOND};
+use crate::{Error, Result};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Zone {
@@ -17,7 +17,7 @@ impl Zone {
     /// `Europe/Paris`, or an offset as timestamps have it.
     pub fn named(name: &str) -> Result<Self> {
         Self::listed(name).or_else(|| offset(name).map(Self::Fixed)).ok_or_else(|| {
-            Error::new(ErrorKind::Argument, format!("time zone \"{name}\" is not known"))
+            Error::argument(format!("time zone \"{name}\" is not known"))
                 .hint("Give a name such as Europe/Paris, or an offset such as +05:30.")
         })
     }
@@ -40,7 +40,8 @@ impl Zone {
         match self {
             Self::Fixed(offset) => Some(offset),
             Self::Named(zone) => {
-                let local = DateTime::from_timestamp(local.div_euclid(SECOND) + UNIX_SECONDS_AT_2000, 0)?;
+                let local =
+                    DateTime::from_timestamp(local.div_euclid(SECOND) + DAYS_TO_2000 * DAY / SECOND, 0)?;
                 Some(zone.offset_from_local_datetime(&local.naive_utc()).single()?.fix().local_minus_utc())
             }
         }

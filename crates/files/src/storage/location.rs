@@ -2,8 +2,7 @@
 
 use std::fmt;
 
-use super::Entry;
-use super::pattern::{self, Pattern};
+use super::glob::{self, Pattern};
 use crate::{Error, ErrorKind, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,7 +32,7 @@ impl Scheme {
             Some(("s3" | "s3a", rest)) => Ok((Self::S3, rest)),
             Some(("gs" | "gcs", rest)) => Ok((Self::Gcs, rest)),
             Some(("az" | "azure", rest)) => Ok((Self::Azure, rest)),
-            _ => Err(invalid("path must be absolute, or the URL of an object store")
+            _ => Err(Error::argument("path must be absolute, or the URL of an object store")
                 .hint("Write /folder, s3://bucket/folder, gs://bucket/folder or az://container/folder.")),
         }
     }
@@ -54,7 +53,7 @@ impl Location {
     pub fn parse(path: &str) -> Result<Self> {
         let location = Self::parse_any(path)?;
         if !location.is_local() && location.bucket.is_empty() {
-            return Err(invalid("URL names no bucket"));
+            return Err(Error::argument("URL names no bucket"));
         }
         Ok(location)
     }
@@ -63,7 +62,9 @@ impl Location {
     pub fn parse_prefix(path: &str) -> Result<Self> {
         let location = Self::parse_any(path)?;
         if location.is_glob() {
-            return Err(invalid("location must not be a glob").hint("Name the folder that holds the files."));
+            return Err(
+                Error::argument("location must not be a glob").hint("Name the folder that holds the files.")
+            );
         }
         Ok(location)
     }
@@ -75,7 +76,7 @@ impl Location {
             check_url(bucket, rest)?;
         }
         let names = names(rest)?;
-        let (plain, globs) = names.split_at(names.iter().take_while(|it| !pattern::is_glob(it)).count());
+        let (plain, globs) = names.split_at(names.iter().take_while(|it| !glob::is_glob(it)).count());
         let mut text = format!("{}{bucket}", scheme.prefix());
         text.extend(plain.iter().flat_map(|name| ["/", name]));
         let base_end = text.len();
@@ -119,7 +120,9 @@ impl Location {
     pub(super) fn child(&self, name: &str) -> Result<String> {
         let names = names(name)?;
         if self.is_glob() || names.is_empty() {
-            return Err(invalid(format!("cannot write \"{name}\" in \"{self}\"")).hint("Name a folder."));
+            return Err(
+                Error::argument(format!("cannot write \"{name}\" in \"{self}\"")).hint("Name a folder.")
+            );
         }
         Ok(format!("{}/{}", self.text, names.join("/")))
     }
@@ -137,10 +140,33 @@ impl fmt::Display for Location {
     }
 }
 
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    /// The whole path or URL.
+    pub path: String,
+    pub size: u64,
+    /// Microseconds since 1970.
+    pub modified: i64,
+    /// A local file's inode, which outlasts a rename and an append, or an object's etag, which changes with its content.
+    pub identity: String,
+    relative_start: usize,
+}
+
+impl Entry {
+    /// The path below the location's base, or the name of a file that is the location itself.
+    pub fn relative(&self) -> &str {
+        &self.path[self.relative_start..]
+    }
+
+    pub(super) fn changed(&self) -> Error {
+        Error::new(ErrorKind::Changed, format!("file \"{}\" changed while it was being read", self.path))
+    }
+}
+
 fn names(path: &str) -> Result<Vec<&str>> {
     let names: Vec<_> = path.split('/').filter(|name| !matches!(*name, "" | ".")).collect();
     if names.contains(&"..") {
-        return Err(invalid("path must not contain \"..\""));
+        return Err(Error::argument("path must not contain \"..\""));
     }
     Ok(names)
 }
@@ -149,19 +175,15 @@ fn check_url(bucket: &str, key: &str) -> Result {
     let is_plain = |text: &str| text.chars().all(|it| it.is_ascii_alphanumeric() || "-_.".contains(it));
     let starts_query = |rest: &str| rest.split_once('=').is_some_and(|(name, _)| is_plain(name));
     if bucket.contains(['@', ':', '?']) || key.split('?').skip(1).any(starts_query) {
-        return Err(invalid("URL must not hold credentials, a port or a query")
+        return Err(Error::argument("URL must not hold credentials, a port or a query")
             .hint("Put the endpoint in a foreign server, and the credentials in a user mapping."));
     }
     let has_name = bucket.starts_with(|it: char| it.is_ascii_alphanumeric());
     if !is_plain(bucket) || !(has_name || bucket.is_empty() && key.is_empty()) {
-        return Err(invalid("URL has an invalid bucket name"));
+        return Err(Error::argument("URL has an invalid bucket name"));
     }
     if key.contains(|it: char| it.is_ascii_control()) {
-        return Err(invalid("URL must not hold control characters"));
+        return Err(Error::argument("URL must not hold control characters"));
     }
     Ok(())
-}
-
-pub(super) fn invalid(message: impl Into<String>) -> Error {
-    Error::new(ErrorKind::Argument, message)
 }

@@ -1,6 +1,7 @@
 //! Spelling out what neither `text` nor `jsonb` can hold: NUL as `\u0000`, a byte that isn't UTF-8 as `\xE9`.
 
 use std::borrow::Cow;
+use std::fmt::Write;
 
 /// The bytes as text, unless they hold something that the server refuses.
 #[inline]
@@ -23,4 +24,20 @@ pub fn spelled_out(bytes: &[u8]) -> Cow<'_, str> {
 /// Appends a JSON string that `jsonb` accepts, whatever the bytes are.
 pub fn push_json_string(json: &mut String, bytes: &[u8]) {
     json.push_str(&serde_json::to_string(&spelled_out(bytes)).expect("a string is always JSON"));
+}
+
+/// Appends an element of an array literal, in quotes.
+pub fn push_array_element(literal: &mut String, text: &str) {
+    literal.push('"');
+    for character in text.chars() {
+        literal.extend(matches!(character, '"' | '\\').then_some('\\'));
+        literal.push(character);
+    }
+    literal.push('"');
+}
+
+/// Appends bytes in the hex format of `bytea`.
+pub fn push_bytea(out: &mut String, bytes: &[u8]) {
+    out.push_str(r"\x");
+    bytes.iter().for_each(|byte| _ = write!(out, "{byte:02x}"));
 }

@@ -2,9 +2,8 @@
 //!
 //! Dates and times are never left to the server, which would guess at `01/02/2024` and take `now` at its word.
 
-use super::is_storable_json;
-use super::json::array_literal;
-use super::texts::{Kind, Style, push_json};
+use super::json_value::{array_literal, is_storable_json};
+use super::kind::{Kind, Style, push_json};
 use crate::spelling::moment::{Cursor, Moment};
 use crate::spelling::number::{self, DecimalMark, Form, Number};
 use crate::{Cells, ColumnType, Spelling};
@@ -141,14 +140,7 @@ fn boolean(text: &str) -> Option<bool> {
 /// With its four dashes, or with none.
 pub fn uuid(text: &str) -> Option<[u8; 16]> {
     let text = text.strip_prefix('{').and_then(|it| it.strip_suffix('}')).unwrap_or(text);
-    let (mut image, mut rest) = ([0; 16], text.as_bytes());
-    for (at, byte) in image.iter_mut().enumerate() {
-        if text.len() == 36 && matches!(at, 4 | 6 | 8 | 10) {
-            rest = rest.strip_prefix(b"-")?;
-        }
-        *byte = hex(rest.split_off(..2)?)?;
-    }
-    rest.is_empty().then_some(image)
+    matches!(text.len(), 32 | 36).then(|| uuid::Uuid::try_parse(text).ok())?.map(uuid::Uuid::into_bytes)
 }
 
 #[inline]

@@ -1,7 +1,7 @@
 //! The type that text has, where reading it so loses nothing. Fitting accepts more, as the column then says what is meant.
 
 use super::fit::{self, trimmed};
-use super::texts::{Kind, Style};
+use super::kind::{Kind, Style};
 use crate::ColumnType::{
     self, BigInt, Boolean, Date, Jsonb, Numeric, Text, Time, Timestamp, TimestampTz, Uuid,
 };

@@ -5,15 +5,47 @@ use std::io::{self, Read, Seek, SeekFrom};
 use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8};
 use flate2::read::MultiGzDecoder;
 
-use super::{Taken, Unread, count};
 use crate::storage::Contents;
-use crate::{Error, ErrorKind, Position, Result};
+use crate::{Error, Position, Result};
 
 const MAX_RECORD_BYTES: usize = 64 << 20;
 const READ_BYTES: usize = 256 << 10;
 
 pub const ENCODING_HINT: &str =
     "Name the file's encoding in the option \"encoding\", such as windows-1252 or utf-16le.";
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Reading {
+    pub from: Position,
+    /// The file has stopped changing, so its last line needs no line end.
+    pub is_still: bool,
+}
+
+/// Gives the same bytes at each call.
+pub type Open = Box<dyn Fn() -> Box<dyn Contents> + Send>;
+
+/// What a parser has before it.
+#[derive(Clone, Copy)]
+pub struct Unread<'a> {
+    pub bytes: &'a [u8],
+    /// The line that they start in, from 1.
+    pub line: u64,
+    /// Nothing will follow them.
+    pub is_final: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Taken {
+    pub bytes: usize,
+    pub line_ends: u64,
+}
+
+impl std::ops::AddAssign for Taken {
+    fn add_assign(&mut self, more: Self) {
+        self.bytes += more.bytes;
+        self.line_ends += more.line_ends;
+    }
+}
 
 enum Source {
     Plain(Box<dyn Contents>),
@@ -53,8 +85,7 @@ impl Input {
                 Source::Unpacked(Box::new(zstd::Decoder::new(whole(contents))?))
             }
             [b'P', b'K', 3, 4] | [0xd0, 0xcf, 0x11, 0xe0] => {
-                let error =
-                    Error::new(ErrorKind::Content, "the file is a ZIP archive or a workbook, not text");
+                let error = Error::content("the file is a ZIP archive or a workbook, not text");
                 return Err(error.hint("Unpack it, or save the sheet as CSV."));
             }
             _ => Source::Plain(contents),
@@ -72,9 +103,7 @@ impl Input {
         input.decoder = (stored != UTF_8).then(|| stored.new_decoder_without_bom_handling());
         input.decode_from(0)?;
         if input.window.iter().take(2).any(|byte| *byte == 0) {
-            return Err(Error::new(ErrorKind::Content, "the file is not UTF-8 text")
-                .at_line(1)
-                .hint(ENCODING_HINT));
+            return Err(Error::content("the file is not UTF-8 text").at_line(1).hint(ENCODING_HINT));
         }
         Ok(input)
     }
@@ -110,7 +139,7 @@ impl Input {
         self.window.drain(..std::mem::take(&mut self.start));
         if self.window.len() > MAX_RECORD_BYTES {
             let message = format!("a record is longer than {} MB", MAX_RECORD_BYTES >> 20);
-            let error = Error::new(ErrorKind::Limit, message).at_line(self.position.line + 1);
+            let error = Error::limit(message).at_line(self.position.line + 1);
             return Err(error.hint("Look for a quote or a bracket that is never closed."));
         }
         let wanted = self.window.len().max(READ_BYTES).min(MAX_RECORD_BYTES + 1 - self.window.len());
@@ -141,7 +170,7 @@ impl Input {
         if result != DecoderResult::InputEmpty {
             let message = format!("the text is not valid {}", decoder.encoding().name());
             let line = self.position.line + 1 + count(b'\n', &self.window);
-            return Err(Error::new(ErrorKind::Content, message).at_line(line).hint(ENCODING_HINT));
+            return Err(Error::content(message).at_line(line).hint(ENCODING_HINT));
         }
         if self.is_exhausted {
             let (result, ..) = decoder.decode_to_utf8_without_replacement(&[], &mut [0; 8], true);
@@ -167,11 +196,12 @@ impl Input {
                 contents.seek(SeekFrom::Start(self.mark + self.position.offset))?;
             }
             if !self.read_more()? {
-                return Err(Error::new(
-                    ErrorKind::Content,
-                    "the file is shorter than what was loaded from it",
-                ));
+                return Err(Error::content("the file is shorter than what was loaded from it"));
             }
         }
     }
+}
+
+pub fn count(byte: u8, bytes: &[u8]) -> u64 {
+    memchr::memchr_iter(byte, bytes).count() as u64
 }

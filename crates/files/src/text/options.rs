@@ -4,7 +4,15 @@ use encoding_rs::Encoding;
 
 use crate::given::Given;
 use crate::spelling::number::DecimalMark;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TextFormat {
+    Csv,
+    Tsv,
+    Json,
+    Debezium,
+}
 
 #[derive(Clone, Debug)]
 pub struct TextOptions {
@@ -73,7 +81,7 @@ impl TextOptions {
             _ => return Ok(false),
         }
         if self.delimiter.is_some() && self.delimiter == self.quote {
-            return Err(Error::new(ErrorKind::Argument, "options \"delimiter\" and \"quote\" must differ"));
+            return Err(Error::argument("options \"delimiter\" and \"quote\" must differ"));
         }
         Ok(true)
     }

@@ -4,10 +4,11 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::count;
 use super::escape::spelled_out;
-use super::texts::{Kind, Span, Style, Texts};
-use crate::{Batch, Column, ColumnType, Error, ErrorKind, Position};
+use super::input::count;
+use super::kind::{Kind, Style};
+use super::texts::{Span, Texts};
+use crate::{Batch, Column, ColumnType, Error, Position};
 
 pub const MAX_FIELDS: usize = 10_000;
 const BATCH_ROWS: usize = 8192;
@@ -18,7 +19,14 @@ const BATCH_CELLS: usize = 256 << 10;
 const BATCH_TEXT: usize = 16 << 20;
 
 pub fn too_many_fields(line: u64) -> Error {
-    Error::new(ErrorKind::Limit, format!("a record has more than {MAX_FIELDS} fields")).at_line(line)
+    Error::limit(format!("a record has more than {MAX_FIELDS} fields")).at_line(line)
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Data,
+    /// See [`Column::is_stray`].
+    Stray,
 }
 
 struct Growing {
@@ -77,8 +85,8 @@ impl Rows {
         self.columns.len()
     }
 
-    pub fn add_column(&mut self, name: String, is_stray: bool) -> usize {
-        let first_row = self.lines.len();
+    pub fn add_column(&mut self, name: String, role: Role) -> usize {
+        let (first_row, is_stray) = (self.lines.len(), role == Role::Stray);
         self.name_bytes += name.len();
         self.columns.push(Growing {
             name,
@@ -93,22 +101,23 @@ impl Rows {
 
     /// The column for a key of the present row. A repeated key gets a stray one.
     #[inline]
-    pub fn column(&mut self, key: &str, is_stray: bool) -> usize {
+    pub fn column(&mut self, key: &str, role: Role) -> usize {
         let is_expected = self.columns.get(self.expected).is_some_and(|it| it.name == key && !it.is_stray);
-        let mut at = if is_expected { self.expected } else { self.look_up(key, is_stray) };
+        let mut at = if is_expected { self.expected } else { self.look_up(key, role) };
         self.expected = at + 1;
-        while self.columns[at].has(self.lines.len()) || is_stray && !self.columns[at].is_stray {
-            let repeat = self.columns[at].repeat.unwrap_or_else(|| self.add_column(key.to_owned(), true));
+        while self.columns[at].has(self.lines.len()) || role == Role::Stray && !self.columns[at].is_stray {
+            let repeat =
+                self.columns[at].repeat.unwrap_or_else(|| self.add_column(key.to_owned(), Role::Stray));
             self.columns[at].repeat = Some(repeat);
             at = repeat;
         }
         at
     }
 
-    fn look_up(&mut self, key: &str, is_stray: bool) -> usize {
+    fn look_up(&mut self, key: &str, role: Role) -> usize {
         self.by_name.get(key).copied().unwrap_or_else(|| {
             self.by_name.insert(key.to_owned(), self.columns.len());
-            self.add_column(key.to_owned(), is_stray)
+            self.add_column(key.to_owned(), role)
         })
     }
 

@@ -7,7 +7,7 @@ use serde_json::json;
 use super::*;
 use crate::ColumnType::{self, *};
 use crate::given::Given;
-use crate::{Cell, Spelling, Values};
+use crate::{Cell, Position, Spelling, Values};
 
 /// Each row as `line: name=json ...`, then where the reading ended and whether a tail is left.
 fn read(format: TextFormat, file: &[u8], reading: Reading) -> (Vec<String>, Position, bool) {

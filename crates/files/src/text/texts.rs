@@ -3,31 +3,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::escape::{push_json_string, spelled_out};
+use super::escape::spelled_out;
 use super::fit::Fitter;
 use super::infer::Inferrer;
-use crate::spelling::number::{DecimalMark, Form, Number};
+use super::kind::{Kind, Style, push_json};
 use crate::{Cells, ColumnType, Fitted, Spelling, Values};
-
-/// What the file's syntax says of a value.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Kind {
-    Null,
-    /// A CSV field, which may spell anything.
-    Field,
-    /// A JSON string, which is no number or boolean unless its column is one.
-    String,
-    Number,
-    Boolean,
-    /// A JSON object or list.
-    Nested,
-    /// Its type is known from a schema.
-    Typed(ColumnType),
-    /// Debezium's word for a value that it doesn't have, which says nothing of the column's type.
-    Placeholder,
-    /// The server can't hold it as it is, so it is spelled out and can only be rescued.
-    Unstorable,
-}
 
 #[derive(Clone, Copy)]
 pub(super) struct Span {
@@ -40,23 +20,7 @@ impl Span {
     pub const NULL: Self = Self { start: 0, end: 0, kind: Kind::Null };
 }
 
-/// A file's habits.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Style {
-    pub decimal_mark: DecimalMark,
-    /// Whether the usual words for a missing value are NULL where they can't be text.
-    pub has_null_words: bool,
-}
-
-impl Style {
-    /// `NA` is also Namibia, so a text column keeps such words.
-    pub fn is_missing(self, kind: Kind, trimmed: &str) -> bool {
-        let is_word =
-            matches!(trimmed, "" | "NULL" | "null" | "Null" | "NA" | "N/A" | "n/a" | "#N/A" | "None");
-        kind == Kind::Field && is_word && (self.has_null_words || trimmed.is_empty())
-    }
-}
-
+#[derive(Default)]
 pub struct Texts {
     pub(super) text: Arc<String>,
     pub(super) rows: usize,
@@ -84,15 +48,7 @@ impl Texts {
             }
         };
         let spans: Vec<_> = strings.map(|string| string.map_or(Span::NULL, &mut span)).collect();
-        Self {
-            text: Arc::new(text),
-            rows: spans.len(),
-            first_row: 0,
-            spans,
-            style: Style::default(),
-            declared: None,
-            may_be_cut: false,
-        }
+        Self { text: Arc::new(text), rows: spans.len(), spans, ..Self::default() }
     }
 
     #[inline]
@@ -171,16 +127,4 @@ pub fn do_elements_fit(literal: &str, to: ColumnType) -> bool {
     let elements = literal.split(['{', '}', '[', ']', '(', ')', ',', '"', '\\']);
     let elements = elements.filter(|it| !matches!(it.trim(), "NULL" | "empty")).map(Some);
     Texts::from_strings(elements).fit(to, &Spelling::default()).misfits.is_empty()
-}
-
-pub(super) fn push_json(json: &mut String, kind: Kind, text: &str) {
-    use ColumnType::{BigInt, Boolean, Double, Integer, Jsonb, Numeric, Real, SmallInt};
-    let is_json = match kind {
-        Kind::Boolean | Kind::Nested | Kind::Typed(Boolean | Jsonb) => true,
-        Kind::Number | Kind::Typed(SmallInt | Integer | BigInt | Real | Double | Numeric) => {
-            Number::plain(text).is_some_and(|number| number.form != Form::NotFinite)
-        }
-        _ => false,
-    };
-    if is_json { json.push_str(text) } else { push_json_string(json, text.as_bytes()) }
 }

@@ -3,16 +3,24 @@
 use std::fmt::Write;
 use std::ops::Range;
 
-use super::{Field, NANOS_PER_DAY, Value, write};
-use crate::spelling::moment::{DAY, Moment};
+use super::value::{NANOS_PER_DAY, Value};
+use super::write;
+use crate::spelling::moment::{DAY, DAYS_TO_2000, Moment};
 use crate::spelling::number::Number;
 use crate::text::{Texts, storable};
 use crate::{Cells, ColumnType, Fitted, Spelling, Values};
 
-pub const DAYS_TO_2000: i64 = 10_957;
 /// The server's ranges, counted from 2000.
 const DATES: Range<i64> = -2_451_545..2_145_031_949;
 const TIMESTAMPS: Range<i64> = -211_813_488_000_000_000..9_223_371_331_200_000_000;
+
+pub struct Field {
+    pub name: String,
+    /// `None` if it can only be NULL.
+    pub declared: Option<ColumnType>,
+    /// The server's type, if an export wrote the file.
+    pub type_name: Option<String>,
+}
 
 pub struct Typed {
     declared: Option<ColumnType>,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 /// Shares the memory of the page or block that it came from.
 pub use parquet::data_type::ByteArray as Blob;
 
-use crate::ColumnType;
+use crate::{ColumnType, decimal};
 
 pub const VALUE_SIZE: usize = size_of::<Value>();
 pub const NANOS_PER_DAY: i64 = 86_400_000_000_000;
@@ -48,6 +48,18 @@ pub enum Value {
 }
 
 impl Value {
+    /// From the arguments of [`decimal::write`], and with its limits.
+    #[inline]
+    pub fn of_decimal(bytes: &[u8], scale: i64) -> Option<Self> {
+        if let Some(unscaled) =
+            decimal::to_i128(bytes).filter(|_| (0..=decimal::MAX_SCALE.into()).contains(&scale))
+        {
+            return Some(Self::Decimal { unscaled, scale: scale as u32 });
+        }
+        let mut digits = String::new();
+        decimal::write(bytes, scale, &mut digits).map(|()| Self::Digits(digits))
+    }
+
     /// About how much memory it takes, decoded or written out.
     #[inline]
     pub fn size(&self) -> usize {

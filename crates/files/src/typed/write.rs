@@ -5,8 +5,12 @@
 use std::collections::HashSet;
 use std::fmt::{Display, LowerExp, Write};
 
-use super::{NANOS_PER_DAY, Value};
-use crate::text::{is_storable_json, push_json_string, storable};
+use chrono::{Datelike, NaiveDate};
+use uuid::Uuid;
+
+use super::value::{NANOS_PER_DAY, Value};
+use crate::decimal;
+use crate::text::{is_storable_json, push_array_element, push_bytea, push_json_string, storable};
 
 pub fn text(value: &Value, out: &mut String) -> bool {
     match value {
@@ -15,7 +19,9 @@ pub fn text(value: &Value, out: &mut String) -> bool {
         Value::Integer(it) => out.push_str(itoa::Buffer::new().format(*it)),
         Value::Real(it) => float(*it, out),
         Value::Double(it) => float(*it, out),
-        Value::Decimal { unscaled, scale } => scaled(itoa::Buffer::new().format(*unscaled), *scale, out),
+        Value::Decimal { unscaled, scale } => {
+            decimal::write_scaled(itoa::Buffer::new().format(*unscaled), *scale, out)
+        }
         Value::Digits(it) => out.push_str(it),
         Value::Date(days) => date(*days, out, |_| {}),
         Value::Time(nanos) => time(*nanos, out),
@@ -24,28 +30,14 @@ pub fn text(value: &Value, out: &mut String) -> bool {
         Value::Interval { months, days, millis } => {
             _ = write!(out, "P{months}M{days}DT{}.{:03}S", millis / 1000, millis % 1000)
         }
-        Value::Uuid(bytes) => out.extend(spell_uuid(bytes).map(char::from)),
+        Value::Uuid(bytes) => out.push_str(Uuid::from_bytes(*bytes).hyphenated().encode_lower(&mut [0; 36])),
         Value::Text(bytes) | Value::Json(bytes) => {
             return storable(bytes.data()).map(|it| out.push_str(it)).is_some();
         }
-        Value::Bytes(bytes) => {
-            out.push_str("\\x");
-            bytes.data().iter().for_each(|byte| _ = write!(out, "{byte:02x}"));
-        }
+        Value::Bytes(bytes) => push_bytea(out, bytes.data()),
         Value::List(_) | Value::Record(..) | Value::Map(_) => return json(value, out),
     }
     true
-}
-
-#[inline]
-pub fn spell_uuid(bytes: &[u8]) -> [u8; 36] {
-    const PLACES: [usize; 16] = [0, 2, 4, 6, 9, 11, 14, 16, 19, 21, 24, 26, 28, 30, 32, 34];
-    let mut text = [b'-'; 36];
-    for (at, byte) in PLACES.into_iter().zip(bytes) {
-        [text[at], text[at + 1]] =
-            [byte >> 4, byte & 15].map(|digit| b"0123456789abcdef"[usize::from(digit)]);
-    }
-    text
 }
 
 pub fn json(value: &Value, out: &mut String) -> bool {
@@ -110,7 +102,7 @@ pub fn array(values: &[Value], out: &mut String) -> bool {
         _ => {
             let mut element = String::new();
             let is_faithful = text(value, &mut element);
-            _ = write!(out, "\"{}\"", element.replace('\\', "\\\\").replace('"', "\\\""));
+            push_array_element(out, &element);
             is_faithful
         }
     })
@@ -132,19 +124,6 @@ fn joined<T>(
     }
     out.push(close);
     is_faithful
-}
-
-/// Puts a point `scale` digits from the end of an integer.
-pub fn scaled(integer: &str, scale: u32, out: &mut String) {
-    let (sign, digits) = integer.split_at(integer.starts_with('-').into());
-    let (whole, fraction) = digits.split_at(digits.len().saturating_sub(scale as usize));
-    out.push_str(sign);
-    out.push_str(if whole.is_empty() { "0" } else { whole });
-    if scale > 0 {
-        out.push('.');
-        (fraction.len()..scale as usize).for_each(|_| out.push('0'));
-        out.push_str(fraction);
-    }
 }
 
 fn float(value: impl Display + LowerExp + Into<f64> + Copy, out: &mut String) {
@@ -173,7 +152,6 @@ fn time(nanos: i128, out: &mut String) {
 
 /// `rest` goes before the era. The calendar repeats every 400 years, which takes it beyond chrono's range.
 fn date(days: i64, out: &mut String, rest: impl FnOnce(&mut String)) {
-    use chrono::{Datelike, NaiveDate};
     let (cycles, days) = (days.div_euclid(146_097), days.rem_euclid(146_097));
     let date = NaiveDate::from_epoch_days(days as i32).expect("within 400 years of 1970");
     let year = i64::from(date.year()) + cycles * 400;

@@ -5,7 +5,8 @@ use std::cmp::Reverse;
 use super::split::{Dialect, Quoting};
 use crate::spelling::number::{DecimalMark, Form, Number, could_be_thousands};
 use crate::text::infer::is_word;
-use crate::text::{Taken, TextOptions, count};
+use crate::text::input::{Taken, count};
+use crate::text::options::TextOptions;
 
 const SAMPLE_RECORDS: usize = 50;
 const MAX_TITLES: usize = 20;
@@ -63,7 +64,7 @@ impl Head {
             line_end: line_end(bytes),
             is_padded: false,
         };
-        let mut start = Taken { bytes: 0, line_ends: 0 };
+        let mut start = Taken::default();
         let announced = announced_delimiter(&bytes[..dialect.line(bytes, is_final)?.length]);
         for _ in 0..options.skip_rows.unwrap_or(announced.is_some().into()) {
             start += dialect.line(&bytes[start.bytes..], is_final)?.taken;

@@ -8,11 +8,12 @@ use self::head::{Head, is_figure};
 use self::split::{Dialect, Field, Quoting, Record};
 use self::total::Audit;
 use super::escape::{spelled_out, storable};
-use super::input::{ENCODING_HINT, Input};
-use super::rows::{MAX_FIELDS, Rows, too_many_fields};
-use super::texts::{Kind, Style};
-use super::{Open, Parser, Taken, TextFormat, TextOptions, Unread};
-use crate::{Error, ErrorKind, Position, Result};
+use super::input::{ENCODING_HINT, Input, Open, Taken, Unread};
+use super::kind::{Kind, Style};
+use super::options::{TextFormat, TextOptions};
+use super::parser::Parser;
+use super::rows::{MAX_FIELDS, Role, Rows, too_many_fields};
+use crate::{Error, Position, Result};
 
 /// `None` until the file has enough lines to show its layout.
 impl Parser for Option<Csv> {
@@ -21,7 +22,7 @@ impl Parser for Option<Csv> {
         let mut rows = Rows::with_room_for(text, csv.names.len());
         (rows.style, rows.doubt) = (csv.style, csv.doubt.take());
         for (at, name) in csv.names.iter().enumerate() {
-            rows.add_column(if name.is_empty() { numbered(at) } else { name.clone() }, false);
+            rows.add_column(if name.is_empty() { numbered(at) } else { name.clone() }, Role::Data);
         }
         rows
     }
@@ -119,14 +120,13 @@ impl Csv {
 
     fn read_names(&mut self, Unread { bytes, line, .. }: Unread, has_header: bool) -> Result<Taken> {
         let record = self.dialect.split(bytes, true, &mut self.fields);
-        let record =
-            record.ok_or_else(|| Error::new(ErrorKind::Content, "a quote is never closed").at_line(line))?;
+        let record = record.ok_or_else(|| Error::content("a quote is never closed").at_line(line))?;
         if self.fields.len() > MAX_FIELDS {
             return Err(too_many_fields(line));
         }
         if !has_header {
             self.names = vec![String::new(); self.fields.len()];
-            return Ok(Taken { bytes: 0, line_ends: 0 });
+            return Ok(Taken::default());
         }
         self.names.reserve(self.fields.len());
         for field in &self.fields {
@@ -225,7 +225,7 @@ impl Csv {
                 continue;
             }
             while rows.width() <= at {
-                rows.add_column(numbered(rows.width()), true);
+                rows.add_column(numbered(rows.width()), Role::Stray);
             }
             if let Some(kept) = kept.filter(|_| field.quoting != Quoting::Escaped) {
                 rows.refer(at, Kind::Field, kept + field.start..kept + field.end);
@@ -263,7 +263,7 @@ fn second_header(preamble: Taken, before: Taken) -> Error {
          the columns' types in \"schema_hints\".",
         before.line_ends, preamble.line_ends
     );
-    Error::new(ErrorKind::Content, message).at_line(before.line_ends + 1).hint(hint)
+    Error::content(message).at_line(before.line_ends + 1).hint(hint)
 }
 
 fn group_names(before: Taken) -> Error {
@@ -272,7 +272,7 @@ fn group_names(before: Taken) -> Error {
         "If it is the header, load the file anew with the option \"skip_rows\": {}.",
         before.line_ends
     );
-    Error::new(ErrorKind::Content, message).at_line(before.line_ends + 1).hint(hint)
+    Error::content(message).at_line(before.line_ends + 1).hint(hint)
 }
 
 fn numbered(at: usize) -> String {
@@ -281,7 +281,5 @@ fn numbered(at: usize) -> String {
 
 fn not_utf8(place: &str, value: &[u8], line: u64) -> Error {
     let shown: String = spelled_out(value).chars().take(40).collect();
-    Error::new(ErrorKind::Content, format!("\"{shown}\" in {place} is not UTF-8"))
-        .at_line(line)
-        .hint(ENCODING_HINT)
+    Error::content(format!("\"{shown}\" in {place} is not UTF-8")).at_line(line).hint(ENCODING_HINT)
 }

@@ -4,8 +4,8 @@
 
 use memchr::{memchr, memchr2};
 
+use crate::text::input::{Taken, count};
 use crate::text::rows::MAX_FIELDS;
-use crate::text::{Taken, count};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Dialect {

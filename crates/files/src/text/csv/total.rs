@@ -3,8 +3,8 @@
 use super::head::is_figure;
 use super::split::{Dialect, Field};
 use crate::spelling::number::DecimalMark;
-use crate::text::input::Input;
-use crate::text::{Open, TextOptions, Unread};
+use crate::text::input::{Input, Open, Unread};
+use crate::text::options::TextOptions;
 use crate::{Position, Result};
 
 const LABELS: [&str; 5] = ["total", "totals", "subtotal", "grand total", "sum"];

@@ -7,9 +7,10 @@ use jiter::{Jiter, Peek};
 
 use self::schema::{Envelope, Schema, write_timestamp};
 use self::sequence::Source;
-use super::json::{Fault, Meaning, ValueReader};
-use super::rows::{MAX_FIELDS, Rows};
-use super::texts::Kind;
+use super::json::{Meaning, column_for};
+use super::json_value::{Fault, ValueReader, raw_value};
+use super::kind::Kind;
+use super::rows::{MAX_FIELDS, Role, Rows};
 use crate::ColumnType;
 
 const OWN_COLUMNS: [(&str, ColumnType); 3] = [
@@ -52,24 +53,17 @@ impl<'j> Event<'j> {
             match name {
                 "payload" if !is_payload => self.read(json, true)?,
                 "source" => self.source.read(json)?,
-                "schema" => self.schema = skip(json)?,
-                "before" => self.before = skip(json)?,
-                "after" => self.after = skip(json)?,
-                "op" => self.op = skip(json)?,
-                "ts_ms" => self.ts_ms = skip(json)?,
+                "schema" => self.schema = raw_value(json)?,
+                "before" => self.before = raw_value(json)?,
+                "after" => self.after = raw_value(json)?,
+                "op" => self.op = raw_value(json)?,
+                "ts_ms" => self.ts_ms = raw_value(json)?,
                 _ => json.next_skip()?,
             }
             key = json.next_key()?;
         }
         Ok(())
     }
-}
-
-/// Passes a value, and returns its JSON unless it is null.
-fn skip<'j>(json: &mut Jiter<'j>) -> Result<Option<&'j [u8]>, Fault> {
-    let (peek, start) = (json.peek()?, json.current_index());
-    json.known_skip(peek)?;
-    Ok((peek != Peek::Null).then(|| json.slice_to_current(start)))
 }
 
 impl Meaning for Debezium {
@@ -91,7 +85,7 @@ impl Meaning for Debezium {
 
         let mut push = |at: usize, text: Option<&[u8]>| {
             let (name, column_type) = OWN_COLUMNS[at];
-            let column = rows.column(name, false);
+            let column = rows.column(name, Role::Data);
             rows.declare(column, column_type);
             rows.push(
                 column,
@@ -130,8 +124,11 @@ impl Debezium {
             let Some(name) = key else { return Ok(()) };
             let field = self.schema.1.as_ref().and_then(|row| row.field(name, at));
             let is_own = OWN_COLUMNS.iter().any(|(own, _)| *own == name);
-            let column =
-                if is_own { rows.add_column(name.to_owned(), true) } else { values.column(name, rows)? };
+            let column = if is_own {
+                rows.add_column(name.to_owned(), Role::Stray)
+            } else {
+                column_for(name, values, rows)?
+            };
             if let Some(field) = field {
                 rows.declare(column, field.column_type);
             }

@@ -9,9 +9,10 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::text::is_storable_json;
-use crate::text::texts::{Kind, push_json};
-use crate::{ColumnType, typed};
+use crate::text::escape::push_bytea;
+use crate::text::json_value::is_storable_json;
+use crate::text::kind::{Kind, push_json};
+use crate::{ColumnType, decimal};
 
 const NANOS_IN_SECOND: i128 = 1_000_000_000;
 /// Counts from here on stand for the server's `infinity`.
@@ -147,10 +148,7 @@ impl Schema {
         }
         match &self.coding {
             Coding::Plain => None,
-            Coding::Base64 => {
-                out.push_str(r"\x");
-                BASE64_STANDARD.decode(text).ok()?.iter().try_for_each(|byte| write!(out, "{byte:02x}").ok())
-            }
+            Coding::Base64 => BASE64_STANDARD.decode(text).ok().map(|bytes| push_bytea(out, &bytes)),
             Coding::Decimal { scale } => write_decimal(text, *scale, out),
             Coding::VariableDecimal => {
                 let Scaled { scale, value } = serde_json::from_slice(text).ok()?;
@@ -215,6 +213,5 @@ pub fn write_timestamp(nanos: i128, out: &mut String) -> Option<()> {
 }
 
 fn write_decimal(base64: &[u8], scale: i16, out: &mut String) -> Option<()> {
-    let value = typed::Value::of_decimal(&BASE64_STANDARD.decode(base64).ok()?, scale.into())?;
-    typed::write_text(&value, out).then_some(())
+    decimal::write(&BASE64_STANDARD.decode(base64).ok()?, scale.into(), out)
 }

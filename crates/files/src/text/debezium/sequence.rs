@@ -6,8 +6,7 @@ use std::fmt::Write;
 
 use jiter::{Jiter, Peek};
 
-use super::skip;
-use crate::text::json::Fault;
+use crate::text::json_value::{Fault, raw_value};
 
 const MEMBERS: [&str; 14] = [
     "lsn",
@@ -38,7 +37,7 @@ impl<'j> Source<'j> {
         let mut key = json.known_object()?;
         while let Some(name) = key {
             match MEMBERS.iter().position(|member| *member == name) {
-                Some(at) => self.0[at] = skip(json)?,
+                Some(at) => self.0[at] = raw_value(json)?,
                 None => json.next_skip()?,
             }
             key = json.next_key()?;

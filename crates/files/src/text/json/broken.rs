@@ -2,7 +2,13 @@
 
 use memchr::memchr;
 
-use super::Place;
+/// Where the parser is between two records.
+#[derive(Clone, Copy, Default)]
+pub struct Place {
+    pub is_in_list: bool,
+    /// The indentation of the current line.
+    pub indent: usize,
+}
 
 /// The length of the malformed record that `bytes` start with. `None` if its end isn't there.
 pub fn extent(bytes: &[u8], place: Place, is_final: bool) -> Option<usize> {

@@ -1,40 +1,15 @@
 //! JSON objects, one to a line, pretty-printed, run together, or in a list of any length.
 
 mod broken;
-mod value;
 
-use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType};
+use jiter::Jiter;
 
-pub use self::value::{ValueReader, array_literal, is_storable_json};
-use super::input::Input;
-use super::rows::{MAX_FIELDS, Rows, too_many_fields};
-use super::{Parser, Taken, Unread, count};
+use self::broken::Place;
+use super::input::{Input, Taken, Unread, count};
+use super::json_value::{Fault, ValueReader};
+use super::parser::Parser;
+use super::rows::{MAX_FIELDS, Role, Rows, too_many_fields};
 use crate::{Position, Result};
-
-/// Why a record gives no row.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fault {
-    /// The bytes end within it.
-    Unfinished,
-    Malformed,
-    /// It is JSON, but of another shape.
-    Unexpected,
-    TooManyFields,
-}
-
-impl From<JiterError> for Fault {
-    fn from(error: JiterError) -> Self {
-        use JsonErrorType::{
-            EofWhileParsingList, EofWhileParsingObject, EofWhileParsingString, EofWhileParsingValue,
-        };
-        match error.error_type {
-            JiterErrorType::JsonError(
-                EofWhileParsingList | EofWhileParsingObject | EofWhileParsingString | EofWhileParsingValue,
-            ) => Self::Unfinished,
-            _ => Self::Malformed,
-        }
-    }
-}
 
 /// What a record means.
 pub trait Meaning: Send + 'static {
@@ -51,7 +26,7 @@ impl Meaning for Plain {
         let mut key = json.next_object()?;
         for _ in 0..=MAX_FIELDS {
             let Some(name) = key else { return Ok(true) };
-            let column = values.column(name, rows)?;
+            let column = column_for(name, values, rows)?;
             values.read(json, |kind, text| rows.push(column, kind, text))?;
             key = json.next_key()?;
         }
@@ -59,12 +34,13 @@ impl Meaning for Plain {
     }
 }
 
-/// Where the reader is between records.
-#[derive(Clone, Copy, Default)]
-struct Place {
-    is_in_list: bool,
-    /// Of the present line.
-    indent: usize,
+/// The column for a key of the current row. A key that holds a NUL can't name one, so its value is rescued.
+#[inline]
+pub fn column_for(key: &str, values: &ValueReader, rows: &mut Rows) -> Result<usize, Fault> {
+    Ok(match values.has_nul(key)? {
+        true => rows.column(&key.replace('\0', r"\"), Role::Stray),
+        false => rows.column(key, Role::Data),
+    })
 }
 
 pub struct Json<M> {
@@ -92,7 +68,7 @@ impl<M: Meaning> Json<M> {
     /// Passes what stands between records.
     #[inline]
     fn skip_gap(&self, bytes: &[u8]) -> (Taken, Place) {
-        let (mut gap, mut place, mut is_indenting) = (Taken { bytes: 0, line_ends: 0 }, self.place, false);
+        let (mut gap, mut place, mut is_indenting) = (Taken::default(), self.place, false);
         while let Some(byte) = bytes.get(gap.bytes) {
             match byte {
                 b'\n' => (gap.line_ends, place.indent) = (gap.line_ends + 1, 0),

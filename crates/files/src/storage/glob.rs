@@ -3,8 +3,7 @@
 
 use globset::{GlobBuilder, GlobMatcher};
 
-use super::location::invalid;
-use crate::Result;
+use crate::{Error, Result};
 
 const MAX_STEPS: usize = 63;
 
@@ -29,15 +28,15 @@ pub struct Progress(u64);
 impl Pattern {
     pub fn new(names: &[&str]) -> Result<Self> {
         if names.len() > MAX_STEPS {
-            return Err(invalid(format!("glob has more than {MAX_STEPS} levels")));
+            return Err(Error::argument(format!("glob has more than {MAX_STEPS} levels")));
         }
         let step = |&name: &&str| match GlobBuilder::new(name).backslash_escape(true).build() {
             _ if name == "**" => Ok(Step::AnyFolders),
             Ok(glob) => Ok(Step::Name(glob.compile_matcher())),
-            Err(error) => Err(invalid(format!("invalid glob: {}", error.kind()))),
+            Err(error) => Err(Error::argument(format!("invalid glob: {}", error.kind()))),
         };
         if names.iter().any(|name| name.len() > 1000) {
-            return Err(invalid("glob has more than 1000 bytes between two slashes"));
+            return Err(Error::argument("glob has more than 1000 bytes between two slashes"));
         }
         names.iter().map(step).collect::<Result<_>>().map(Self)
     }

@@ -4,9 +4,9 @@ use std::io::{self, Write};
 
 use object_store::{MultipartUpload, ObjectStoreExt};
 
-use super::NewFile;
-use super::remote::{Object, Request};
+use super::object::{Object, Request};
 use crate::Result;
+use crate::storage::NewFile;
 
 /// Some stores want all parts of one size, and S3 takes 10,000 of them.
 const PART_SIZE: usize = 16 << 20;
@@ -30,12 +30,13 @@ impl Upload {
         let parts = match &mut self.parts {
             Some(parts) => parts,
             None => {
-                let (client, key) = (self.object.client(), self.object.key.clone());
-                let request = self.object.start(async move { client.put_multipart(&key).await });
+                let request =
+                    self.object.request(|client, key| async move { client.put_multipart(&key).await });
                 self.parts.insert(self.object.wait("write", request)?)
             }
         };
-        self.sending = Some(self.object.start(parts.put_part(std::mem::take(&mut self.part).into())));
+        self.sending =
+            Some(self.object.request(|_, _| parts.put_part(std::mem::take(&mut self.part).into())));
         Ok(())
     }
 
@@ -66,9 +67,8 @@ impl NewFile for Upload {
             self.send_part()?;
             self.await_part()?;
         }
-        let (client, key) = (self.object.client(), self.object.key.clone());
         let (parts, whole) = (self.parts.take(), std::mem::take(&mut self.part));
-        let request = self.object.start(async move {
+        let request = self.object.request(|client, key| async move {
             let Some(mut parts) = parts else { return client.put(&key, whole.into()).await };
             let completed = parts.complete().await;
             if completed.is_err() {
@@ -85,7 +85,7 @@ impl Drop for Upload {
         self.sending = None;
         // A store charges for parts until it is told to forget them.
         if let Some(mut parts) = self.parts.take() {
-            self.object.start(async move { parts.abort().await }).wait_briefly();
+            self.object.request(|_, _| async move { parts.abort().await }).wait_briefly();
         }
     }
 }

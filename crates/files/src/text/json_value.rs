@@ -1,16 +1,40 @@
 //! One JSON value: its kind, its text, and whether `jsonb` would hold it unchanged.
 
-use jiter::{Jiter, Peek};
+use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
 use twox_hash::XxHash3_64;
 
-use super::Fault;
+use super::escape::push_array_element;
+use super::kind::Kind;
 use crate::spelling::number::{Form, Number};
-use crate::text::rows::Rows;
-use crate::text::texts::Kind;
 
 const MAX_DEPTH: usize = 200;
 /// The server's limit.
 const MAX_ARRAY_DIMENSIONS: usize = 6;
+
+/// Why a record gives no row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    /// The bytes end within it.
+    Unfinished,
+    Malformed,
+    /// It is JSON, but of another shape.
+    Unexpected,
+    TooManyFields,
+}
+
+impl From<JiterError> for Fault {
+    fn from(error: JiterError) -> Self {
+        use JsonErrorType::{
+            EofWhileParsingList, EofWhileParsingObject, EofWhileParsingString, EofWhileParsingValue,
+        };
+        match error.error_type {
+            JiterErrorType::JsonError(
+                EofWhileParsingList | EofWhileParsingObject | EofWhileParsingString | EofWhileParsingValue,
+            ) => Self::Unfinished,
+            _ => Self::Malformed,
+        }
+    }
+}
 
 #[derive(Default)]
 pub struct ValueReader {
@@ -23,15 +47,6 @@ pub struct ValueReader {
 }
 
 impl ValueReader {
-    #[inline]
-    pub fn column(&self, key: &str, rows: &mut Rows) -> Result<usize, Fault> {
-        Ok(if self.has_nul(key)? {
-            rows.column(&key.replace('\0', r"\"), true)
-        } else {
-            rows.column(key, false)
-        })
-    }
-
     #[inline]
     pub fn read<T>(&mut self, json: &mut Jiter, take: impl FnOnce(Kind, &[u8]) -> T) -> Result<T, Fault> {
         let peek = json.peek()?;
@@ -62,7 +77,7 @@ impl ValueReader {
     }
 
     #[inline]
-    fn has_nul(&self, text: &str) -> Result<bool, Fault> {
+    pub fn has_nul(&self, text: &str) -> Result<bool, Fault> {
         let has_nul = text.bytes().fold(false, |any, byte| any | (byte == 0));
         if has_nul && !self.is_mended { Err(Fault::Malformed) } else { Ok(has_nul) }
     }
@@ -135,15 +150,17 @@ fn push_array(json: &mut Jiter, literal: &mut String, dimension: usize) -> Optio
 }
 
 fn push_element(literal: &mut String, kind: Kind, text: &[u8]) -> Option<()> {
-    if kind == Kind::Null {
-        literal.push_str("NULL");
-        return Some(());
+    match kind {
+        Kind::Null => literal.push_str("NULL"),
+        Kind::Unstorable => return None,
+        _ => push_array_element(literal, str::from_utf8(text).ok()?),
     }
-    literal.push('"');
-    for character in str::from_utf8(text).ok().filter(|_| kind != Kind::Unstorable)?.chars() {
-        literal.extend(matches!(character, '"' | '\\').then_some('\\'));
-        literal.push(character);
-    }
-    literal.push('"');
     Some(())
+}
+
+/// Passes a value, and returns its JSON unless it is null.
+pub fn raw_value<'j>(json: &mut Jiter<'j>) -> Result<Option<&'j [u8]>, Fault> {
+    let (peek, start) = (json.peek()?, json.current_index());
+    json.known_skip(peek)?;
+    Ok((peek != Peek::Null).then(|| json.slice_to_current(start)))
 }

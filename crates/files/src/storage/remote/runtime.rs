@@ -7,7 +7,7 @@ use futures_util::future;
 use tokio::runtime::{Builder, Handle};
 use tokio::task::AbortHandle;
 
-use super::Cancel;
+use crate::storage::Cancel;
 use crate::{Error, ErrorKind, Result};
 
 const CANCEL_CHECK_INTERVAL: Duration = Duration::from_millis(20);

@@ -5,11 +5,10 @@ use std::collections::{HashSet, VecDeque};
 use rustix::fs::{Dir, FileType, OFlags};
 use rustix::io::Errno;
 
-use super::local::{Local, Status, failure};
-use super::location::invalid;
-use super::pattern::Progress;
-use super::{Entry, Location};
-use crate::Result;
+use super::access::{Local, Status, failure};
+use crate::storage::glob::Progress;
+use crate::storage::{Entry, Location};
+use crate::{Error, Result};
 
 pub fn list(local: &Local, location: &Location) -> Result<Vec<Entry>> {
     let base = location.base();
@@ -22,7 +21,7 @@ pub fn list(local: &Local, location: &Location) -> Result<Vec<Entry>> {
             status,
             progress: location.pattern.start(),
         }),
-        _ => return Err(invalid(format!("\"{base}\" is neither a folder nor a regular file"))),
+        _ => return Err(Error::argument(format!("\"{base}\" is neither a folder nor a regular file"))),
     }
     let mut seen = HashSet::new();
     while let Some(folder) = walk.folders.pop_front() {

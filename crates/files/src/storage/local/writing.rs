@@ -7,9 +7,9 @@ use std::time::SystemTime;
 use rustix::fs::{self, AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::local::{Local, failure};
-use super::{Cancel, NewFile};
+use super::access::{Local, failure};
 use crate::Result;
+use crate::storage::{Cancel, NewFile};
 
 const FOLDER: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY);
 

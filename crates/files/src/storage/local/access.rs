@@ -1,13 +1,12 @@
 //! The server's own files. The kernel keeps each path within a granted location as it opens it, so there is no moment
 //! between a check and its use.
 
-use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, Statx, StatxFlags};
 use rustix::io::Errno;
 
-use super::{Cancel, Entry, Location, NewFile, ReadAt, Store, local_listing, local_writing};
+use crate::storage::{Cancel, Location};
 use crate::{Error, ErrorKind, Result};
 
 pub struct Local {
@@ -44,66 +43,9 @@ fn open_without_links(path: &str, flags: OFlags) -> Result<OwnedFd, Errno> {
 pub fn require_no_links(location: &Location) -> Result {
     match open_without_links(location.base(), OFlags::PATH | OFlags::CLOEXEC) {
         Ok(_) | Err(Errno::NOENT) => Ok(()),
-        Err(Errno::XDEV) => {
-            Err(Error::new(ErrorKind::Argument, format!("\"{location}\" leads through a symbolic link"))
-                .hint("Name the folder by its real path."))
-        }
+        Err(Errno::XDEV) => Err(Error::argument(format!("\"{location}\" leads through a symbolic link"))
+            .hint("Name the folder by its real path.")),
         Err(errno) => Err(failure("open", location.base(), errno)),
-    }
-}
-
-impl Store for Local {
-    fn list(&self, location: &Location) -> Result<Vec<Entry>> {
-        local_listing::list(self, location)
-    }
-
-    fn open(&self, entry: &Entry) -> Result<Box<dyn ReadAt>> {
-        let failed = |errno| match errno {
-            Errno::NOENT if entry.path.contains(char::REPLACEMENT_CHARACTER) => {
-                Error::new(ErrorKind::Content, format!("name of \"{}\" is not valid UTF-8", entry.path))
-            }
-            Errno::NOENT => entry.changed(),
-            _ => failure("open", &entry.path, errno),
-        };
-        // Opening a FIFO that has taken the file's place would wait for a writer.
-        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY;
-        let file = File::from(self.open_path(&entry.path, flags).map_err(failed)?);
-        let status = Status::of(&file, c"").map_err(failed)?;
-        if status.kind() != FileType::RegularFile || status.identity() != entry.identity {
-            return Err(entry.changed());
-        }
-        Ok(Box::new(OpenFile { file, entry: entry.clone() }))
-    }
-
-    fn create(&self, path: &str) -> Result<Box<dyn NewFile>> {
-        local_writing::create(self, path)
-    }
-
-    fn delete(&self, path: &str) -> Result {
-        local_writing::delete(self, path)
-    }
-
-    fn rename(&self, from: &str, to: &str) -> Result {
-        local_writing::rename(self, from, to)
-    }
-}
-
-struct OpenFile {
-    file: File,
-    entry: Entry,
-}
-
-impl ReadAt for OpenFile {
-    fn read_at(&mut self, buffer: &mut [u8], offset: u64) -> Result<usize> {
-        let failed = |errno| failure("read", &self.entry.path, errno);
-        let count = rustix::io::pread(&self.file, buffer, offset).map_err(failed)?;
-        let now = Status::of(&self.file, c"").map_err(failed)?;
-        let is_untouched = now.size() == self.entry.size && now.modified() == self.entry.modified;
-        if count > 0 && (is_untouched || now.size() > self.entry.size) {
-            Ok(count)
-        } else {
-            Err(self.entry.changed())
-        }
     }
 }
 

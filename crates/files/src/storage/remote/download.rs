@@ -6,8 +6,9 @@ use std::ops::Range;
 use bytes::Bytes;
 use object_store::{GetOptions, ObjectMeta};
 
-use super::remote::{Object, Request, etag};
-use super::{Entry, ReadAt};
+use super::object::{Object, Request, etag};
+use crate::storage::Entry;
+use crate::storage::store::ReadAt;
 use crate::{ErrorKind, Result};
 
 const FIRST_BLOCK: u64 = 256 << 10;
@@ -35,8 +36,7 @@ impl Download {
 
     fn request(&self, start: u64, length: u64) -> Request<(ObjectMeta, Bytes)> {
         let range = start..self.entry.size.min(start + length.clamp(FIRST_BLOCK, LARGEST_BLOCK));
-        let (client, key) = (self.object.client(), self.object.key.clone());
-        self.object.start(async move {
+        self.object.request(|client, key| async move {
             let options = GetOptions { range: Some(range.into()), ..GetOptions::default() };
             let answer = client.get_opts(&key, options).await?;
             Ok((answer.meta.clone(), answer.bytes().await?))

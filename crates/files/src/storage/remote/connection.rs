@@ -10,10 +10,9 @@ use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
 use object_store::gcp::{GcpCredential, GoogleCloudStorageBuilder};
 use object_store::{ClientConfigKey, ObjectStore, RetryConfig, StaticCredentialProvider};
 
-use super::location::invalid;
-use super::odd_keys::Connector;
-use super::{Location, Scheme};
-use crate::Result;
+use super::invalid_keys::Connector;
+use crate::storage::{Location, Scheme};
+use crate::{Error, Result};
 
 /// What [`Credentials::Secrets`] may hold.
 pub const SECRET_NAMES: [&str; 10] = [
@@ -146,8 +145,10 @@ impl Connection {
         for (key, value) in self.client_options() {
             builder = builder.with_config(AzureConfigKey::Client(key), value);
         }
-        let account =
-            self.account.as_ref().ok_or_else(|| invalid("foreign server lacks the option account"))?;
+        let account = self
+            .account
+            .as_ref()
+            .ok_or_else(|| Error::argument("foreign server lacks the option account"))?;
         built(
             builder
                 .with_account(account)
@@ -178,13 +179,14 @@ fn retry() -> RetryConfig {
     RetryConfig { max_retries: 4, retry_timeout: Duration::from_secs(90), ..RetryConfig::default() }
 }
 
-fn lacking(options: &str) -> crate::Error {
-    invalid("user mapping lacks credentials for this kind of store").hint(format!("Give it {options}."))
+fn lacking(options: &str) -> Error {
+    Error::argument("user mapping lacks credentials for this kind of store")
+        .hint(format!("Give it {options}."))
 }
 
 /// The client's own message may quote what it couldn't parse.
 fn built(client: object_store::Result<impl ObjectStore>) -> Client {
-    let error = invalid("could not make a client for the object store").hint(
+    let error = Error::argument("could not make a client for the object store").hint(
         "Check that the keys in the user mapping are whole, and that the machine has root certificates.",
     );
     Ok(Arc::new(client.map_err(|_| error)?))
