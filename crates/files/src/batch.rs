@@ -1,4 +1,4 @@
-//! What every format decodes into: some thousand rows, by column, whose types are still open.
+//! What every format decodes into: a few thousand rows, by column, not yet converted to any column's type.
 
 use serde::{Deserialize, Serialize};
 
@@ -14,18 +14,18 @@ pub struct Batch {
     pub columns: Vec<Column>,
     /// The rows that didn't parse, in order, with their text. They are NULL in every column.
     pub corrupt: Vec<(usize, String)>,
-    /// Where to go on after this batch, should the file grow.
+    /// Where to resume after this batch if the file grows.
     pub end: Position,
     /// On the last batch: the file ends within a row, which is left unread.
     pub has_tail: bool,
-    /// On the first batch: why the file may be meant otherwise than it is read.
+    /// On the first batch: a warning that the file's layout may have been guessed wrongly.
     pub doubt: Option<Error>,
 }
 
 pub struct Column {
     /// As the file spells it. Two columns may share a name.
     pub name: String,
-    /// Its values belong in no column, and are always rescued: a ragged row's extra fields, a repeated key.
+    /// Its values go to `_rescued_data` and never to a column. Examples: a long row's extra fields, a repeated key.
     pub is_stray: bool,
     pub values: Box<dyn Values>,
 }
@@ -43,18 +43,18 @@ pub trait Values: Send {
     /// The narrowest type that holds every value unchanged. `None` if all are NULL.
     fn infer(&self, spelling: &Spelling) -> Option<ColumnType>;
 
-    /// The server's type for them, if the file names one. It is as trustworthy as the file.
+    /// The PostgreSQL type that the file names for them, if any. It comes from the file, so it is untrusted.
     fn type_name(&self) -> Option<&str> {
         None
     }
 
-    /// False if the inferred type should give way to any other batch's, as when this one has only `N/A`.
+    /// False if another batch should decide the type instead, for example because this one has only `N/A`.
     fn is_telling(&self, _: &Spelling) -> bool {
         true
     }
 
-    /// A cell for each row. A value that the type can't hold unchanged is a misfit, and its cell is NULL,
-    /// except that a time which is finer than a microsecond has its microseconds there.
+    /// Converts every row to `to`. A value that the type can't hold unchanged is a misfit, and its cell is NULL.
+    /// The exception is a time with nanoseconds: it is a misfit too, but its cell keeps the microseconds.
     fn fit(&self, to: ColumnType, spelling: &Spelling) -> Fitted;
 
     /// The narrowest type that holds one value, which tells whether widening would save a misfit.
@@ -66,6 +66,6 @@ pub trait Values: Send {
 
 pub struct Fitted {
     pub cells: Cells,
-    /// Rows, in order.
+    /// The rows whose values did not fit, in order.
     pub misfits: Vec<usize>,
 }

@@ -46,7 +46,7 @@ impl Cells {
         self.slots.is_empty()
     }
 
-    /// The bytes that they take.
+    /// The memory that the cells take, in bytes.
     pub fn size(&self) -> usize {
         size_of_val(&*self.slots) + self.bytes.len() + self.inputs.len()
     }
@@ -77,8 +77,8 @@ impl Cells {
     }
 
     /// A `uuid` or an `interval`.
-    pub fn push_fixed(&mut self, image: [u8; 16]) {
-        self.push(Cell::Stored(&image));
+    pub fn push_fixed(&mut self, bytes: [u8; 16]) {
+        self.push(Cell::Stored(&bytes));
     }
 
     /// A `bytea`, or a `text` that is valid UTF-8 and holds no NUL.
@@ -104,7 +104,7 @@ impl Cells {
         match cell {
             Cell::Null => self.push_null(),
             Cell::Word(word) => self.push_word(word),
-            Cell::Stored(image) => self.push_stored(8, &[], image),
+            Cell::Stored(bytes) => self.push_stored(8, &[], bytes),
             Cell::Input(text) => self.push_input(text),
         }
     }

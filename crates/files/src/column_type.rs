@@ -27,7 +27,7 @@ pub enum ColumnType {
 }
 
 impl ColumnType {
-    /// The narrowest type that holds the values of both without changing any, if they are of a kind.
+    /// The narrowest type that holds the values of both unchanged. `None` for unrelated types.
     pub fn widened(self, other: Self) -> Option<Self> {
         const LADDERS: [&[ColumnType]; 3] = [
             &[ColumnType::SmallInt, ColumnType::Integer, ColumnType::BigInt, ColumnType::Numeric],
@@ -45,7 +45,7 @@ impl ColumnType {
         matches!(self, Self::SmallInt | Self::Integer | Self::BigInt | Self::Real | Self::Date)
     }
 
-    /// A type for a new column that has values of both, whatever their kinds.
+    /// The type for a new column that has values of both. Unrelated types give `text` or `jsonb`.
     pub fn joined(self, other: Self) -> Self {
         let is_number = |it: Self| it.widened(Self::Numeric).or(it.widened(Self::Double)).is_some();
         let is_moment = |it: Self| matches!(it, Self::Date | Self::Timestamp | Self::TimestampTz);

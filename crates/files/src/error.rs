@@ -16,7 +16,7 @@ pub enum ErrorKind {
     Content,
     /// The file is past a stated limit of size or nesting.
     Limit,
-    /// Another has had the name: an export's folder is not as it left it, or two files' rows have one path.
+    /// A name is in use: someone else changed an export's folder, or two files' rows have the same path.
     Taken,
     Cancelled,
 }
@@ -56,14 +56,14 @@ impl Error {
     }
 }
 
-/// Lets an error of ours pass through a decoder that reads.
+/// Lets our errors pass through decoders that read from an `io::Read`.
 impl From<Error> for std::io::Error {
     fn from(error: Error) -> Self {
         Self::other(error)
     }
 }
 
-/// Storage fails only with errors of ours, so any other is a decoder's verdict on the content.
+/// Storage raises only our own errors, so any other comes from a decoder and means that the content is bad.
 impl From<std::io::Error> for Error {
     fn from(error: std::io::Error) -> Self {
         error.downcast().unwrap_or_else(|error| Self::content(error.to_string()))

@@ -18,7 +18,7 @@ impl Format {
         Self::find(&name.to_lowercase()).ok_or_else(|| unknown().hint(CHOICES))
     }
 
-    /// By the file's extension, behind that of any compression.
+    /// Chooses by the file's extension, ignoring that of a compression: `a.csv.gz` is CSV.
     pub fn of_file(path: &str) -> Result<Self> {
         let name = path.rsplit('/').next().unwrap_or(path).to_lowercase();
         let is_compression = |it: &&str| ["gz", "gzip", "zst", "zstd"].contains(it);
@@ -41,7 +41,7 @@ impl Format {
         })
     }
 
-    /// Whether each row names its own fields, so that two spellings of a name in one batch are one field.
+    /// Whether each row names its own fields. If so, `ID` and `id` in one batch are the same field.
     pub(crate) fn names_fields_in_rows(self) -> bool {
         matches!(self, Self::Text(TextFormat::Json | TextFormat::Debezium))
     }

@@ -1,4 +1,4 @@
-//! Files, with no server: where they are stored, how they are decoded, and which types their values have.
+//! Lists, decodes and writes files, and infers the types of their values. README.md gives the design and the terms.
 //!
 //! ```text
 //! storage ──bytes──▶ format ──▶ Batch ──infer, fit──▶ Cells
@@ -14,7 +14,6 @@ mod decimal;
 mod error;
 pub mod export;
 mod format;
-mod given;
 pub mod load;
 mod mutex;
 mod names;
@@ -25,6 +24,7 @@ mod spelling;
 pub mod storage;
 pub mod text;
 mod typed;
+mod user_option;
 mod varint;
 
 pub use batch::{Batch, Batches, Column, Fitted, Position, Values};

@@ -1,6 +1,6 @@
-//! The stored form of a `numeric`: digits of base 10,000 behind a sign, a scale and a weight.
+//! The stored form of a `numeric`: a header with the sign, scale and weight, then digits of base 10,000.
 
-/// The short header has room for these.
+/// The limits of the short header, which is the only one that we write.
 const MAX_SCALE: usize = 63;
 const MAX_GROUPS: usize = 64;
 
@@ -9,7 +9,7 @@ const NEGATIVE: u16 = 0x2000;
 const SCALE_SHIFT: u16 = 7;
 const WEIGHT_MASK: u16 = 0x7f;
 
-/// Appends the contents that the server's own input function would give. False for a number too long for that.
+/// Appends the bytes that the server's input function would give. False if the short header can't describe the number.
 #[inline]
 pub fn append(text: &str, out: &mut Vec<u8>) -> bool {
     let (is_negative, text) = text.strip_prefix('-').map_or((false, text), |rest| (true, rest));
@@ -44,8 +44,8 @@ pub fn append(text: &str, out: &mut Vec<u8>) -> bool {
     true
 }
 
-/// The stored contents of a `numeric` of this scale, times ten to that power. `None` unless it is a finite number
-/// that fits.
+/// A stored `numeric` times ten to the power of `scale`: 1.50 with scale 2 is 150. Returns `None` if it is NaN,
+/// infinite or too large.
 #[inline]
 pub fn unscaled(contents: &[u8], scale: u8) -> Option<i128> {
     let mut words = contents.chunks_exact(2).map(|it| u16::from_ne_bytes([it[0], it[1]]));

@@ -4,15 +4,15 @@ use std::num::NonZeroU64;
 
 use serde_json::Value;
 
-use crate::given::Given;
 use crate::text::TextOptions;
+use crate::user_option::UserOption;
 use crate::{Format, Result, Spelling};
 
 const NAMES: &str = "schema_hints, schema_evolution, metadata, max_files_per_refresh, max_bytes_per_refresh, server, \
                      timestamp_format, date_format, time_zone, header, delimiter, quote, escape, comment, encoding, \
                      null, skip_rows and decimal_separator";
 
-/// What becomes of a field that no column takes.
+/// What happens to a field that has no column.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Evolution {
     #[default]
@@ -23,7 +23,7 @@ pub enum Evolution {
 
 #[derive(Clone, Default)]
 pub struct Options {
-    /// `None` to go by each file's name.
+    /// `None` means that each file's extension decides.
     pub format: Option<Format>,
     pub text: TextOptions,
     pub spelling: Spelling,
@@ -37,14 +37,14 @@ pub struct Options {
 
 impl Options {
     /// `time_zone` applies unless the options name another.
-    pub fn parse(format: Option<&str>, given: &Value, time_zone: &str) -> Result<Self> {
+    pub fn parse(format: Option<&str>, json: &Value, time_zone: &str) -> Result<Self> {
         let (format, spelling) = (format.map(Format::named).transpose()?, Spelling::in_zone(time_zone));
         let mut options = Self { format, spelling, ..Self::default() };
-        Given::each(given, NAMES, |option| options.set(option))?;
+        UserOption::each(json, NAMES, |option| options.set(option))?;
         Ok(options)
     }
 
-    fn set(&mut self, option: Given) -> Result<bool> {
+    fn set(&mut self, option: UserOption) -> Result<bool> {
         match option.name {
             "schema_hints" => self.schema_hints = Some(option.string()?.to_owned()),
             "server" => self.server = Some(option.string()?.to_owned()),

@@ -1,4 +1,4 @@
-//! The integers of varying length that Avro, Thrift and Parquet's encodings share.
+//! The variable-length integers that Avro, Thrift and Parquet's encodings share.
 
 use std::io::Read;
 

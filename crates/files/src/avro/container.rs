@@ -56,10 +56,10 @@ impl Container {
         Ok((Self { input, codec: codec(&codec_name)?, marker, is_cut_off: false }, Schema::parse(&schema)?))
     }
 
-    /// The next block that has more than `to_skip` rows. Those before it are taken from that count.
+    /// The next block with more than `to_skip` rows. The rows of skipped blocks are subtracted from `to_skip`.
     pub fn next_block(&mut self, to_skip: &mut u64) -> Result<Option<Block>> {
         while !self.input.fill_buf()?.is_empty() {
-            let Some((rows, packed)) = self.next_packed()? else {
+            let Some((rows, compressed)) = self.next_compressed()? else {
                 self.is_cut_off = true;
                 break;
             };
@@ -67,8 +67,8 @@ impl Container {
                 *to_skip -= rows;
                 continue;
             }
-            let data = (self.codec)(packed)?;
-            // Only a row of nothing but NULLs takes no bytes.
+            let data = (self.codec)(compressed)?;
+            // Every row takes at least a byte, unless all its types are `null`.
             if rows > data.len() as u64 + (1 << 20) {
                 return Err(corrupt("a block has more rows than its size allows"));
             }
@@ -77,7 +77,7 @@ impl Container {
         Ok(None)
     }
 
-    fn next_packed(&mut self) -> Result<Option<(u64, Vec<u8>)>> {
+    fn next_compressed(&mut self) -> Result<Option<(u64, Vec<u8>)>> {
         let (rows, size) = match length(&mut self.input).and_then(|rows| Ok((rows, length(&mut self.input)?)))
         {
             Err(error) if error.kind == ErrorKind::Content && self.input.fill_buf()?.is_empty() => {
@@ -88,11 +88,11 @@ impl Container {
         if size as u64 > MAX_BLOCK_SIZE {
             return Err(too_large("block"));
         }
-        let Some(mut packed) = take(&mut self.input, size + self.marker.len())? else { return Ok(None) };
-        if packed.split_off(size) != self.marker {
+        let Some(mut compressed) = take(&mut self.input, size + self.marker.len())? else { return Ok(None) };
+        if compressed.split_off(size) != self.marker {
             return Err(corrupt("a block does not end with the file's marker"));
         }
-        Ok(Some((rows as u64, packed)))
+        Ok(Some((rows as u64, compressed)))
     }
 }
 
@@ -106,13 +106,13 @@ fn take(input: &mut impl Read, size: usize) -> Result<Option<Vec<u8>>> {
 fn codec(name: &[u8]) -> Result<Codec> {
     Ok(match name {
         b"null" => Ok,
-        b"deflate" => |packed| decompress(flate2::bufread::DeflateDecoder::new(&packed[..])),
-        b"zstandard" => |packed| decompress(zstd::Decoder::with_buffer(&packed[..])?),
-        b"bzip2" => |packed| decompress(bzip2::bufread::MultiBzDecoder::new(&packed[..])),
-        b"xz" => |packed| {
+        b"deflate" => |compressed| decompress(flate2::bufread::DeflateDecoder::new(&compressed[..])),
+        b"zstandard" => |compressed| decompress(zstd::Decoder::with_buffer(&compressed[..])?),
+        b"bzip2" => |compressed| decompress(bzip2::bufread::MultiBzDecoder::new(&compressed[..])),
+        b"xz" => |compressed| {
             let stream = liblzma::stream::Stream::new_stream_decoder(MAX_BLOCK_SIZE, 0)
                 .map_err(std::io::Error::from)?;
-            decompress(liblzma::bufread::XzDecoder::new_stream(&packed[..], stream))
+            decompress(liblzma::bufread::XzDecoder::new_stream(&compressed[..], stream))
         },
         b"snappy" => snappy,
         _ => {
@@ -122,13 +122,13 @@ fn codec(name: &[u8]) -> Result<Codec> {
     })
 }
 
-fn snappy(packed: Vec<u8>) -> Result<Vec<u8>> {
+fn snappy(compressed: Vec<u8>) -> Result<Vec<u8>> {
     let invalid = || corrupt("a block is not valid Snappy data");
-    let (packed, checksum) = packed.split_last_chunk().ok_or_else(invalid)?;
-    if snap::raw::decompress_len(packed).map_err(|_| invalid())? as u64 > MAX_BLOCK_SIZE {
+    let (compressed, checksum) = compressed.split_last_chunk().ok_or_else(invalid)?;
+    if snap::raw::decompress_len(compressed).map_err(|_| invalid())? as u64 > MAX_BLOCK_SIZE {
         return Err(too_large("block"));
     }
-    let data = snap::raw::Decoder::new().decompress_vec(packed).map_err(|_| invalid())?;
+    let data = snap::raw::Decoder::new().decompress_vec(compressed).map_err(|_| invalid())?;
     let mut crc = flate2::Crc::new();
     crc.update(&data);
     if crc.sum() == u32::from_be_bytes(*checksum) { Ok(data) } else { Err(invalid()) }

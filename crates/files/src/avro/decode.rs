@@ -14,7 +14,7 @@ pub struct Decoder<'a> {
     pub schema: &'a Schema,
     pub block: &'a Bytes,
     pub rest: &'a [u8],
-    /// Of the values so far. Some take no bytes in the file, so its size bounds nothing.
+    /// The memory of the values so far. Some take no bytes in the file, so the file's size does not bound it.
     pub size: usize,
 }
 
@@ -59,7 +59,7 @@ impl<'a> Decoder<'a> {
             }
             Type::Union(branches) => {
                 let branch = *self.choose(branches, length)?;
-                // Only an invalid schema nests unions, but that must count too.
+                // Unions may not nest, but an invalid schema's must count towards the depth too.
                 self.value(branch, depth + usize::from(matches!(self.schema.types[branch], Type::Union(_))))?
             }
         })

@@ -1,6 +1,6 @@
 //! Avro container files.
 //!
-//! They are decoded here rather than by a library, so that no count or length in a file is trusted with memory.
+//! They are decoded here and not by a library, so that no count or length in a file decides how much is allocated.
 
 mod container;
 mod decode;
@@ -8,7 +8,7 @@ mod primitives;
 mod schema;
 
 use crate::storage::Contents;
-use crate::typed::{self, BATCH_ROWS, BATCH_SIZE, Field, Rows, Value};
+use crate::typed::{self, BATCH_ROWS, BATCH_SIZE, Field, RowDecoder, Value};
 use crate::{Batches, Position, Result};
 use container::{Block, Container};
 use decode::Decoder;
@@ -25,21 +25,24 @@ pub fn read(contents: Box<dyn Contents>, from: Position) -> Result<Batches> {
     let field = |(name, &id)| Field { name, declared: schema.column_type(id), type_name: None };
     let fields = names.into_iter().zip(&types).map(field).collect();
     let (block, line) = (Block::default(), from.offset);
-    Ok(typed::batches(Reader { container, schema, fields, types, block, to_skip: from.offset, line }, from))
+    Ok(typed::batches(
+        AvroReader { container, schema, fields, types, block, to_skip: from.offset, line },
+        from,
+    ))
 }
 
-struct Reader {
+struct AvroReader {
     container: Container,
     schema: Schema,
     fields: Vec<Field>,
     types: Vec<TypeId>,
-    /// What is left of it.
+    /// The unread part of the current block.
     block: Block,
     to_skip: u64,
     line: u64,
 }
 
-impl Rows for Reader {
+impl RowDecoder for AvroReader {
     fn fields(&self) -> &[Field] {
         &self.fields
     }
@@ -68,8 +71,8 @@ impl Rows for Reader {
     }
 }
 
-impl Reader {
-    /// Gives the row's size.
+impl AvroReader {
+    /// Returns the row's size in memory.
     fn read_row(&mut self, columns: &mut [Vec<Value>]) -> Result<usize> {
         let data = &self.block.data;
         let mut decoder = Decoder { schema: &self.schema, block: data, rest: data, size: 0 };

@@ -8,7 +8,7 @@ pub fn length(input: &mut impl Read) -> Result<usize> {
     usize::try_from(varint::signed(input)?).map_err(|_| corrupt("a length is negative"))
 }
 
-/// How many items the next stretch of an array or a map has. Zero ends it.
+/// The number of items in the next block of an array or a map. Zero means the end.
 pub fn item_count(input: &mut impl Read) -> Result<u64> {
     let count = varint::signed(input)?;
     if count < 0 {

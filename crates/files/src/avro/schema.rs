@@ -1,4 +1,4 @@
-//! A file's schema. Types refer to each other by number, as a record may hold its own kind.
+//! A file's schema. Types refer to each other by index, because a record may contain itself.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;

@@ -11,9 +11,9 @@ use arrow_schema::extension::Json;
 use arrow_schema::{ArrowError, DataType, TimeUnit};
 use uuid::Uuid;
 
-use crate::spelling::moment::{DAY, DAYS_TO_2000};
+use crate::spelling::moment::{DAYS_FROM_1970_TO_2000, MICROS_PER_DAY};
 
-/// How a value is written. There are only the types that both DuckDB and Spark read.
+/// The type that a value is written as. These are the types that both DuckDB and Spark read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Boolean,
@@ -42,7 +42,7 @@ pub struct Field {
     pub kind: Kind,
     /// Whether each value is a list of that kind.
     pub is_list: bool,
-    /// As the server spells it.
+    /// The PostgreSQL type's name.
     pub type_name: String,
 }
 
@@ -85,7 +85,7 @@ pub struct Column {
     /// Where each string starts, and the last one ends.
     offsets: Vec<i32>,
     nulls: NullBufferBuilder,
-    /// The same two, for the lists that the values are parts of.
+    /// For a column of lists: the lists' own offsets and NULLs.
     lists: Option<(Vec<i32>, NullBufferBuilder)>,
     /// The rows whose values the column can't hold as they are, each with the server's text for it.
     pub(super) exceptions: Vec<(u64, String)>,
@@ -107,7 +107,7 @@ impl Column {
         }
     }
 
-    /// The bytes that it takes.
+    /// The memory that it takes, in bytes.
     pub fn size(&self) -> usize {
         let fixed = size_of_val(&*self.words) + size_of_val(&*self.decimals) + size_of_val(&*self.offsets);
         fixed + self.bytes.len() + self.exception_bytes
@@ -131,11 +131,11 @@ impl Column {
             (Kind::Date, _) => Some(match word as i32 {
                 i32::MAX => i32::MAX.into(),
                 i32::MIN => (-i32::MAX).into(),
-                days => i64::from(days) + DAYS_TO_2000,
+                days => i64::from(days) + DAYS_FROM_1970_TO_2000,
             }),
             (Kind::Timestamp | Kind::TimestampTz, i64::MIN) => Some(-i64::MAX),
             (Kind::Timestamp | Kind::TimestampTz, _) if word < i64::MAX => {
-                word.checked_add(DAYS_TO_2000 * DAY).filter(|&micros| micros < i64::MAX)
+                word.checked_add(DAYS_FROM_1970_TO_2000 * MICROS_PER_DAY).filter(|&micros| micros < i64::MAX)
             }
             _ => Some(word),
         };
@@ -172,7 +172,7 @@ impl Column {
         nulls.append(!is_null);
     }
 
-    /// Says what the newest row's value really is.
+    /// Records the server's text for the last row's value, which the column could not hold.
     pub fn note_exception(&mut self, text: String) {
         let rows = self.lists.as_ref().map_or(&self.nulls, |(_, nulls)| nulls).len();
         self.exception_bytes += text.len();

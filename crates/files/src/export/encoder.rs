@@ -1,4 +1,4 @@
-//! Encoding batches into files of about one size, in memory that doesn't grow with them.
+//! Encoding batches into files of about the same size, in memory that doesn't grow with that size.
 
 use std::io::{self, Write};
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use parquet::file::metadata::KeyValue;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 
 use super::{Column, Delivery, Field, Folder, Options};
-use crate::parquet::recorded::{self, Recorded};
+use crate::parquet::exported::{self, ExportedColumn};
 use crate::storage::NewFile;
 use crate::{Error, ErrorKind, Result};
 
@@ -20,12 +20,12 @@ use crate::{Error, ErrorKind, Result};
 const ROW_GROUP_MEMORY: usize = 32 << 20;
 /// A column with more distinct values than fit here gains little from a dictionary, and pays for each lookup.
 const DICTIONARY_SIZE: usize = 64 << 10;
-/// A file's exceptions are held for its footer.
+/// Exceptions stay in memory until the footer is written, so a file ends once they take this much.
 const EXCEPTION_MEMORY: usize = 4 << 20;
 
 pub struct Batch {
     pub columns: Vec<Column>,
-    /// The lowest and the highest.
+    /// The lowest and the highest version among its rows.
     pub versions: [i64; 2],
 }
 
@@ -43,19 +43,19 @@ pub struct Encoder {
     options: Options,
     fields: Vec<Field>,
     schema: SchemaRef,
-    file: Option<File>,
+    file: Option<OpenFile>,
     written: Vec<Written>,
 }
 
-struct File {
-    writer: ArrowWriter<Lent>,
+struct OpenFile {
+    writer: ArrowWriter<Reclaimable>,
     written: Written,
-    recorded: Vec<Recorded>,
+    exported: Vec<ExportedColumn>,
     exception_bytes: usize,
 }
 
 impl Encoder {
-    /// Its files join the `delivery`.
+    /// The files that it writes are added to `delivery`.
     pub fn new(folder: Folder, delivery: Delivery, options: Options, fields: Vec<Field>) -> Self {
         let schema = Arc::new(Schema::new(fields.iter().map(Field::to_arrow).collect::<Vec<_>>()));
         Self { folder, delivery, options, fields, schema, file: None, written: Vec::new() }
@@ -64,10 +64,10 @@ impl Encoder {
     /// A batch without rows still makes a file, which shows the columns.
     pub fn write(&mut self, mut batch: Batch) -> Result {
         let mut file = self.file.take().map_or_else(|| self.start_file(batch.versions), Ok)?;
-        for (column, recorded) in batch.columns.iter_mut().zip(&mut file.recorded) {
+        for (column, exported) in batch.columns.iter_mut().zip(&mut file.exported) {
             for (row, text) in column.exceptions.drain(..) {
                 file.exception_bytes += size_of::<(u64, String)>() + text.len();
-                recorded.exceptions.push((file.written.rows + row, text));
+                exported.exceptions.push((file.written.rows + row, text));
             }
         }
         let arrays = batch.columns.into_iter().map(Column::into_array).collect::<Result<_, _>>();
@@ -93,9 +93,9 @@ impl Encoder {
         Ok((self.delivery, self.written))
     }
 
-    fn start_file(&mut self, versions: [i64; 2]) -> Result<File> {
+    fn start_file(&mut self, versions: [i64; 2]) -> Result<OpenFile> {
         let (name, file) = self.folder.stage(&mut self.delivery)?;
-        let contents = Lent(Some(file));
+        let contents = Reclaimable(Some(file));
         let properties = WriterProperties::builder()
             .set_created_by(format!("pg_weir version {}", env!("CARGO_PKG_VERSION")))
             .set_compression(self.options.compression)
@@ -104,33 +104,33 @@ impl Encoder {
             .set_offset_index_disabled(true);
         let options =
             ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);
-        let recorded = |field: &Field| Recorded {
+        let exported = |field: &Field| ExportedColumn {
             name: field.name.clone(),
             type_name: field.type_name.clone(),
             exceptions: Vec::new(),
         };
-        Ok(File {
+        Ok(OpenFile {
             writer: ArrowWriter::try_new_with_options(contents, self.schema.clone(), options)
                 .map_err(failure)?,
             written: Written { name, rows: 0, size: 0, versions },
-            recorded: self.fields.iter().map(recorded).collect(),
+            exported: self.fields.iter().map(exported).collect(),
             exception_bytes: 0,
         })
     }
 
-    fn end_file(&mut self, File { mut writer, written, recorded, .. }: File) -> Result {
-        let recorded = serde_json::to_string(&recorded).expect("our structs serialize");
-        writer.append_key_value_metadata(KeyValue::new(recorded::KEY.to_owned(), recorded));
+    fn end_file(&mut self, OpenFile { mut writer, written, exported, .. }: OpenFile) -> Result {
+        let exported = serde_json::to_string(&exported).expect("our structs serialize");
+        writer.append_key_value_metadata(KeyValue::new(exported::KEY.to_owned(), exported));
         writer.finish().map_err(failure)?;
         self.written.push(Written { size: writer.bytes_written() as u64, ..written });
         writer.inner_mut().0.take().expect("it is taken once").finish()
     }
 }
 
-/// A file that can be taken back from the writer, whose `into_inner` would garble the error of the last write.
-struct Lent(Option<Box<dyn NewFile>>);
+/// A file that can be taken back from the writer. The writer's `into_inner` would garble the last write's error.
+struct Reclaimable(Option<Box<dyn NewFile>>);
 
-impl Write for Lent {
+impl Write for Reclaimable {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.0.as_mut().map_or(Ok(0), |file| file.write(bytes))
     }

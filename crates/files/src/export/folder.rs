@@ -1,9 +1,9 @@
 //! An export's folder. Files are *staged* under hidden names inside the transaction, and *published* once it has
-//! committed, so a reader never sees one that is taken back.
+//! committed, so a reader never sees a file that is rolled back.
 //!
-//! The folder bears a *mark*, which names its export and the last transaction that published there. A delivery is
-//! published only where the mark is the one that it set out from. So another export, or a copy of the database that has
-//! fallen behind, adds nothing and removes nothing.
+//! The folder holds a *mark*: a small file that names its export and the last transaction that published there. A
+//! *delivery*, the files of one transaction, is published only if the mark is still the one that it started from. So
+//! another export, or an outdated copy of the database, adds nothing and removes nothing.
 
 use std::hash::{BuildHasher, RandomState};
 use std::io::{Read, Write};
@@ -25,7 +25,7 @@ pub struct Mark {
     pub export: u64,
     /// Random for each delivery, and 0 before the first.
     pub token: u32,
-    /// The numbers of the last.
+    /// The numbers of the last snapshot and the last file.
     pub snapshot: u32,
     pub file: u64,
 }
@@ -68,7 +68,7 @@ impl Delivery {
 }
 
 fn random() -> u64 {
-    // The keys of a hasher come from the system once for each thread, and a forked process inherits them.
+    // A forked process inherits the hasher's random keys, so the process id and the time are mixed in.
     RandomState::new().hash_one((std::process::id(), std::time::SystemTime::now()))
 }
 
@@ -79,7 +79,7 @@ pub struct Folder {
 }
 
 /// What the hidden folder holds.
-struct Survey {
+struct HiddenFiles {
     mark: Option<Mark>,
     staged: Vec<String>,
 }
@@ -104,13 +104,13 @@ impl Folder {
         }
     }
 
-    /// The mark to go on from, whatever `export` has written before. Refuses the folder of another.
+    /// The mark for `export` to continue from, whatever it has written before. Fails if the folder is another export's.
     pub fn claim(&self, export: u64) -> Result<Mark> {
-        let mark = self.survey()?.mark.unwrap_or(Mark { export, ..Mark::default() });
+        let mark = self.hidden_files()?.mark.unwrap_or(Mark { export, ..Mark::default() });
         if mark.export == export { Ok(mark) } else { Err(self.refusal(Some(mark), export)) }
     }
 
-    /// The name that the delivery's next file will have, and that file.
+    /// Creates the delivery's next file under a hidden name, and returns the name that it will be published under.
     pub(super) fn stage(&self, delivery: &mut Delivery) -> Result<(String, Box<dyn NewFile>)> {
         delivery.mark.file += 1;
         let Mark { snapshot, file, token, .. } = delivery.mark;
@@ -120,9 +120,9 @@ impl Folder {
         Ok((name, contents))
     }
 
-    /// Shows the files of a delivery that has committed, in order. It can be repeated, and resumed after a failure.
+    /// Publishes the files of a delivery that has committed, in order. It can be repeated, and resumed after a failure.
     pub fn publish(&self, delivery: &Delivery) -> Result {
-        let Survey { mark, mut staged } = self.survey()?;
+        let HiddenFiles { mark, mut staged } = self.hidden_files()?;
         if mark != Some(delivery.mark) {
             if mark.map_or(0, |it| it.token) != delivery.follows {
                 return Err(self.refusal(mark, delivery.mark.export));
@@ -140,7 +140,7 @@ impl Folder {
                 self.storage.rename(&format!("{HIDDEN}/{}", staged.remove(at)), file)?;
             }
         }
-        // What follows an older mark can never be published.
+        // Files that were staged on top of an older mark can never be published, so delete them.
         let follower = format!("{:08x}-", delivery.mark.token);
         staged
             .iter()
@@ -151,11 +151,11 @@ impl Folder {
     /// Removes what a transaction that was rolled back has staged.
     pub fn discard(&self, delivery: &Delivery) -> Result {
         let (staged, ending) =
-            (self.survey()?.staged, format!("{:08x}.parquet{STAGED}", delivery.mark.token));
+            (self.hidden_files()?.staged, format!("{:08x}.parquet{STAGED}", delivery.mark.token));
         staged.iter().filter(|name| name.ends_with(&ending)).try_for_each(|name| self.hidden.delete(name))
     }
 
-    fn survey(&self) -> Result<Survey> {
+    fn hidden_files(&self) -> Result<HiddenFiles> {
         let entries = match self.hidden.list() {
             Err(error) if error.kind == ErrorKind::NotFound => Vec::new(),
             entries => entries?,
@@ -163,7 +163,7 @@ impl Folder {
         let mark =
             entries.iter().find(|it| it.relative() == MARK).map(|it| self.read_mark(it)).transpose()?;
         let staged = entries.iter().map(Entry::relative).filter(|name| name.ends_with(STAGED));
-        Ok(Survey { mark, staged: staged.map(str::to_owned).collect() })
+        Ok(HiddenFiles { mark, staged: staged.map(str::to_owned).collect() })
     }
 
     fn read_mark(&self, entry: &Entry) -> Result<Mark> {
@@ -177,11 +177,12 @@ impl Folder {
     }
 
     fn refusal(&self, found: Option<Mark>, export: u64) -> Error {
-        const ANEW: &str = "To start a new snapshot there, refresh the export with full_refresh => true.";
+        const START_AGAIN: &str =
+            "To start a new snapshot there, refresh the export with full_refresh => true.";
         let (fault, hint) = match found {
-            None => ("has lost files that the export left there", ANEW),
+            None => ("has lost files that the export left there", START_AGAIN),
             Some(mark) if mark.export == export => {
-                ("has been written by another copy of this database", ANEW)
+                ("has been written by another copy of this database", START_AGAIN)
             }
             Some(_) => ("belongs to another export", "Choose another path, or remove the folder."),
         };

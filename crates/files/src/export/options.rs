@@ -4,14 +4,14 @@ use parquet::basic::Compression;
 use serde_json::Value;
 
 use crate::Result;
-use crate::given::Given;
+use crate::user_option::UserOption;
 
 /// S3 copies no more than 5 GB at once, and that is how a file is published there.
 const MAX_FILE_SIZE: u64 = 2 << 30;
 
 #[derive(Clone)]
 pub struct Options {
-    /// `None` for all, present and future.
+    /// `None` means all columns, including those that are added later.
     pub columns: Option<Vec<String>>,
     pub server: Option<String>,
     pub(super) file_size: u64,
@@ -19,14 +19,14 @@ pub struct Options {
 }
 
 impl Options {
-    pub fn parse(given: &Value) -> Result<Self> {
+    pub fn parse(json: &Value) -> Result<Self> {
         let mut options =
             Self { columns: None, server: None, file_size: 128 << 20, compression: Compression::SNAPPY };
-        Given::each(given, "columns, file_size, compression and server", |option| options.set(option))?;
+        UserOption::each(json, "columns, file_size, compression and server", |option| options.set(option))?;
         Ok(options)
     }
 
-    fn set(&mut self, option: Given) -> Result<bool> {
+    fn set(&mut self, option: UserOption) -> Result<bool> {
         match option.name {
             "columns" => {
                 let names =

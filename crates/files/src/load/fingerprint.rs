@@ -15,7 +15,7 @@ use crate::text::Open;
 /// A file up to this size is fetched with one read.
 const SMALL_FILE: u64 = 1 << 20;
 
-/// Changes with anything that a listing tells of the file.
+/// A hash of everything that a listing says about the file: path, size, identity and modification time.
 pub fn stamp(entry: &Entry) -> i64 {
     let seed = XxHash3_64::oneshot_with_seed(entry.size, entry.path.as_bytes());
     let seed = XxHash3_64::oneshot_with_seed(seed, entry.identity.as_bytes());
@@ -24,12 +24,12 @@ pub fn stamp(entry: &Entry) -> i64 {
 
 /// The hash of all of a file's bytes.
 pub fn fingerprint(storage: &Storage, entry: &Entry) -> Result<u64> {
-    Source::open(storage, entry)?.hash_through(entry.size)
+    HashedFile::open(storage, entry)?.hash_prefix(entry.size)
 }
 
 /// An open file that hashes its bytes as decoders read them.
 #[derive(Clone)]
-pub(super) enum Source {
+pub(super) enum HashedFile {
     Fetched(Bytes),
     Streamed(Arc<Mutex<Stream>>),
 }
@@ -40,7 +40,7 @@ pub(super) struct Stream {
     hashed: u64,
 }
 
-impl Source {
+impl HashedFile {
     pub fn open(storage: &Storage, entry: &Entry) -> Result<Self> {
         let mut contents = storage.open(entry)?;
         if entry.size > SMALL_FILE {
@@ -54,7 +54,7 @@ impl Source {
     }
 
     /// The file as it was when it had `size` bytes.
-    pub fn through(&self, size: u64) -> Open {
+    pub fn prefix(&self, size: u64) -> Open {
         let source = self.clone();
         Box::new(move || match source.clone() {
             Self::Fetched(bytes) => Box::new(Cursor::new(bytes.slice(..size as usize))),
@@ -69,7 +69,7 @@ impl Source {
         matches!(self, Self::Fetched(bytes) if bytes.ends_with(ending))
     }
 
-    /// Whether [`Self::hash_through`] would read little that hasn't been read.
+    /// Whether [`Self::hash_prefix`] would need few bytes that haven't been read yet.
     pub fn is_nearly_hashed(&self, size: u64) -> bool {
         match self {
             Self::Fetched(_) => true,
@@ -78,12 +78,12 @@ impl Source {
     }
 
     /// The hash of the first `size` bytes. Nothing past them may have been read yet.
-    pub fn hash_through(&self, size: u64) -> Result<u64> {
+    pub fn hash_prefix(&self, size: u64) -> Result<u64> {
         let stream = match self {
             Self::Fetched(bytes) => return Ok(XxHash3_64::oneshot(&bytes[..size as usize])),
             Self::Streamed(stream) => stream,
         };
-        let (mut rest, hashed) = (self.through(size)(), lock(stream).hashed);
+        let (mut rest, hashed) = (self.prefix(size)(), lock(stream).hashed);
         rest.seek(SeekFrom::Start(hashed))?;
         let mut buffer = vec![0; (size - hashed).min(SMALL_FILE / 4) as usize];
         while rest.read(&mut buffer)? > 0 {}

@@ -1,4 +1,4 @@
-//! Reading many files for a flow: on several threads, in order, and each from where it was left.
+//! Reading many files for a flow: on several threads, in order, and each from where the last load stopped.
 
 mod fingerprint;
 mod pool;
@@ -6,6 +6,6 @@ mod reader;
 mod rows;
 
 pub use fingerprint::{fingerprint, stamp};
-pub use pool::{Outbox, Pool};
+pub use pool::{Outbox, Part, Pool};
 pub use reader::{Delivery, Ending, Job, Progress, Reader, Tail};
 pub use rows::{Expected, Field, Rows};

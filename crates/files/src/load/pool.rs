@@ -1,4 +1,4 @@
-//! Jobs that several threads do at once, whose results come out in the jobs' order and in bounded memory.
+//! Runs jobs on several threads, and hands their results to one consumer, in the jobs' order and in bounded memory.
 
 use std::collections::VecDeque;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
@@ -10,14 +10,14 @@ use crate::{Error, ErrorKind, Result};
 /// Threads pause while this many bytes of results wait.
 const BUDGET: usize = 16 << 20;
 
-/// Nor do they start more jobs than this ahead of the taker, so that small results stay in the processor's cache.
+/// Threads start at most this many jobs ahead of the consumer, so that small results stay in the processor's cache.
 const MAX_JOBS_AHEAD: usize = 256;
 
-/// The job whose turn it is may always have this many results waiting, or later jobs could use up the budget.
+/// The oldest job may always queue this many results. Otherwise later jobs could use up the budget and block it.
 const RESERVED_RESULTS: usize = 2;
 
-/// A taker that has run out of results is woken for this many bytes of them, as waking it costs more than a small job.
-const WORTH_WAKING: usize = 512 << 10;
+/// A waiting consumer is woken only for this many bytes of results, because waking it costs more than a small job.
+const WAKE_BYTES: usize = 512 << 10;
 
 pub struct Pool<T> {
     jobs: usize,
@@ -26,31 +26,23 @@ pub struct Pool<T> {
     has_result: Condvar,
 }
 
+#[derive(Default)]
 struct State<T> {
-    /// The job whose turn it is.
+    /// The oldest job, whose results the consumer takes next.
     first: usize,
-    /// The results of the jobs that have started, from the first on, each with its size and whether it is the last.
-    results: VecDeque<VecDeque<(T, usize, bool)>>,
+    /// The results of each job that has started, from `first` on, with their sizes.
+    results: VecDeque<VecDeque<(T, usize, Part)>>,
     bytes: usize,
     finished_jobs: usize,
     is_stopped: bool,
-    // These spare small jobs a system call each.
+    // Knowing who waits saves a system call for each small job.
     waiting_threads: usize,
-    is_taker_waiting: bool,
+    is_consumer_waiting: bool,
 }
 
-impl<T> Pool<T> {
+impl<T: Default> Pool<T> {
     pub fn new(jobs: usize) -> Self {
-        let state = State {
-            first: 0,
-            results: VecDeque::new(),
-            bytes: 0,
-            finished_jobs: 0,
-            is_stopped: false,
-            waiting_threads: 0,
-            is_taker_waiting: false,
-        };
-        Self { jobs, state: Mutex::new(state), has_room: Condvar::new(), has_result: Condvar::new() }
+        Self { jobs, state: Mutex::default(), has_room: Condvar::new(), has_result: Condvar::new() }
     }
 
     /// The body of each thread. `work` must send a last result for its job.
@@ -68,23 +60,23 @@ impl<T> Pool<T> {
         }
     }
 
-    /// The next result, unless it takes longer than `patience`. A small one may be kept for that long.
-    pub fn take(&self, patience: Duration) -> Option<T> {
+    /// The next result, or `None` if none came within `timeout`. A small result may be delayed for that long.
+    pub fn take(&self, timeout: Duration) -> Option<T> {
         let mut state = lock(&self.state);
         if state.results.front().is_none_or(VecDeque::is_empty) {
-            state.is_taker_waiting = true;
-            state = self.has_result.wait_timeout(state, patience).unwrap_or_else(PoisonError::into_inner).0;
-            state.is_taker_waiting = false;
+            state.is_consumer_waiting = true;
+            state = self.has_result.wait_timeout(state, timeout).unwrap_or_else(PoisonError::into_inner).0;
+            state.is_consumer_waiting = false;
         }
-        let (result, size, is_last) = state.results.front_mut()?.pop_front()?;
+        let (result, size, part) = state.results.front_mut()?.pop_front()?;
         state.bytes -= size;
-        if is_last {
+        if part == Part::Last {
             state.results.pop_front();
             state.first += 1;
         }
         let is_running_low = state.bytes < BUDGET / 2 && state.results.len() < MAX_JOBS_AHEAD / 2
             || size >= BUDGET / 64
-            || !is_last;
+            || part == Part::More;
         if state.waiting_threads > 0
             && (is_running_low || state.results.front().is_some_and(VecDeque::is_empty))
         {
@@ -114,28 +106,35 @@ impl<T> Pool<T> {
     }
 }
 
+/// Whether a job has more results to send.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Part {
+    More,
+    Last,
+}
+
 /// Where one job's results go.
 pub struct Outbox<'a, T> {
     pool: &'a Pool<T>,
     job: usize,
 }
 
-impl<T> Outbox<'_, T> {
-    /// Waits for room. It fails once the pool has stopped.
-    pub fn send(&self, result: T, size: usize, is_last: bool) -> Result {
+impl<T: Default> Outbox<'_, T> {
+    /// Waits for room, and fails once the pool has stopped.
+    pub fn send(&self, result: T, size: usize, part: Part) -> Result {
         let has_turn = |state: &State<T>| state.first == self.job;
         let mut state = self.pool.wait_until(|state| {
             state.bytes < BUDGET || (has_turn(state) && state.results[0].len() < RESERVED_RESULTS)
         })?;
-        let place = self.job - state.first;
-        state.results[place].push_back((result, size, is_last));
+        let index = self.job - state.first;
+        state.results[index].push_back((result, size, part));
         state.bytes += size;
-        state.finished_jobs += usize::from(is_last);
-        let is_worth_waking = state.bytes >= WORTH_WAKING
+        state.finished_jobs += usize::from(part == Part::Last);
+        let is_worth_waking = state.bytes >= WAKE_BYTES
             || state.results.len() >= MAX_JOBS_AHEAD / 2
             || state.finished_jobs == self.pool.jobs;
-        if state.is_taker_waiting && is_worth_waking && !state.results[0].is_empty() {
-            state.is_taker_waiting = false;
+        if state.is_consumer_waiting && is_worth_waking && !state.results[0].is_empty() {
+            state.is_consumer_waiting = false;
             self.pool.has_result.notify_one();
         }
         Ok(())
@@ -153,7 +152,9 @@ mod tests {
         let work = |job, outbox: &Outbox<_>| {
             for part in 0..parts(job) {
                 let size = [1, BUDGET / 100, BUDGET * 2][(job / 20 + part) % 3];
-                outbox.send((job, part), size, part + 1 == parts(job)).unwrap();
+                outbox
+                    .send((job, part), size, if part + 1 == parts(job) { Part::Last } else { Part::More })
+                    .unwrap();
             }
         };
         std::thread::scope(|scope| {

@@ -4,8 +4,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use crate::{Error, Result};
 
-/// The crate panics on some corrupt input.
-pub fn surviving_panics<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+/// The `parquet` crate panics on some corrupt input.
+pub fn catching_panics<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(corrupt("its data contradicts its metadata")))
 }
 

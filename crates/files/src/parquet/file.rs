@@ -22,15 +22,15 @@ const MAX_FOOTER_SIZE: u64 = 64 << 20;
 /// One read of this much holds most footers, and all of a small file.
 const TAIL_SIZE: u64 = 64 << 10;
 
-pub struct File {
+pub struct ParquetFile {
     contents: Mutex<Box<dyn Contents>>,
     size: u64,
     tail: Window,
-    /// The `parquet` crate turns some errors into text as they pass through it.
+    /// Our first error. The `parquet` crate turns some errors into text, which would lose their kind.
     failure: Mutex<Option<Error>>,
 }
 
-impl File {
+impl ParquetFile {
     pub fn open(mut contents: Box<dyn Contents>) -> Result<Self> {
         let size = contents.seek(SeekFrom::End(0))?;
         let mut file =
@@ -76,7 +76,7 @@ impl File {
         Ok(bytes.into())
     }
 
-    /// Keeps an error of ours for [`Self::explain`].
+    /// Saves our error so that [`Self::explain`] can return it unchanged.
     pub fn fail(&self, error: Error) -> ParquetError {
         ParquetError::General(lock(&self.failure).get_or_insert(error).to_string())
     }
@@ -106,7 +106,7 @@ impl Window {
 /// One column of one row group. It reads ahead, so that an object store isn't asked for each page and each header.
 #[derive(Clone)]
 pub struct Chunk {
-    pub file: Arc<File>,
+    pub file: Arc<ParquetFile>,
     end: u64,
     read_ahead: u64,
     state: Arc<Mutex<ChunkState>>,
@@ -119,11 +119,11 @@ struct ChunkState {
 }
 
 impl Chunk {
-    pub fn new(file: Arc<File>, (start, length): (u64, u64), read_ahead: u64) -> Self {
+    pub fn new(file: Arc<ParquetFile>, (start, length): (u64, u64), read_ahead: u64) -> Self {
         Self { end: start.saturating_add(length).min(file.size), file, read_ahead, state: Arc::default() }
     }
 
-    /// Decompressed, by the last header that was read.
+    /// The decompressed size that the last page header gave.
     pub fn page_size(&self) -> u64 {
         lock(&self.state).page_size
     }
@@ -138,7 +138,7 @@ impl Chunk {
         }
         let window = &mut lock(&self.state).window;
         if window.get(&range).is_none() {
-            // What the window holds of it is not fetched twice.
+            // Bytes that the window already holds are not fetched again.
             let held_end = window.start + window.bytes.len() as u64;
             let held = window.get(&(start..held_end.max(start))).unwrap_or_default();
             let rest =
@@ -168,7 +168,7 @@ impl ChunkReader for Chunk {
     }
 }
 
-/// It is checked when first read: the crate also asks for readers that it doesn't use.
+/// Reads a page header. It is checked on the first read, because the crate also asks for readers that it never uses.
 pub struct PageHeader {
     chunk: Chunk,
     position: u64,

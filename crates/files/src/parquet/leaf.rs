@@ -1,18 +1,20 @@
 //! Reading one leaf column of a row group, a run of rows at a time.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use parquet::column::reader::{ColumnReader, ColumnReaderImpl, get_column_reader};
+use parquet::column::reader::ColumnReader::{self, *};
+use parquet::column::reader::{ColumnReaderImpl, get_column_reader};
 use parquet::data_type::DataType;
 use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::ColumnChunkMetaData;
 
 use super::file::Chunk;
 use super::logical;
-use super::pages::{Pages, Usage};
+use super::pages::{MemoryUsage, Pages};
 use crate::typed::{Meaning, VALUE_SIZE, Value};
 
-/// A leaf's values that aren't NULL, and the levels that tell where they belong. Levels that can only be 0 are left out.
+/// A leaf's non-NULL values, and the levels that say where they belong. Levels that can only be 0 are left out.
 #[derive(Default)]
 pub struct Run {
     pub values: Vec<Value>,
@@ -23,14 +25,14 @@ pub struct Run {
 pub struct Leaf {
     reader: ColumnReader,
     meaning: Meaning,
-    usage: Arc<Usage>,
+    usage: Arc<MemoryUsage>,
     to_skip: usize,
     has_lists: bool,
 }
 
 impl Leaf {
     pub fn open(chunk: Chunk, metadata: &ColumnChunkMetaData, rows: usize, first_row: usize) -> Result<Self> {
-        let usage = Arc::<Usage>::default();
+        let usage = Arc::<MemoryUsage>::default();
         let pages = Box::new(Pages::new(chunk, metadata, rows, usage.clone())?);
         let meaning = logical::meaning(metadata.column_descr().self_type());
         Ok(Self {
@@ -56,7 +58,7 @@ impl Leaf {
         bound.min(size as u64)
     }
 
-    /// Strings would keep its page or dictionary alive, so they are copied where that takes less.
+    /// Strings keep their whole page or dictionary in memory, so they are copied if that takes less.
     pub fn close(self, run: &mut Run) {
         if run.values.iter().map(|it| (it.size() - VALUE_SIZE) as u64).sum::<u64>() < self.memory() {
             for value in &mut run.values {
@@ -69,58 +71,45 @@ impl Leaf {
 
     pub fn read(&mut self, rows: usize) -> Result<Run> {
         let mut skip = std::mem::take(&mut self.to_skip);
-        // The crate never stops skipping in a page that has too few repetition levels, but notices as it reads.
+        // The crate's skip loops forever on a page with too few repetition levels. Reading notices, so read instead.
         while self.has_lists && skip > 0 {
-            self.step(0, skip.min(rows))?;
+            self.skip_and_read(0, skip.min(rows))?;
             skip = skip.saturating_sub(rows);
         }
-        self.step(skip, rows)
+        self.skip_and_read(skip, rows)
     }
 
-    fn step(&mut self, skip: usize, rows: usize) -> Result<Run> {
-        let meaning = self.meaning;
-        let step = Step { skip, rows, usage: &self.usage };
+    fn skip_and_read(&mut self, skip: usize, rows: usize) -> Result<Run> {
+        let (meaning, usage) = (self.meaning, &*self.usage);
+        let rows = skip..skip + rows;
         match &mut self.reader {
-            ColumnReader::BoolColumnReader(reader) => step.read(reader, Value::Boolean),
-            ColumnReader::Int32ColumnReader(reader) => step.read(reader, |it| meaning.of_integer(it.into())),
-            ColumnReader::Int64ColumnReader(reader) => step.read(reader, |it| meaning.of_integer(it)),
-            ColumnReader::Int96ColumnReader(reader) => step.read(reader, logical::int96),
-            ColumnReader::FloatColumnReader(reader) => step.read(reader, Value::Real),
-            ColumnReader::DoubleColumnReader(reader) => step.read(reader, Value::Double),
-            ColumnReader::ByteArrayColumnReader(reader) => step.read(reader, |it| meaning.of_bytes(it)),
-            ColumnReader::FixedLenByteArrayColumnReader(reader) => {
-                step.read(reader, |it| meaning.of_bytes(it.into()))
-            }
+            BoolColumnReader(it) => read(it, rows, usage, Value::Boolean),
+            Int32ColumnReader(it) => read(it, rows, usage, |it| meaning.of_integer(it.into())),
+            Int64ColumnReader(it) => read(it, rows, usage, |it| meaning.of_integer(it)),
+            Int96ColumnReader(it) => read(it, rows, usage, logical::int96),
+            FloatColumnReader(it) => read(it, rows, usage, Value::Real),
+            DoubleColumnReader(it) => read(it, rows, usage, Value::Double),
+            ByteArrayColumnReader(it) => read(it, rows, usage, |it| meaning.of_bytes(it)),
+            FixedLenByteArrayColumnReader(it) => read(it, rows, usage, |it| meaning.of_bytes(it.into())),
         }
     }
 }
 
-struct Step<'a> {
-    skip: usize,
-    rows: usize,
-    usage: &'a Usage,
-}
-
-impl Step<'_> {
-    fn read<T: DataType>(
-        self,
-        reader: &mut ColumnReaderImpl<T>,
-        convert: impl Fn(T::T) -> Value,
-    ) -> Result<Run> {
-        self.usage.start_run(true);
-        reader.skip_records(self.skip)?;
-        self.usage.start_run(false);
-        let (mut run, mut values) = (Run::default(), Vec::new());
-        let (rows, ..) = reader.read_records(
-            self.rows,
-            Some(&mut run.definitions),
-            Some(&mut run.repetitions),
-            &mut values,
-        )?;
-        if rows != self.rows {
-            return Err(ParquetError::General("a column has fewer rows than its row group"));
-        }
-        run.values = values.into_iter().map(convert).collect();
-        Ok(run)
+/// `rows` count from where the reader stands.
+fn read<T: DataType>(
+    reader: &mut ColumnReaderImpl<T>,
+    rows: Range<usize>,
+    usage: &MemoryUsage,
+    convert: impl Fn(T::T) -> Value,
+) -> Result<Run> {
+    usage.start_skipping();
+    reader.skip_records(rows.start)?;
+    usage.start_run();
+    let (mut definitions, mut repetitions, mut values) = Default::default();
+    let read =
+        reader.read_records(rows.len(), Some(&mut definitions), Some(&mut repetitions), &mut values)?;
+    if read.0 != rows.len() {
+        return Err(ParquetError::General("a column has fewer rows than its row group".into()));
     }
+    Ok(Run { values: values.into_iter().map(convert).collect(), definitions, repetitions })
 }

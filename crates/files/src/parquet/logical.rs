@@ -14,7 +14,7 @@ pub fn meaning(leaf: &Type) -> Meaning {
         TimeUnit::NANOS => Unit::Nanos,
     };
     let info = leaf.get_basic_info();
-    // The crate fills in the older annotation wherever there is one for the newer.
+    // The crate fills in the older `ConvertedType` for every `LogicalType` that has one.
     match (info.logical_type_ref(), info.converted_type()) {
         (Some(LogicalType::Time(time)), _) => Meaning::Time(unit(&time.unit)),
         (Some(LogicalType::Timestamp(it)), _) if it.is_adjusted_to_u_t_c => Meaning::Instant(unit(&it.unit)),
@@ -62,6 +62,6 @@ pub fn int96(value: Int96) -> Value {
     let nanos = (u64::from(high) << 32 | u64::from(low)) as i64;
     let micros =
         (i128::from(day as i32) - JULIAN_1970) * i128::from(NANOS_PER_DAY / 1000) + i128::from(nanos / 1000);
-    // Spark lets its 64 bits of microseconds wrap as it writes the most distant years, and again as it reads them.
+    // For very distant years, Spark's 64-bit microseconds overflow on writing and again on reading. Do the same.
     Value::Instant(i128::from(micros as i64) * 1000 + i128::from(nanos % 1000))
 }

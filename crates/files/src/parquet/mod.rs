@@ -1,49 +1,48 @@
 //! Parquet files.
 //!
-//! The `parquet` crate decodes pages, and rows are put together here. Its conversion to Arrow would lose an interval's
-//! months and distant `INT96` dates, fail a file for one invalid string, and size batches by rows alone.
+//! The `parquet` crate decodes pages, and rows are assembled here. README.md says why its Arrow reader is not used.
 
 mod error;
+pub(crate) mod exported;
 mod file;
 mod leaf;
 mod logical;
 mod nesting;
 mod pages;
-pub(crate) mod recorded;
 mod thrift;
 
 use std::sync::Arc;
 
-use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, RowGroupMetaData};
 
 use crate::storage::Contents;
-use crate::typed::{self, BATCH_ROWS, BATCH_SIZE, Field, Rows, VALUE_SIZE, Value};
+use crate::typed::{self, BATCH_ROWS, BATCH_SIZE, Field, RowDecoder, VALUE_SIZE, Value};
 use crate::{Batches, Error, Position, Result};
-use error::{corrupt, surviving_panics};
-use file::{Chunk, File};
+use error::{catching_panics, corrupt};
+use exported::ExportedColumn;
+use file::{Chunk, ParquetFile};
 use leaf::Leaf;
 use nesting::Node;
 use pages::{MAX_RUN_SIZE, run_too_large};
-use recorded::Recorded;
 
-/// Shared by all columns.
+/// How far to read ahead, shared among all columns.
 const READ_AHEAD: u64 = 16 << 20;
-/// For the pages and dictionaries of all columns. Those that don't fit are decoded anew for each run of rows.
+/// The memory for all columns' pages and dictionaries. Columns that don't fit are reopened for each run of rows.
 const PAGE_MEMORY: u64 = 128 << 20;
-/// Runs are longer then, so that it is done less often.
+/// The size of a run when columns have to be reopened. Longer runs make that happen less often.
 const WIDE_RUN_SIZE: u64 = 64 << 20;
 
 pub fn read(contents: Box<dyn Contents>, from: Position) -> Result<Batches> {
-    let file = Arc::new(File::open(contents)?);
-    let metadata = surviving_panics(|| file.metadata())?;
+    let file = Arc::new(ParquetFile::open(contents)?);
+    let metadata = catching_panics(|| file.metadata())?;
     let (mut fields, nodes) = nesting::columns(metadata.file_metadata().schema())?;
-    let recorded = recorded::read(metadata.file_metadata(), &mut fields);
-    let reader = Reader {
+    let exported = exported::read(metadata.file_metadata(), &mut fields);
+    let reader = ParquetReader {
         file,
         metadata,
         fields,
         nodes,
-        recorded,
+        exported,
         done: from.offset,
         group: 0,
         row: from.offset,
@@ -53,22 +52,22 @@ pub fn read(contents: Box<dyn Contents>, from: Position) -> Result<Batches> {
     Ok(typed::batches(reader, from))
 }
 
-struct Reader {
-    file: Arc<File>,
+struct ParquetReader {
+    file: Arc<ParquetFile>,
     metadata: ParquetMetaData,
     fields: Vec<Field>,
     nodes: Vec<Node>,
-    recorded: Vec<Option<Recorded>>,
-    /// How many of the file's rows come before the next.
+    exported: Vec<Option<ExportedColumn>>,
+    /// How many of the file's rows have been read or skipped.
     done: u64,
     group: usize,
-    /// The next to read, counted from the start of the row group.
+    /// The next row to read, counted from the start of the row group.
     row: u64,
     leaves: Vec<Option<Leaf>>,
     is_wide: bool,
 }
 
-impl Rows for Reader {
+impl RowDecoder for ParquetReader {
     fn fields(&self) -> &[Field] {
         &self.fields
     }
@@ -79,10 +78,10 @@ impl Rows for Reader {
             let rows =
                 u64::try_from(group.num_rows()).map_err(|_| corrupt("a row group has a negative size"))?;
             if self.row < rows {
-                let rows = run_length(group, self.is_wide).min(rows - self.row);
-                let mut columns = surviving_panics(|| self.read_run(rows as usize))?;
-                for (values, recorded) in columns.iter_mut().zip(&self.recorded) {
-                    recorded.iter().for_each(|it| it.restore(values, self.done));
+                let rows = self.run_length(group).min(rows - self.row);
+                let mut columns = catching_panics(|| self.read_run(rows as usize))?;
+                for (values, exported) in columns.iter_mut().zip(&self.exported) {
+                    exported.iter().for_each(|it| it.restore(values, self.done));
                 }
                 self.done += rows;
                 return Ok(Some(columns));
@@ -94,7 +93,7 @@ impl Rows for Reader {
     }
 }
 
-impl Reader {
+impl ParquetReader {
     fn read_run(&mut self, rows: usize) -> Result<Vec<Vec<Value>>> {
         let group = self.metadata.row_group(self.group);
         self.leaves.resize_with(group.num_columns(), || None);
@@ -114,7 +113,7 @@ impl Reader {
                 return Err(self.file.fail(run_too_large()));
             }
             memory += leaf.memory();
-            // The first is always kept: it takes no more than reading it did.
+            // The first column always stays open, as that needs no more memory than reading it did.
             if memory <= PAGE_MEMORY || index == 0 {
                 self.leaves[index] = Some(leaf);
             } else {
@@ -132,17 +131,16 @@ impl Reader {
         (self.row, self.is_wide) = (self.row + rows as u64, memory > PAGE_MEMORY);
         columns
     }
-}
 
-/// How many rows to decode at once, going by their average size.
-fn run_length(group: &RowGroupMetaData, is_wide: bool) -> u64 {
-    let sizes = group
-        .columns()
-        .iter()
-        .map(|it| it.uncompressed_size() as f64 + it.num_values() as f64 * VALUE_SIZE as f64);
-    let row_size =
-        (sizes.sum::<f64>() / group.num_rows() as f64).max((group.num_columns() * VALUE_SIZE) as f64);
-    let (size, most) =
-        if is_wide { (WIDE_RUN_SIZE, u64::MAX) } else { (BATCH_SIZE as u64, BATCH_ROWS as u64) };
-    ((size as f64 / row_size) as u64).clamp(1, most)
+    /// How many rows to decode at once, going by their average size.
+    fn run_length(&self, group: &RowGroupMetaData) -> u64 {
+        let size = |it: &ColumnChunkMetaData| {
+            it.uncompressed_size() as f64 + it.num_values() as f64 * VALUE_SIZE as f64
+        };
+        let total: f64 = group.columns().iter().map(size).sum();
+        let row_size = (total / group.num_rows() as f64).max((group.num_columns() * VALUE_SIZE) as f64);
+        let (size, most) =
+            if self.is_wide { (WIDE_RUN_SIZE, u64::MAX) } else { (BATCH_SIZE as u64, BATCH_ROWS as u64) };
+        ((size as f64 / row_size) as u64).clamp(1, most)
+    }
 }

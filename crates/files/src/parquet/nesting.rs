@@ -31,7 +31,7 @@ enum Shape {
         element: Box<Node>,
     },
     Record(Arc<[String]>, Vec<Node>),
-    /// Of a repeated key and value.
+    /// Its node is a repeated record of a key and a value.
     Map(Box<Node>),
 }
 
@@ -40,15 +40,13 @@ pub fn columns(schema: &Type) -> Result<(Vec<Field>, Vec<Node>)> {
     let column = |field: &Type| {
         let is_flat = field.is_primitive() && repetition(field) != Repetition::REPEATED;
         let declared = if is_flat { logical::column_type(field) } else { Some(ColumnType::Jsonb) };
-        Ok((
-            Field { name: field.name().to_owned(), declared, type_name: None },
-            builder.field(field, (0, 0))?,
-        ))
+        let node = builder.field(field, (0, 0))?;
+        Ok((Field { name: field.name().to_owned(), declared, type_name: None }, node))
     };
     children(schema).into_iter().map(column).collect()
 }
 
-/// A group with no leaves has no data.
+/// Leaves out groups without leaves, which have no data.
 fn children(group: &Type) -> Vec<&Type> {
     fn has_leaves(node: &Type) -> bool {
         node.is_primitive() || node.get_fields().iter().any(|it| has_leaves(it))
@@ -65,7 +63,7 @@ struct Builder {
     next_leaf: usize,
 }
 
-/// Of definition and repetition.
+/// The definition level and the repetition level.
 type Levels = (i16, i16);
 
 impl Builder {
@@ -88,10 +86,8 @@ impl Builder {
     ) -> Result<Node> {
         let (definition, repetition) = (levels.0 + 1, levels.1 + 1);
         let element = Box::new(element(self, (definition, repetition))?);
-        Ok(Node {
-            leaves: element.leaves.clone(),
-            shape: Shape::Repeated { definition, repetition, element },
-        })
+        let leaves = element.leaves.clone();
+        Ok(Node { leaves, shape: Shape::Repeated { definition, repetition, element } })
     }
 
     /// Follows the format's rules of backward compatibility for lists and maps.
@@ -134,22 +130,22 @@ impl Builder {
 }
 
 impl Node {
-    /// `runs` has one for each of its leaves.
+    /// Builds one value for each row. `runs` has a run for each leaf of this node.
     pub fn assemble(&self, mut runs: Vec<Run>, rows: usize) -> Result<Vec<Value>> {
         if let [run] = &mut runs[..]
             && self.is_flat()
         {
             return flat(std::mem::take(run), rows);
         }
-        let cursor = |run: Run| Cursor {
-            values: run.values.into_iter(),
-            definitions: run.definitions,
-            repetitions: run.repetitions,
+        let cursor = |Run { values, definitions, repetitions }| LeafCursor {
+            values: values.into_iter(),
+            definitions,
+            repetitions,
             at: 0,
         };
         let mut cursors: Vec<_> = runs.into_iter().map(cursor).collect();
         let values = (0..rows).map(|_| self.read(&mut cursors)).collect::<Option<_>>();
-        let is_used_up = |it: &Cursor| it.values.len() == 0 && it.at >= it.definitions.len();
+        let is_used_up = |it: &LeafCursor| it.values.len() == 0 && it.at >= it.definitions.len();
         values.filter(|_| cursors.iter().all(is_used_up)).ok_or_else(wrong_levels)
     }
 
@@ -161,7 +157,7 @@ impl Node {
     }
 
     /// `None` if the leaves contradict each other.
-    fn read(&self, cursors: &mut [Cursor]) -> Option<Value> {
+    fn read(&self, cursors: &mut [LeafCursor]) -> Option<Value> {
         let mut is_absent = |definition: i16| {
             let is_absent = cursors[0].definitions.get(cursors[0].at).is_some_and(|it| *it < definition);
             cursors.iter_mut().for_each(|it| it.at += usize::from(is_absent));
@@ -216,7 +212,7 @@ fn wrong_levels() -> Error {
     corrupt("a column's levels do not match its values")
 }
 
-struct Cursor {
+struct LeafCursor {
     values: std::vec::IntoIter<Value>,
     definitions: Vec<i16>,
     repetitions: Vec<i16>,

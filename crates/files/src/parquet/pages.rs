@@ -30,27 +30,32 @@ pub fn run_too_large() -> Error {
 
 /// The memory that a column's reader takes.
 #[derive(Default)]
-pub struct Usage {
+pub struct MemoryUsage {
     dictionary: AtomicU64,
     page: AtomicU64,
-    /// What the present page's values take once decoded, and those of all pages in this run.
+    /// The decoded size of the current page's values, and of all pages' values in this run.
     page_values: AtomicU64,
     run_values: AtomicU64,
     is_skipping: AtomicBool,
 }
 
-impl Usage {
+impl MemoryUsage {
     pub fn held(&self) -> u64 {
         self.dictionary.load(Relaxed) + self.page.load(Relaxed)
     }
 
-    /// This run's strings and lists take no more.
+    /// An upper bound on the size of this run's strings and lists.
     pub fn bound(&self) -> u64 {
         self.dictionary.load(Relaxed) + self.run_values.load(Relaxed)
     }
 
-    pub fn start_run(&self, is_skipped: bool) {
-        self.is_skipping.store(is_skipped, Relaxed);
+    pub fn start_skipping(&self) {
+        self.start_run();
+        self.is_skipping.store(true, Relaxed);
+    }
+
+    pub fn start_run(&self) {
+        self.is_skipping.store(false, Relaxed);
         self.run_values.store(self.page_values.load(Relaxed), Relaxed);
     }
 
@@ -58,7 +63,7 @@ impl Usage {
         self.page.store(size, Relaxed);
         self.page_values.store(values, Relaxed);
         let earlier = self.run_values.fetch_add(values, Relaxed);
-        // What is skipped is not kept.
+        // Skipped pages are not kept, so they don't add up.
         let kept = if self.is_skipping.load(Relaxed) { 0 } else { earlier };
         if kept + values > MAX_RUN_SIZE { Err(run_too_large()) } else { Ok(()) }
     }
@@ -68,9 +73,9 @@ pub struct Pages {
     reader: SerializedPageReader<Chunk>,
     chunk: Chunk,
     column: ColumnDescPtr,
-    /// The crate lets these codecs expand without bound, so they are undone here.
+    /// The crate decompresses gzip and Brotli without a size limit, so we decompress those ourselves.
     own_codec: Option<Compression>,
-    usage: Arc<Usage>,
+    usage: Arc<MemoryUsage>,
 }
 
 impl Pages {
@@ -78,7 +83,7 @@ impl Pages {
         chunk: Chunk,
         metadata: &ColumnChunkMetaData,
         rows: usize,
-        usage: Arc<Usage>,
+        usage: Arc<MemoryUsage>,
     ) -> ParquetResult<Self> {
         let own_codec = Some(metadata.compression())
             .filter(|it| matches!(it, Compression::GZIP(_) | Compression::BROTLI(_)));
@@ -105,14 +110,14 @@ impl Pages {
             self.usage.dictionary.store(size + u64::from(count) * 32, Relaxed);
             return Ok(page);
         }
-        // A few bytes can stand for a list of any length, or for the start of the string before.
+        // A few bytes can encode a list of any length, or repeat a long prefix of the previous string.
         let items = if self.column.max_rep_level() > 0 { u64::from(count) * VALUE_SIZE as u64 } else { 0 };
         let nesting = self.column.path().parts().len().div_ceil(4) as u64;
         self.usage.add_page(size, size + items * nesting + self.check_lengths(&page)?)?;
         Ok(page)
     }
 
-    /// Gives how many bytes the page's strings copy from those before them.
+    /// Checks the count of delta-encoded lengths. Returns how many bytes the strings copy from previous ones.
     fn check_lengths(&self, page: &Page) -> Result<u64> {
         let has_prefixes = page.encoding() == Encoding::DELTA_BYTE_ARRAY;
         if !has_prefixes && page.encoding() != Encoding::DELTA_LENGTH_BYTE_ARRAY {
@@ -126,11 +131,13 @@ impl Pages {
 
     fn decompress(&self, page: &mut Bytes, plain_length: usize) -> Result {
         let (Some(codec), size) = (self.own_codec, self.chunk.page_size()) else { return Ok(()) };
-        let (plain, packed) = page.split_at_checked(plain_length).ok_or_else(cut_off)?;
+        let (plain, compressed) = page.split_at_checked(plain_length).ok_or_else(cut_off)?;
         let whole = match codec {
             _ if size == plain.len() as u64 => plain.to_vec(),
-            Compression::GZIP(_) => decompress(plain.chain(flate2::bufread::MultiGzDecoder::new(packed)))?,
-            _ => decompress(plain.chain(brotli_decompressor::Decompressor::new(packed, 4096)))?,
+            Compression::GZIP(_) => {
+                decompress(plain.chain(flate2::bufread::MultiGzDecoder::new(compressed)))?
+            }
+            _ => decompress(plain.chain(brotli_decompressor::Decompressor::new(compressed, 4096)))?,
         };
         if whole.len() as u64 != size {
             return Err(corrupt("a page is not of the size that its header gives"));
@@ -187,7 +194,7 @@ fn sum_lengths(input: &mut &[u8], most: u32) -> Result<u64> {
     Ok(sum)
 }
 
-/// One of some integers that have `width` bits each.
+/// The integer at index `at`, among bit-packed integers of `width` bits.
 fn unpack(bytes: &[u8], at: usize, width: u8) -> u32 {
     let bit = at * usize::from(width);
     let window = bytes.iter().skip(bit / 8).take(5).rfold(0, |all, byte| all << 8 | u64::from(*byte));

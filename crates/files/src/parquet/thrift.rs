@@ -1,5 +1,5 @@
-//! A first look at Thrift structures. The `parquet` crate allocates and recurses as far as a file tells it to, so
-//! sizes and nesting are checked here before it is asked.
+//! Checks Thrift structures before the `parquet` crate parses them. The crate allocates and recurses as far as a
+//! file tells it to, so sizes and nesting must be limited first.
 
 use std::io::{self, Read};
 
@@ -19,8 +19,8 @@ const BINARY: u8 = 8;
 const LIST: u8 = 9;
 const STRUCT: u8 = 12;
 
-/// The type of the field at a path of field ids. The crate reads known fields by their id alone, and would part ways
-/// with this walk over one that claims another type.
+/// The expected type of the field at a path of field ids. The crate reads known fields by id alone. If one claimed
+/// another type, the crate and this check would read different structures from the same bytes.
 type Layout = fn(&[i64]) -> Option<u8>;
 
 fn footer_layout(path: &[i64]) -> Option<u8> {
@@ -35,7 +35,7 @@ fn footer_layout(path: &[i64]) -> Option<u8> {
 }
 
 pub fn check_footer(footer: &[u8]) -> Result {
-    // How many children each open group still awaits, and the length of its name.
+    // For each open group: how many children are still to come, and the length of its name.
     let (mut groups, mut children, mut nodes) = (Vec::<(i64, i64)>::new(), 0, 0);
     let (mut name, mut path_bytes) = (0, 0);
     let visit = |path: &[i64], number: Option<i64>| {
@@ -71,7 +71,7 @@ pub fn check_footer(footer: &[u8]) -> Result {
     Walk { input: footer, path: Vec::new(), layout: footer_layout, visit }.fields(0)
 }
 
-/// How large the page whose header comes next says it is, once decompressed.
+/// Reads a page header, and returns the decompressed size that it claims.
 pub fn page_size(input: impl Read) -> Result<u64> {
     let mut size = 0;
     let visit = |path: &[i64], number: Option<i64>| {
@@ -89,7 +89,7 @@ struct Walk<R, V> {
     input: R,
     path: Vec<i64>,
     layout: Layout,
-    /// Is told each integer and each string's length, and with `None` the end of each other value.
+    /// Called with each integer and each string's length, and with `None` at the end of any other value.
     visit: V,
 }
 

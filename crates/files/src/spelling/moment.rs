@@ -2,17 +2,17 @@
 
 use chrono::{Month, NaiveDate, NaiveTime, Timelike};
 
-pub const SECOND: i64 = 1_000_000;
-pub const DAY: i64 = 86_400 * SECOND;
+pub const MICROS_PER_SECOND: i64 = 1_000_000;
+pub const MICROS_PER_DAY: i64 = 86_400 * MICROS_PER_SECOND;
 /// The server counts from 2000, and files from 1970.
-pub const DAYS_TO_2000: i64 = 10_957;
+pub const DAYS_FROM_1970_TO_2000: i64 = 10_957;
 
 const WEEKDAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 
 /// A date, or a timestamp.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Moment {
-    /// Since 2000.
+    /// Days since 2000.
     pub day: i32,
     /// Microseconds since midnight.
     pub time: Option<i64>,
@@ -21,28 +21,30 @@ pub struct Moment {
 }
 
 impl Moment {
-    /// With the year first or the month in words, which leaves no doubt whatever the numbers are.
+    /// Reads a date with the year first or the month's name, where day and month can't be confused.
     #[inline]
-    pub fn plain(text: &str) -> Option<Self> {
-        Cursor::whole(text, |it| {
-            it.attempt(Cursor::year_first).or_else(|| it.worded()).and_then(|day| it.on(day))
+    pub fn unambiguous(text: &str) -> Option<Self> {
+        Scanner::whole(text, |it| {
+            it.attempt(Scanner::year_first)
+                .or_else(|| it.with_month_name())
+                .and_then(|day| it.time_after(day))
         })
     }
 
-    /// With the year last, where the numbers themselves tell the day from the month: `31/12/2026`.
-    pub fn evident(text: &str) -> Option<Self> {
-        Cursor::whole(text, |it| {
+    /// Reads a date with the year last, if the numbers themselves tell the day from the month: `31/12/2026`.
+    pub fn year_last(text: &str) -> Option<Self> {
+        Scanner::whole(text, |it| {
             let (first, mark) = (it.number(1, 2)?, it.one_of(b"-/.")?);
             let (second, _, year) = (it.number(1, 2)?, it.one_of(&[mark])?, it.number(4, 4)?);
             let (month, date) = (first.min(second), first.max(second));
-            it.on(day(year, month, date).filter(|_| date > 12 || date == month)?)
+            it.time_after(day(year, month, date).filter(|_| date > 12 || date == month)?)
         })
     }
 
-    /// Microseconds since 2000 on the writer's clock.
+    /// Microseconds since 2000 in local time, ignoring the offset.
     #[inline]
     pub fn local(self) -> i64 {
-        i64::from(self.day) * DAY + self.time.unwrap_or(0)
+        i64::from(self.day) * MICROS_PER_DAY + self.time.unwrap_or(0)
     }
 }
 
@@ -50,7 +52,7 @@ impl Moment {
 #[inline]
 pub fn day(year: u32, month: u32, date: u32) -> Option<i32> {
     let date = NaiveDate::from_ymd_opt(year as i32, month, date).filter(|_| year > 0)?;
-    Some(date.to_epoch_days() - DAYS_TO_2000 as i32)
+    Some(date.to_epoch_days() - DAYS_FROM_1970_TO_2000 as i32)
 }
 
 /// Microseconds since midnight.
@@ -61,14 +63,14 @@ pub fn time(hour: u32, minute: u32, second: u32, micros: u32, is_pm: Option<bool
         None => hour,
     };
     let seconds = NaiveTime::from_hms_opt(hour, minute, second)?.num_seconds_from_midnight();
-    Some(i64::from(seconds) * SECOND + i64::from(micros))
+    Some(i64::from(seconds) * MICROS_PER_SECOND + i64::from(micros))
 }
 
-/// The text that is still to be read.
+/// Reads text from left to right. It holds what is still unread.
 #[derive(Clone, Copy)]
-pub struct Cursor<'a>(&'a [u8]);
+pub struct Scanner<'a>(&'a [u8]);
 
-impl<'a> Cursor<'a> {
+impl<'a> Scanner<'a> {
     #[inline]
     pub fn whole<T>(text: &'a str, read: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
         let mut cursor = Self(text.as_bytes());
@@ -163,9 +165,9 @@ impl<'a> Cursor<'a> {
         time(hour, minute, second, micros, self.spaced(Self::is_pm))
     }
 
-    /// The day, with the time and the offset that may follow it.
+    /// Reads the time and the offset that may follow a date.
     #[inline]
-    pub fn on(&mut self, day: i32) -> Option<Moment> {
+    pub fn time_after(&mut self, day: i32) -> Option<Moment> {
         if self.0.is_empty() {
             return Some(Moment { day, time: None, offset: None });
         }
@@ -191,7 +193,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// `5 Jan 2026`, `05-Jan-2026` or `Monday, January 5, 2026`
-    fn worded(&mut self) -> Option<i32> {
+    fn with_month_name(&mut self) -> Option<i32> {
         self.attempt(|it| it.weekday().and_then(|_| it.word(", ")));
         let (date, _, month) = match self.number(1, 2) {
             Some(date) => (date, self.one_of(b" -/")?, self.month()?),

@@ -3,20 +3,20 @@
 use std::fmt::LowerExp;
 use std::str::FromStr;
 
-/// The server's `numeric` has no more digits after the point. Those before it are held to the same.
+/// The most digits that `numeric` has after the point. We apply the same limit to the whole number.
 const MAX_DIGITS: usize = 16_383;
 
 /// What separates a number's fraction.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum DecimalMark {
-    /// `1.234` is a fraction, and `1,234` is in doubt.
+    /// `1.234` is a fraction, and `1,234` is ambiguous.
     #[default]
     LikelyPoint,
-    /// `1,234` is a fraction, and `1.234` is in doubt.
+    /// `1,234` is a fraction, and `1.234` is ambiguous.
     LikelyComma,
-    /// `1,234` is a thousand and more.
+    /// `1,234` is 1234.
     Point,
-    /// `1.234` is a thousand and more.
+    /// `1.234` is 1234.
     Comma,
 }
 
@@ -43,7 +43,7 @@ pub struct Number<'a> {
     pub form: Form,
 }
 
-/// Digits with no leading zero, which would make them a code.
+/// Reads an integer. A leading zero is refused, because `00420` is probably a code.
 #[inline]
 pub fn integer(text: &str) -> Option<i64> {
     let digits = text.strip_prefix('-').unwrap_or(text).as_bytes();
@@ -55,7 +55,7 @@ pub fn integer(text: &str) -> Option<i64> {
 }
 
 impl<'a> Number<'a> {
-    /// As JSON spells a number, or a float's special values.
+    /// Reads a number as JSON writes it, or `NaN` or an infinity.
     #[inline]
     pub fn plain(text: &'a str) -> Option<Self> {
         let digits = |bytes: &[u8]| bytes.iter().take_while(|byte| byte.is_ascii_digit()).count();
@@ -74,11 +74,11 @@ impl<'a> Number<'a> {
             [b'e' | b'E', rest @ ..] => (Form::Exponent, str::from_utf8(rest).ok()?.parse::<i16>().ok()?),
             _ => return None,
         };
-        let is_held = end + usize::from(exponent.unsigned_abs()) <= MAX_DIGITS;
-        (is_held && (whole == 1 || bytes[0] != b'0')).then_some(Self { text, form })
+        let is_in_range = end + usize::from(exponent.unsigned_abs()) <= MAX_DIGITS;
+        (is_in_range && (whole == 1 || bytes[0] != b'0')).then_some(Self { text, form })
     }
 
-    /// As people write a number: `+5`, `.5`, `1,5`, `1.234,50`, `1 234.50`, `(1.50)`.
+    /// Reads a number as people write it: `+5`, `.5`, `1,5`, `1.234,50`, `1 234.50`, `(1.50)`.
     #[inline]
     pub fn written(text: &'a str, mark: DecimalMark, scratch: &'a mut String) -> Option<Self> {
         match Self::plain(text) {
@@ -86,7 +86,7 @@ impl<'a> Number<'a> {
             Some(number) if mark == DecimalMark::LikelyComma => {
                 (!could_be_thousands(text, '.')).then_some(number)
             }
-            _ => Self::plain(respell(text, mark, scratch)?),
+            _ => Self::plain(normalize(text, mark, scratch)?),
         }
     }
 
@@ -103,17 +103,19 @@ impl<'a> Number<'a> {
         }
     }
 
-    /// The nearest float, if it gives these digits back. The type always does so for up to `sure` digits.
-    pub fn to_float<F: FromStr + LowerExp + Into<f64> + Copy>(self, sure: u32) -> Option<F> {
+    /// The nearest float, if printing it gives the same digits. It always does for up to `exact_digits` of them.
+    pub fn to_float<F: FromStr + LowerExp + Into<f64> + Copy>(self, exact_digits: u32) -> Option<F> {
         let float = self.text.parse::<F>().ok()?;
-        if self.form == Form::NotFinite || self.form != Form::Exponent && self.text.len() <= sure as usize {
+        if self.form == Form::NotFinite
+            || self.form != Form::Exponent && self.text.len() <= exact_digits as usize
+        {
             return Some(float);
         }
         let count = significant(self.text).count();
         let is_ordinary = (1e-37..1e38).contains(&float.into().abs());
         let gives = |printed: String| significant(&printed).eq(significant(self.text));
         let is_kept = count == 0
-            || is_ordinary && count <= sure as usize
+            || is_ordinary && count <= exact_digits as usize
             || gives(format!("{float:e}"))
             || gives(format!("{float:.0$e}", count - 1));
         is_kept.then_some(float)
@@ -132,21 +134,17 @@ pub fn could_be_thousands(text: &str, mark: char) -> bool {
     (1..=3).contains(&first.len()) && !first.starts_with('0') && groups.all(|group| group.len() == 3)
 }
 
-fn respell<'a>(text: &str, mark: DecimalMark, scratch: &'a mut String) -> Option<&'a str> {
-    let special = [
-        ("nan", "NaN"),
-        ("inf", "Infinity"),
-        ("Inf", "Infinity"),
-        ("-inf", "-Infinity"),
-        ("-Inf", "-Infinity"),
-    ];
-    if let Some((_, special)) = special.iter().find(|(word, _)| *word == text) {
-        return Some(special);
+fn normalize<'a>(text: &str, mark: DecimalMark, scratch: &'a mut String) -> Option<&'a str> {
+    match text {
+        "nan" => return Some("NaN"),
+        "inf" | "Inf" => return Some("Infinity"),
+        "-inf" | "-Inf" => return Some("-Infinity"),
+        _ => {}
     }
-    // Accountants' signs need a fraction, because `(1)` may be a footnote.
-    let booked =
+    // `(1.50)` and `1.50-` are negative. They need a fraction, because `(1)` may be a footnote.
+    let accounting =
         text.strip_prefix('(').and_then(|it| it.strip_suffix(')')).or_else(|| text.strip_suffix('-'));
-    let negated = text.strip_prefix(['-', '\u{2212}']).or(booked.filter(|it| it.contains(['.', ','])));
+    let negated = text.strip_prefix(['-', '\u{2212}']).or(accounting.filter(|it| it.contains(['.', ','])));
     let unsigned = negated.or_else(|| text.strip_prefix('+')).unwrap_or(text);
     if !unsigned.starts_with(|first: char| first.is_ascii_digit() || first == '.' || first == ',') {
         return None;

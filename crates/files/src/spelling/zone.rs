@@ -3,7 +3,7 @@
 use chrono::{DateTime, Offset, TimeZone};
 use chrono_tz::{TZ_VARIANTS, Tz};
 
-use super::moment::{Cursor, DAY, DAYS_TO_2000, SECOND};
+use super::moment::{DAYS_FROM_1970_TO_2000, MICROS_PER_DAY, MICROS_PER_SECOND, Scanner};
 use crate::{Error, Result};
 
 #[derive(Clone, Copy, Debug)]
@@ -35,13 +35,16 @@ impl Zone {
         TZ_VARIANTS.iter().find(|zone| zone.name().eq_ignore_ascii_case(name)).copied().map(Self::Named)
     }
 
-    /// The offset when clocks show `local`, in microseconds since 2000, if they do so exactly once.
+    /// The offset at the time `local`, in microseconds since 2000. `None` if daylight saving skips or repeats it.
     pub fn offset_at(self, local: i64) -> Option<i32> {
         match self {
             Self::Fixed(offset) => Some(offset),
             Self::Named(zone) => {
-                let local =
-                    DateTime::from_timestamp(local.div_euclid(SECOND) + DAYS_TO_2000 * DAY / SECOND, 0)?;
+                let local = DateTime::from_timestamp(
+                    local.div_euclid(MICROS_PER_SECOND)
+                        + DAYS_FROM_1970_TO_2000 * MICROS_PER_DAY / MICROS_PER_SECOND,
+                    0,
+                )?;
                 Some(zone.offset_from_local_datetime(&local.naive_utc()).single()?.fix().local_minus_utc())
             }
         }
@@ -49,5 +52,5 @@ impl Zone {
 }
 
 fn offset(text: &str) -> Option<i32> {
-    Cursor::whole(text, Cursor::offset)
+    Scanner::whole(text, Scanner::offset)
 }

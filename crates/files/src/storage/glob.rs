@@ -1,5 +1,5 @@
-//! Which names below a location's base belong to it. Paths are matched a name at a time, so that a listing can leave
-//! out whole folders.
+//! Matching paths against a glob. They are matched one name at a time, so that a listing can skip
+//! whole folders.
 
 use globset::{GlobBuilder, GlobMatcher};
 
@@ -19,13 +19,13 @@ enum Step {
 }
 
 #[derive(Clone, Debug)]
-pub struct Pattern(Vec<Step>);
+pub struct Glob(Vec<Step>);
 
-/// A bit for each number of steps that the names so far may have used up.
+/// Bit `n` is set if the names so far can match the first `n` steps.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Progress(u64);
+pub struct MatchState(u64);
 
-impl Pattern {
+impl Glob {
     pub fn new(names: &[&str]) -> Result<Self> {
         if names.len() > MAX_STEPS {
             return Err(Error::argument(format!("glob has more than {MAX_STEPS} levels")));
@@ -41,18 +41,18 @@ impl Pattern {
         names.iter().map(step).collect::<Result<_>>().map(Self)
     }
 
-    pub fn start(&self) -> Progress {
+    pub fn start(&self) -> MatchState {
         self.skipping_folders(1)
     }
 
-    /// `None` if nothing at or below `name` belongs. All that a matching folder holds does.
-    pub fn advance(&self, from: Progress, name: &str) -> Option<Progress> {
+    /// `None` if nothing at or below `name` can match. Everything visible in a matching folder matches.
+    pub fn advance(&self, from: MatchState, name: &str) -> Option<MatchState> {
         let is_visible = !name.starts_with(['.', '_']);
         let mut reached = if is_visible { from.0 & 1 << self.0.len() } else { 0 };
         for (at, step) in self.0.iter().enumerate().filter(|(at, _)| from.0 & 1 << at != 0) {
             reached |= match step {
                 Step::AnyFolders => u64::from(is_visible) << at,
-                // "report [1].csv" also means itself.
+                // A name such as "report [1].csv" also matches itself literally.
                 Step::Name(it) => {
                     u64::from(it.glob().glob() == name || is_visible && it.is_match(name)) << (at + 1)
                 }
@@ -61,19 +61,19 @@ impl Pattern {
         (reached != 0).then(|| self.skipping_folders(reached))
     }
 
-    pub fn is_complete(&self, progress: Progress) -> bool {
-        progress.0 & 1 << self.0.len() != 0
+    pub fn is_complete(&self, state: MatchState) -> bool {
+        state.0 & 1 << self.0.len() != 0
     }
 
     pub fn matches(&self, relative: &str) -> bool {
-        let progress = relative.split('/').try_fold(self.start(), |from, name| self.advance(from, name));
-        progress.is_some_and(|it| self.is_complete(it))
+        let state = relative.split('/').try_fold(self.start(), |from, name| self.advance(from, name));
+        state.is_some_and(|it| self.is_complete(it))
     }
 
-    fn skipping_folders(&self, mut reached: u64) -> Progress {
+    fn skipping_folders(&self, mut reached: u64) -> MatchState {
         for (at, _) in self.0.iter().enumerate().filter(|(_, step)| matches!(step, Step::AnyFolders)) {
             reached |= (reached & 1 << at) << 1;
         }
-        Progress(reached)
+        MatchState(reached)
     }
 }

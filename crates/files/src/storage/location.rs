@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::glob::{self, Pattern};
+use super::glob::{self, Glob};
 use crate::{Error, ErrorKind, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,7 +45,7 @@ pub struct Location {
     /// With no `.`, `..`, doubled slash or closing slash.
     text: String,
     base_end: usize,
-    pub(super) pattern: Pattern,
+    pub(super) glob: Glob,
 }
 
 impl Location {
@@ -58,7 +58,7 @@ impl Location {
         Ok(location)
     }
 
-    /// What a grant or a foreign server covers: no glob, and perhaps a scheme alone.
+    /// Parses what a grant or a foreign server covers. It has no glob, and may be only a scheme, such as `s3://`.
     pub fn parse_prefix(path: &str) -> Result<Self> {
         let location = Self::parse_any(path)?;
         if location.is_glob() {
@@ -81,7 +81,7 @@ impl Location {
         text.extend(plain.iter().flat_map(|name| ["/", name]));
         let base_end = text.len();
         text.extend(globs.iter().flat_map(|name| ["/", name]));
-        Ok(Self { scheme, bucket: bucket.to_owned(), text, base_end, pattern: Pattern::new(globs)? })
+        Ok(Self { scheme, bucket: bucket.to_owned(), text, base_end, glob: Glob::new(globs)? })
     }
 
     pub fn scheme(&self) -> Scheme {
@@ -147,7 +147,7 @@ pub struct Entry {
     pub size: u64,
     /// Microseconds since 1970.
     pub modified: i64,
-    /// A local file's inode, which outlasts a rename and an append, or an object's etag, which changes with its content.
+    /// A local file's inode, which survives renames and appends, or an object's etag, which changes with its content.
     pub identity: String,
     relative_start: usize,
 }

@@ -29,7 +29,7 @@ pub struct Storage {
 }
 
 impl Storage {
-    /// No path will lead out of `within`, which covers the location.
+    /// `within` is the granted folder that holds the location. No path or link can lead out of it.
     pub fn local(location: Location, within: Option<&Location>, cancel: Cancel) -> Self {
         let store = local::Local { within: within.map(|it| it.base().to_owned()), cancel: cancel.clone() };
         Self { location: Arc::new(location), store: Arc::new(store), cancel }
@@ -44,7 +44,7 @@ impl Storage {
         &self.location
     }
 
-    /// Sorted by path. What can't be looked into is listed too, so that opening it tells why.
+    /// Sorted by path. Unreadable folders and links are listed too, so that opening them reports the reason.
     pub fn list(&self) -> Result<Vec<Entry>> {
         let mut entries = self.store.list(&self.location)?;
         entries.sort_unstable_by(|a, b| a.path.cmp(&b.path));
@@ -63,20 +63,21 @@ impl Storage {
 
     /// `name` is relative to the location, and may hold folders.
     pub fn create(&self, name: &str) -> Result<Box<dyn NewFile>> {
-        self.cancel.check()?;
-        self.store.create(&self.location.child(name)?)
+        self.store.create(&self.path(name)?)
     }
 
     /// It is no error if there is no such file.
     pub fn delete(&self, name: &str) -> Result {
-        self.cancel.check()?;
-        self.store.delete(&self.location.child(name)?)
+        self.store.delete(&self.path(name)?)
     }
 
-    /// The file appears whole under its new name, whose folder must exist. An object store copies it and then deletes it.
+    /// The file appears whole under its new name, whose folder must exist. An object store copies and then deletes it.
     pub fn rename(&self, from: &str, to: &str) -> Result {
-        self.cancel.check()?;
-        self.store.rename(&self.location.child(from)?, &self.location.child(to)?)
+        self.store.rename(&self.path(from)?, &self.path(to)?)
+    }
+
+    fn path(&self, name: &str) -> Result<String> {
+        self.cancel.check().and_then(|()| self.location.child(name))
     }
 
     /// The files of a folder within the location.
@@ -84,7 +85,7 @@ impl Storage {
         Ok(Self { location: Arc::new(Location::parse(&self.location.child(name)?)?), ..self.clone() })
     }
 
-    /// Makes calls and reads fail from now on, those of clones and those under way too.
+    /// Makes all calls and reads fail from now on, including those of clones and those under way.
     pub fn cancel(&self) {
         self.cancel.cancel();
     }

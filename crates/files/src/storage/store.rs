@@ -32,7 +32,7 @@ impl Cancel {
     }
 }
 
-/// A kind of storage. Paths are whole, and lie within the location.
+/// A kind of storage. Its paths are full paths or URLs, within the location.
 pub trait Store: Send + Sync {
     fn list(&self, location: &Location) -> Result<Vec<Entry>>;
     fn open(&self, entry: &Entry) -> Result<Box<dyn ReadAt>>;

@@ -1,4 +1,4 @@
-//! Spelling out what neither `text` nor `jsonb` can hold: NUL as `\u0000`, a byte that isn't UTF-8 as `\xE9`.
+//! Escaping text. What `text` and `jsonb` can't hold is written out: NUL as `\u0000`, a non-UTF-8 byte as `\xE9`.
 
 use std::borrow::Cow;
 use std::fmt::Write;
@@ -9,7 +9,7 @@ pub fn storable(bytes: &[u8]) -> Option<&str> {
     str::from_utf8(bytes).ok().filter(|_| memchr::memchr(0, bytes).is_none())
 }
 
-pub fn spelled_out(bytes: &[u8]) -> Cow<'_, str> {
+pub fn escaped(bytes: &[u8]) -> Cow<'_, str> {
     if let Some(text) = storable(bytes) {
         return text.into();
     }
@@ -23,7 +23,7 @@ pub fn spelled_out(bytes: &[u8]) -> Cow<'_, str> {
 
 /// Appends a JSON string that `jsonb` accepts, whatever the bytes are.
 pub fn push_json_string(json: &mut String, bytes: &[u8]) {
-    json.push_str(&serde_json::to_string(&spelled_out(bytes)).expect("a string is always JSON"));
+    json.push_str(&serde_json::to_string(&escaped(bytes)).expect("a string is always JSON"));
 }
 
 /// Appends an element of an array literal, in quotes.

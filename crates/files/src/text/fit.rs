@@ -1,21 +1,21 @@
-//! Text as a value of a given type, if that changes nothing.
+//! Converting text to a given type, if that does not change the value.
 //!
-//! Dates and times are never left to the server, which would guess at `01/02/2024` and take `now` at its word.
+//! Dates and times are never left to the server, which would guess at `01/02/2024` and read `now` as the time.
 
 use super::json_value::{array_literal, is_storable_json};
 use super::kind::{Kind, Style, push_json};
-use crate::spelling::moment::{Cursor, Moment};
+use crate::spelling::moment::{Moment, Scanner};
 use crate::spelling::number::{self, DecimalMark, Form, Number};
 use crate::{Cells, ColumnType, Spelling};
 
-pub struct Fitter<'a> {
+pub struct TextFitter<'a> {
     to: ColumnType,
     decimal_mark: DecimalMark,
     spelling: &'a Spelling,
     scratch: String,
 }
 
-impl<'a> Fitter<'a> {
+impl<'a> TextFitter<'a> {
     pub fn new(to: ColumnType, style: Style, spelling: &'a Spelling) -> Self {
         Self { to, decimal_mark: style.decimal_mark, spelling, scratch: String::new() }
     }
@@ -49,17 +49,16 @@ impl<'a> Fitter<'a> {
             ColumnType::Date | ColumnType::Timestamp | ColumnType::TimestampTz => {
                 cells.push_word(self.moment(kind, text).or_else(|| self.infinity(text))?);
             }
-            ColumnType::Time => cells.push_word(Cursor::whole(text, Cursor::time)?),
+            ColumnType::Time => cells.push_word(Scanner::whole(text, Scanner::time)?),
             ColumnType::Uuid => cells.push_fixed(uuid(text)?),
             ColumnType::Bytea => match whole.strip_prefix(r"\x") {
                 Some(digits) => {
                     cells.push_varlena(&digits.as_bytes().chunks(2).map(hex).collect::<Option<Vec<_>>>()?)
                 }
-                None => cells.push_varlena(
-                    matches!(kind, Kind::Field | Kind::String | Kind::Placeholder)
-                        .then_some(whole)?
-                        .as_bytes(),
-                ),
+                None if matches!(kind, Kind::Field | Kind::String | Kind::Placeholder) => {
+                    cells.push_varlena(whole.as_bytes())
+                }
+                None => return None,
             },
             // A bare number has no unit.
             ColumnType::Interval => {
@@ -106,7 +105,7 @@ impl<'a> Fitter<'a> {
     #[inline]
     fn moment(&self, kind: Kind, text: &str) -> Option<i64> {
         let formatted = if matches!(kind, Kind::Typed(_)) { None } else { self.spelling.formatted(text) };
-        let moment = formatted.or_else(|| Moment::plain(text)).or_else(|| Moment::evident(text))?;
+        let moment = formatted.or_else(|| Moment::unambiguous(text)).or_else(|| Moment::year_last(text))?;
         match self.to {
             ColumnType::TimestampTz => self.spelling.instant(moment),
             _ if moment.offset.is_some() => None,
@@ -137,7 +136,7 @@ fn boolean(text: &str) -> Option<bool> {
     WORDS.as_flattened().iter().position(|word| word.eq_ignore_ascii_case(text)).map(|at| at % 2 == 1)
 }
 
-/// With its four dashes, or with none.
+/// Reads a UUID with its four dashes or with none, and perhaps in braces.
 pub fn uuid(text: &str) -> Option<[u8; 16]> {
     let text = text.strip_prefix('{').and_then(|it| it.strip_suffix('}')).unwrap_or(text);
     matches!(text.len(), 32 | 36).then(|| uuid::Uuid::try_parse(text).ok())?.map(uuid::Uuid::into_bytes)

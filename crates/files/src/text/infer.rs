@@ -1,4 +1,4 @@
-//! The type that text has, where reading it so loses nothing. Fitting accepts more, as the column then says what is meant.
+//! Inferring the type of text, such that nothing is lost. Fitting accepts more, as the column then says what is meant.
 
 use super::fit::{self, trimmed};
 use super::kind::{Kind, Style};
@@ -6,21 +6,21 @@ use crate::ColumnType::{
     self, BigInt, Boolean, Date, Jsonb, Numeric, Text, Time, Timestamp, TimestampTz, Uuid,
 };
 use crate::Spelling;
-use crate::spelling::moment::{Cursor, Moment};
+use crate::spelling::moment::{Moment, Scanner};
 use crate::spelling::number::{self, Form, Number};
 
 /// A spreadsheet's failed formulas are rescued, and leave their column's type as it is.
 const SHEET_ERRORS: [&str; 6] = ["#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"];
 
-/// The ends of these finish any number, date, time, boolean or UUID that was cut off.
+/// Any number, date, time, boolean or UUID that was cut off can be completed by a suffix of one of these.
 const ENDINGS: [&str; 4] = ["-01-01 01:01:01", "true", "false", "-1111-1111-1111-111111111111"];
 
-/// Whether a field is a word that has no place among numbers, as `N/A` and `NaN` have.
+/// Whether a field is a word that can't stand in a column of numbers. `N/A` and `NaN` can.
 pub fn is_word(text: &str) -> bool {
     let style = Style { has_null_words: true, ..Style::default() };
-    let is_mute = style.is_missing(Kind::Field, text) || SHEET_ERRORS.contains(&text) || text == r"\N";
+    let is_neutral = style.is_missing(Kind::Field, text) || SHEET_ERRORS.contains(&text) || text == r"\N";
     let is_number = || Number::written(text, style.decimal_mark, &mut String::new()).is_some();
-    text.contains(char::is_alphabetic) && !is_mute && !is_number()
+    text.contains(char::is_alphabetic) && !is_neutral && !is_number()
 }
 
 pub struct Inferrer<'a> {
@@ -34,7 +34,7 @@ impl<'a> Inferrer<'a> {
         Self { style, spelling, scratch: String::new() }
     }
 
-    /// `None` if no value tells.
+    /// The type that holds all the values. `None` if none of them shows a type.
     pub fn common<'t>(&mut self, values: impl Iterator<Item = (Kind, &'t str)>) -> Option<ColumnType> {
         let mut common = None;
         for (kind, text) in values.filter(|(kind, _)| *kind != Kind::Null) {
@@ -48,7 +48,7 @@ impl<'a> Inferrer<'a> {
     }
 
     /// Whether the field could be the start of a value of another type, as `2026-01-0` and `2026` could.
-    pub fn is_stump(&mut self, text: &str) -> bool {
+    pub fn may_be_truncated(&mut self, text: &str) -> bool {
         let Some(own @ (Text | BigInt)) = self.of(Kind::Field, trimmed(text)) else { return false };
         let mut ends = ENDINGS.iter().flat_map(|ending| (0..ending.len()).map(|at| &ending[at..]));
         text.len() < 64
@@ -71,10 +71,10 @@ impl<'a> Inferrer<'a> {
             Kind::String | Kind::Field => {
                 let formatted = self.spelling.formatted(text).map(|moment| self.of_moment(moment));
                 let own = formatted.or_else(|| (kind == Kind::Field).then(|| self.of_field(text))?);
-                let is_mute = || {
+                let is_neutral = || {
                     self.style.is_missing(kind, text) || kind == Kind::Field && SHEET_ERRORS.contains(&text)
                 };
-                own.or_else(|| self.of_string(text)).or_else(|| (!is_mute()).then_some(Text))
+                own.or_else(|| self.of_string(text)).or_else(|| (!is_neutral()).then_some(Text))
             }
         }
     }
@@ -103,11 +103,11 @@ impl<'a> Inferrer<'a> {
 
     #[inline]
     fn of_string(&self, text: &str) -> Option<ColumnType> {
-        if let Some(moment) = Moment::plain(text) {
+        if let Some(moment) = Moment::unambiguous(text) {
             return Some(self.of_moment(moment));
         }
         // 12:30 may be minutes and seconds, or a score.
-        let is_time = text.len() >= 7 && Cursor::whole(text, Cursor::time).is_some();
+        let is_time = text.len() >= 7 && Scanner::whole(text, Scanner::time).is_some();
         is_time.then_some(Time).or_else(|| (text.len() == 36 && fit::uuid(text).is_some()).then_some(Uuid))
     }
 

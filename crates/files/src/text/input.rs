@@ -14,6 +14,7 @@ const READ_BYTES: usize = 256 << 10;
 pub const ENCODING_HINT: &str =
     "Name the file's encoding in the option \"encoding\", such as windows-1252 or utf-16le.";
 
+/// Where to start reading, and how to treat the last line.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Reading {
     pub from: Position,
@@ -21,26 +22,27 @@ pub struct Reading {
     pub is_still: bool,
 }
 
-/// Gives the same bytes at each call.
+/// Opens the file. Each call gives the same bytes.
 pub type Open = Box<dyn Fn() -> Box<dyn Contents> + Send>;
 
-/// What a parser has before it.
+/// The bytes that have been read but not parsed.
 #[derive(Clone, Copy)]
 pub struct Unread<'a> {
     pub bytes: &'a [u8],
     /// The line that they start in, from 1.
     pub line: u64,
-    /// Nothing will follow them.
+    /// The file ends with them, and has stopped changing.
     pub is_final: bool,
 }
 
+/// The length of some text, in bytes and in lines.
 #[derive(Clone, Copy, Default)]
-pub struct Taken {
+pub struct Extent {
     pub bytes: usize,
     pub line_ends: u64,
 }
 
-impl std::ops::AddAssign for Taken {
+impl std::ops::AddAssign for Extent {
     fn add_assign(&mut self, more: Self) {
         self.bytes += more.bytes;
         self.line_ends += more.line_ends;
@@ -49,30 +51,26 @@ impl std::ops::AddAssign for Taken {
 
 enum Source {
     Plain(Box<dyn Contents>),
-    Unpacked(Box<dyn Read + Send>),
+    Decompressed(Box<dyn Read + Send>),
 }
 
 pub struct Input {
     source: Source,
-    /// The length of the byte-order mark.
-    mark: u64,
+    bom_length: u64,
     /// `None` for UTF-8, which the parsers check.
     decoder: Option<Decoder>,
     window: Vec<u8>,
     /// Where `position` is in the window.
     start: usize,
     position: Position,
-    is_still: bool,
+    /// See [`Reading::is_still`].
+    pub is_still: bool,
     is_exhausted: bool,
     is_cut_off: bool,
 }
 
 impl Input {
-    pub fn open(
-        mut contents: Box<dyn Contents>,
-        encoding: Option<&'static Encoding>,
-        is_still: bool,
-    ) -> Result<Self> {
+    pub fn open(mut contents: Box<dyn Contents>, encoding: Option<&'static Encoding>) -> Result<Self> {
         // A small file gets a small window.
         let size = contents.seek(SeekFrom::End(0))?;
         contents.rewind()?;
@@ -80,9 +78,9 @@ impl Input {
         contents.by_ref().take(4).read_to_end(&mut window)?;
         let whole = |contents: Box<dyn Contents>| io::Cursor::new(window.clone()).chain(contents);
         let source = match window[..] {
-            [0x1f, 0x8b, ..] => Source::Unpacked(Box::new(MultiGzDecoder::new(whole(contents)))),
+            [0x1f, 0x8b, ..] => Source::Decompressed(Box::new(MultiGzDecoder::new(whole(contents)))),
             [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => {
-                Source::Unpacked(Box::new(zstd::Decoder::new(whole(contents))?))
+                Source::Decompressed(Box::new(zstd::Decoder::new(whole(contents))?))
             }
             [b'P', b'K', 3, 4] | [0xd0, 0xcf, 0x11, 0xe0] => {
                 let error = Error::content("the file is a ZIP archive or a workbook, not text");
@@ -90,16 +88,16 @@ impl Input {
             }
             _ => Source::Plain(contents),
         };
-        if matches!(source, Source::Unpacked(_)) {
+        if matches!(source, Source::Decompressed(_)) {
             window.clear();
         }
-        let (mark, decoder, start, position, is_exhausted, is_cut_off) = Default::default();
+        let (bom_length, decoder, start, position, is_still, is_exhausted, is_cut_off) = Default::default();
         let mut input =
-            Self { source, mark, decoder, window, start, position, is_still, is_exhausted, is_cut_off };
+            Self { source, bom_length, decoder, window, start, position, is_still, is_exhausted, is_cut_off };
         input.read_more()?;
-        let (stored, mark) = Encoding::for_bom(&input.window).unwrap_or((encoding.unwrap_or(UTF_8), 0));
-        input.window.drain(..mark);
-        input.mark = mark as u64;
+        let (stored, bom_length) = Encoding::for_bom(&input.window).unwrap_or((encoding.unwrap_or(UTF_8), 0));
+        input.window.drain(..bom_length);
+        input.bom_length = bom_length as u64;
         input.decoder = (stored != UTF_8).then(|| stored.new_decoder_without_bom_handling());
         input.decode_from(0)?;
         if input.window.iter().take(2).any(|byte| *byte == 0) {
@@ -119,16 +117,16 @@ impl Input {
         self.position
     }
 
-    /// The file is an archive that lacks its end, or stops within a character.
+    /// Whether compressed data lacks its end, or the text stops within a character.
     pub fn is_cut_off(&self) -> bool {
         self.is_cut_off
     }
 
     #[inline]
-    pub fn advance(&mut self, taken: Taken) {
-        self.start += taken.bytes;
-        self.position.offset += taken.bytes as u64;
-        self.position.line += taken.line_ends;
+    pub fn advance(&mut self, extent: Extent) {
+        self.start += extent.bytes;
+        self.position.offset += extent.bytes as u64;
+        self.position.line += extent.line_ends;
     }
 
     /// Returns false if the end had been reached before. The window doubles, so a long record is scanned few times.
@@ -146,7 +144,7 @@ impl Input {
         let known = self.window.len();
         let read = match &mut self.source {
             Source::Plain(contents) => contents.take(wanted as u64).read_to_end(&mut self.window),
-            Source::Unpacked(text) => text.take(wanted as u64).read_to_end(&mut self.window),
+            Source::Decompressed(text) => text.take(wanted as u64).read_to_end(&mut self.window),
         };
         match read {
             Ok(count) => self.is_exhausted = count < wanted,
@@ -190,10 +188,10 @@ impl Input {
                 (self.start, self.position) = (self.start + ahead as usize, to);
                 return Ok(Some(last));
             }
-            self.advance(Taken { bytes: unread.len(), line_ends: count(b'\n', unread) });
+            self.advance(Extent { bytes: unread.len(), line_ends: count(b'\n', unread) });
             if let (Source::Plain(contents), None) = (&mut self.source, &self.decoder) {
                 self.position.offset = to.offset - 1;
-                contents.seek(SeekFrom::Start(self.mark + self.position.offset))?;
+                contents.seek(SeekFrom::Start(self.bom_length + self.position.offset))?;
             }
             if !self.read_more()? {
                 return Err(Error::content("the file is shorter than what was loaded from it"));

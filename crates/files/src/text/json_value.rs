@@ -38,11 +38,11 @@ impl From<JiterError> for Fault {
 
 #[derive(Default)]
 pub struct ValueReader {
-    /// The record has been through [`super::broken::mended`]. Until then a NUL is a fault.
-    pub is_mended: bool,
+    /// Whether the record has been repaired (see `json/broken.rs`). Before that, a NUL makes it malformed.
+    pub is_repaired: bool,
     /// Hashes of the keys of the objects that are open.
     keys: Vec<u64>,
-    /// `jsonb` would refuse or change the present value.
+    /// `jsonb` would refuse or change the current value.
     is_unstorable: bool,
 }
 
@@ -65,7 +65,7 @@ impl ValueReader {
                 self.is_unstorable = false;
                 self.check(json, peek, 2)?;
                 match json.slice_to_current(start) {
-                    text if self.is_unstorable && self.is_mended => take(
+                    text if self.is_unstorable && self.is_repaired => take(
                         Kind::Unstorable,
                         String::from_utf8_lossy(text).replace(r"\u0000", r"\").as_bytes(),
                     ),
@@ -79,7 +79,7 @@ impl ValueReader {
     #[inline]
     pub fn has_nul(&self, text: &str) -> Result<bool, Fault> {
         let has_nul = text.bytes().fold(false, |any, byte| any | (byte == 0));
-        if has_nul && !self.is_mended { Err(Fault::Malformed) } else { Ok(has_nul) }
+        if has_nul && !self.is_repaired { Err(Fault::Malformed) } else { Ok(has_nul) }
     }
 
     fn check(&mut self, json: &mut Jiter, peek: Peek, depth: usize) -> Result<(), Fault> {
@@ -158,7 +158,7 @@ fn push_element(literal: &mut String, kind: Kind, text: &[u8]) -> Option<()> {
     Some(())
 }
 
-/// Passes a value, and returns its JSON unless it is null.
+/// Skips a value, and returns its JSON unless it is null.
 pub fn raw_value<'j>(json: &mut Jiter<'j>) -> Result<Option<&'j [u8]>, Fault> {
     let (peek, start) = (json.peek()?, json.current_index());
     json.known_skip(peek)?;

@@ -18,17 +18,17 @@ pub enum Kind {
     Nested,
     /// Its type is known from a schema.
     Typed(ColumnType),
-    /// Debezium's word for a value that it doesn't have, which says nothing of the column's type.
+    /// Debezium's placeholder for an unchanged value. It says nothing about the column's type.
     Placeholder,
-    /// The server can't hold it as it is, so it is spelled out and can only be rescued.
+    /// The server can't hold it as it is, so it is escaped and can only be rescued.
     Unstorable,
 }
 
-/// A file's habits.
+/// How a file writes numbers and missing values.
 #[derive(Clone, Copy, Default)]
 pub struct Style {
     pub decimal_mark: DecimalMark,
-    /// Whether the usual words for a missing value are NULL where they can't be text.
+    /// Whether words such as `NULL` and `N/A` mean NULL in columns that aren't text.
     pub has_null_words: bool,
 }
 

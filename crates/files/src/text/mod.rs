@@ -1,11 +1,12 @@
 //! CSV, TSV, JSON and Debezium's JSON.
 //!
 //! ```text
-//! Input ──bytes──▶ Parser ──fields──▶ Rows ──▶ Batch of Texts
+//! Input ──bytes──▶ Parser ──fields──▶ BatchBuilder ──▶ Batch of Texts
 //! ```
 //! A parser takes a record only once it has seen its end, so a file that is still being written, or was cut off,
 //! gives whole rows and a tail.
 
+mod builder;
 mod csv;
 mod debezium;
 mod escape;
@@ -17,7 +18,6 @@ mod json_value;
 mod kind;
 mod options;
 mod parser;
-mod rows;
 mod texts;
 
 #[cfg(test)]
@@ -40,7 +40,8 @@ use crate::{Batches, Result};
 pub fn decode(format: TextFormat, open: Open, options: &TextOptions, reading: Reading) -> Batches {
     let options = options.clone();
     let start = move || -> Result<Batches> {
-        let mut input = Input::open(open(), options.encoding, reading.is_still)?;
+        let mut input = Input::open(open(), options.encoding)?;
+        input.is_still = reading.is_still;
         let from = reading.from;
         Ok(match format {
             TextFormat::Csv | TextFormat::Tsv => {

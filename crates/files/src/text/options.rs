@@ -1,9 +1,9 @@
-//! The options that say how a text file is laid out. What is left unsaid is told from the file.
+//! The options that say how a text file is laid out. Whatever they leave out is detected from the file.
 
 use encoding_rs::Encoding;
 
-use crate::given::Given;
 use crate::spelling::number::DecimalMark;
+use crate::user_option::UserOption;
 use crate::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,23 +30,14 @@ pub struct TextOptions {
 impl Default for TextOptions {
     fn default() -> Self {
         let (encoding, skip_rows, delimiter, escape, comment, nulls, decimal_mark) = Default::default();
-        Self {
-            encoding,
-            has_header: true,
-            skip_rows,
-            delimiter,
-            quote: Some(b'"'),
-            escape,
-            comment,
-            nulls,
-            decimal_mark,
-        }
+        let (has_header, quote) = (true, Some(b'"'));
+        Self { encoding, has_header, skip_rows, delimiter, quote, escape, comment, nulls, decimal_mark }
     }
 }
 
 impl TextOptions {
-    /// Says whether it is one of these options.
-    pub(crate) fn set(&mut self, option: Given) -> Result<bool> {
+    /// Returns false if the option is not one of these.
+    pub(crate) fn set(&mut self, option: UserOption) -> Result<bool> {
         let (text, must_be) = (option.text(), |expected| option.must_be(expected));
         let character = || match text.as_bytes() {
             [] => Ok(None),
@@ -87,7 +78,7 @@ impl TextOptions {
     }
 }
 
-/// By its name on the web, or by the server's or Python's: `WIN1252`, `latin-1`.
+/// Finds an encoding by its web name, or by PostgreSQL's or Python's: `WIN1252`, `latin-1`.
 fn encoding(name: &str) -> Option<&'static Encoding> {
     let name = name.to_lowercase();
     let names = [name.replace("win", "windows-"), name.replace('_', "-"), name.replace(['-', '_'], ""), name];

@@ -1,38 +1,39 @@
 //! What each text format implements, and the loop that turns its records into batches.
 
-use super::input::{Input, Taken, Unread};
-use super::rows::Rows;
+use super::builder::BatchBuilder;
+use super::input::{Extent, Input, Unread};
 use crate::{Batch, Batches, Result};
 
 pub trait Parser: Send + 'static {
-    /// The rows of a new batch, which starts with these bytes.
-    fn rows(&mut self, _: &[u8]) -> Rows {
-        Rows::default()
+    /// Starts a new batch, whose text begins with these bytes.
+    fn start_batch(&mut self, _: &[u8]) -> BatchBuilder {
+        BatchBuilder::default()
     }
 
-    /// Takes one record, which need not give a row. `None` if its end isn't there.
-    fn take(&mut self, unread: Unread, rows: &mut Rows) -> Result<Option<Taken>>;
+    /// Parses one record, which need not give a row. `None` if its end hasn't been read yet.
+    fn take(&mut self, unread: Unread, rows: &mut BatchBuilder) -> Result<Option<Extent>>;
 
     /// Whether the file's last bytes, which hold no whole record, leave something unfinished.
     fn is_unfinished(&self, rest: &[u8]) -> bool;
 }
 
 pub fn batches(parser: impl Parser, input: Input) -> Batches {
-    Box::new(Decoder { parser, input, is_done: false })
+    Box::new(ParsedBatches { parser, input, is_done: false })
 }
 
-struct Decoder<P> {
+struct ParsedBatches<P> {
     parser: P,
     input: Input,
     is_done: bool,
 }
 
-impl<P: Parser> Decoder<P> {
+impl<P: Parser> ParsedBatches<P> {
     fn batch(&mut self) -> Result<Batch> {
-        let (mut rows, start) = (self.parser.rows(self.input.unread().bytes), self.input.position().offset);
+        let (mut rows, start) =
+            (self.parser.start_batch(self.input.unread().bytes), self.input.position().offset);
         while !self.is_done && !rows.is_full(self.input.position().offset - start) {
             match self.parser.take(self.input.unread(), &mut rows)? {
-                Some(taken) => self.input.advance(taken),
+                Some(extent) => self.input.advance(extent),
                 None => self.is_done = !self.input.read_more()?,
             }
         }
@@ -42,7 +43,7 @@ impl<P: Parser> Decoder<P> {
     }
 }
 
-impl<P: Parser> Iterator for Decoder<P> {
+impl<P: Parser> Iterator for ParsedBatches<P> {
     type Item = Result<Batch>;
 
     fn next(&mut self) -> Option<Self::Item> {

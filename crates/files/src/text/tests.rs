@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::*;
 use crate::ColumnType::{self, *};
-use crate::given::Given;
+use crate::user_option::UserOption;
 use crate::{Cell, Position, Spelling, Values};
 
 /// Each row as `line: name=json ...`, then where the reading ended and whether a tail is left.
@@ -32,7 +32,7 @@ fn read(format: TextFormat, file: &[u8], reading: Reading) -> (Vec<String>, Posi
     (rows, end, has_tail)
 }
 
-/// The file gives these rows: whole, packed, and read at any length before it has grown to its end.
+/// Checks that the file gives these rows, plain and compressed, wherever a first read of it stopped.
 #[track_caller]
 fn assert_rows(format: TextFormat, file: impl AsRef<[u8]>, expected: &[&str]) {
     let file = file.as_ref();
@@ -243,12 +243,12 @@ fn formats_are_the_servers_or_javas() {
         ("DD.MM.YYYY", "02.01.2026 16:04:05"),
     ] {
         let mut spelling = Spelling::in_zone("<+01>-01");
-        spelling.set(Given { name: "timestamp_format", value: &json!(format) }).unwrap();
+        spelling.set(UserOption { name: "timestamp_format", value: &json!(format) }).unwrap();
         assert_eq!(word(text, TimestampTz, &spelling), expected, "{format}");
     }
     for format in ["%Y-%m-%d", "HH24:MI", "YYYY-MM-MM", "yyyy-MM 'open"] {
         assert!(
-            Spelling::default().set(Given { name: "date_format", value: &json!(format) }).is_err(),
+            Spelling::default().set(UserOption { name: "date_format", value: &json!(format) }).is_err(),
             "{format}"
         );
     }

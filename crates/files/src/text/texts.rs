@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::escape::spelled_out;
-use super::fit::Fitter;
+use super::escape::escaped;
+use super::fit::TextFitter;
 use super::infer::Inferrer;
 use super::kind::{Kind, Style, push_json};
 use crate::{Cells, ColumnType, Fitted, Spelling, Values};
@@ -28,9 +28,9 @@ pub struct Texts {
     pub(super) first_row: usize,
     pub(super) spans: Vec<Span>,
     pub(super) style: Style,
-    /// Its type if no value tells.
+    /// The type from the file's schema, used if the values show none.
     pub(super) declared: Option<ColumnType>,
-    /// Its last value ends the file, with nothing to show that it is whole.
+    /// Its last value is at the very end of the file, and so may be cut off.
     pub(super) may_be_cut: bool,
 }
 
@@ -39,13 +39,10 @@ impl Texts {
     pub fn from_strings<'a>(strings: impl Iterator<Item = Option<&'a str>>) -> Self {
         let mut text = String::new();
         let mut span = |string: &str| {
-            let (start, kept) = (text.len() as u32, spelled_out(string.as_bytes()));
+            let (start, kept) = (text.len() as u32, escaped(string.as_bytes()));
             text.push_str(&kept);
-            Span {
-                start,
-                end: text.len() as u32,
-                kind: if kept == string { Kind::Field } else { Kind::Unstorable },
-            }
+            let kind = if kept == string { Kind::Field } else { Kind::Unstorable };
+            Span { start, end: text.len() as u32, kind }
         };
         let spans: Vec<_> = strings.map(|string| string.map_or(Span::NULL, &mut span)).collect();
         Self { text: Arc::new(text), rows: spans.len(), spans, ..Self::default() }
@@ -57,10 +54,11 @@ impl Texts {
         (span.kind, &self.text[span.start as usize..span.end as usize])
     }
 
-    /// The rows whose values have a say in the column's type, and the one that may be only the start of a value.
+    /// The rows that decide the column's type, and the last row separately if its value looks cut off.
     fn whole_and_cut(&self, inferrer: &mut Inferrer) -> (Range<usize>, Option<usize>) {
         let end = self.first_row + self.spans.len();
-        let cut = end.checked_sub(1).filter(|last| self.may_be_cut && inferrer.is_stump(self.get(*last).1));
+        let cut =
+            end.checked_sub(1).filter(|last| self.may_be_cut && inferrer.may_be_truncated(self.get(*last).1));
         (self.first_row..cut.unwrap_or(end), cut)
     }
 }
@@ -87,7 +85,7 @@ impl Values for Texts {
     }
 
     fn fit(&self, to: ColumnType, spelling: &Spelling) -> Fitted {
-        let mut fitter = Fitter::new(to, self.style, spelling);
+        let mut fitter = TextFitter::new(to, self.style, spelling);
         let (mut cells, mut misfits) = (Cells::with_capacity(self.rows), Vec::new());
         if matches!(to, ColumnType::Text | ColumnType::Numeric) {
             cells.reserve(self.spans.iter().map(|span| (span.end - span.start) as usize).sum());

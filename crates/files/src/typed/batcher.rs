@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::fit::{Field, Typed};
+use super::fit::{Field, TypedValues};
 use super::limits::{MAX_ROW_SIZE, row_too_large};
 use super::value::Value;
 use crate::{Batch, Batches, Column, Position, Result};
@@ -11,33 +11,33 @@ pub const BATCH_ROWS: usize = 4096;
 /// In bytes of [`Value::size`].
 pub const BATCH_SIZE: usize = 4 << 20;
 
-/// A file that is being decoded.
-pub trait Rows: Send + 'static {
+/// Decodes a Parquet or Avro file.
+pub trait RowDecoder: Send + 'static {
     fn fields(&self) -> &[Field];
 
-    /// Some more rows, by column.
+    /// The next rows, by column. `None` at the end of the file.
     fn next_run(&mut self) -> Result<Option<Vec<Vec<Value>>>>;
 
-    /// After the last run: whether the file goes on with rows that aren't whole.
+    /// After the last run: whether the file ends with incomplete rows.
     fn has_tail(&self) -> bool {
         false
     }
 }
 
 /// There is always a batch, so a file without rows still gives its columns.
-pub fn batches(rows: impl Rows, from: Position) -> Batches {
-    Box::new(Batcher { rows, done: from.offset, ready: VecDeque::new(), has_given: false, is_over: false })
+pub fn batches(rows: impl RowDecoder, from: Position) -> Batches {
+    Box::new(Batcher { rows, done: from.offset, ready: VecDeque::new(), has_batch: false, is_over: false })
 }
 
 struct Batcher<R> {
     rows: R,
     done: u64,
     ready: VecDeque<Vec<Vec<Value>>>,
-    has_given: bool,
+    has_batch: bool,
     is_over: bool,
 }
 
-impl<R: Rows> Iterator for Batcher<R> {
+impl<R: RowDecoder> Iterator for Batcher<R> {
     type Item = Result<Batch>;
 
     fn next(&mut self) -> Option<Result<Batch>> {
@@ -50,12 +50,12 @@ impl<R: Rows> Iterator for Batcher<R> {
     }
 }
 
-impl<R: Rows> Batcher<R> {
+impl<R: RowDecoder> Batcher<R> {
     fn next_batch(&mut self) -> Result<Option<Batch>> {
         if self.ready.is_empty() {
             match self.rows.next_run()? {
                 Some(columns) => self.cut(columns)?,
-                None if self.has_given && !self.rows.has_tail() => return Ok(None),
+                None if self.has_batch && !self.rows.has_tail() => return Ok(None),
                 None => self.is_over = true,
             }
         }
@@ -63,11 +63,11 @@ impl<R: Rows> Batcher<R> {
         let columns = self.ready.pop_front().unwrap_or_else(|| fields.iter().map(|_| Vec::new()).collect());
         let first = self.done + 1;
         self.done += columns.first().map_or(0, Vec::len) as u64;
-        self.has_given = true;
+        self.has_batch = true;
         let column = |(field, values): (&Field, _)| Column {
             name: field.name.clone(),
             is_stray: false,
-            values: Box::new(Typed::new(field, values)),
+            values: Box::new(TypedValues::new(field, values)),
         };
         Ok(Some(Batch {
             lines: (first..=self.done).collect(),
@@ -79,9 +79,9 @@ impl<R: Rows> Batcher<R> {
         }))
     }
 
-    /// Values of a dictionary take room only once they are fitted, so a run may hold many batches.
+    /// Dictionary values share memory until they are fitted, so one run may be too large for one batch.
     fn cut(&mut self, mut columns: Vec<Vec<Value>>) -> Result {
-        // Each value that is rescued takes its column's name along.
+        // A rescued value is stored with its column's name, so names count towards each row's size.
         let names = self.rows.fields().iter().map(|it| it.name.len()).sum();
         let mut sizes: Vec<usize> = vec![names; columns.first().map_or(0, Vec::len)];
         for column in &columns {

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::value::{NANOS_PER_DAY, Value};
 use super::write;
-use crate::spelling::moment::{DAY, DAYS_TO_2000, Moment};
+use crate::spelling::moment::{DAYS_FROM_1970_TO_2000, MICROS_PER_DAY, Moment};
 use crate::spelling::number::Number;
 use crate::text::{Texts, storable};
 use crate::{Cells, ColumnType, Fitted, Spelling, Values};
@@ -22,15 +22,15 @@ pub struct Field {
     pub type_name: Option<String>,
 }
 
-pub struct Typed {
+pub struct TypedValues {
     declared: Option<ColumnType>,
     type_name: Option<String>,
     values: Vec<Value>,
     owns_memory: bool,
 }
 
-/// The backend drops it, and needn't pull numbers from another core's cache to do so.
-impl Drop for Typed {
+/// Skips dropping values that own nothing. The backend drops this, and would have to fetch each from another core.
+impl Drop for TypedValues {
     fn drop(&mut self) {
         if !self.owns_memory {
             std::mem::take(&mut self.values).into_iter().for_each(std::mem::forget);
@@ -38,8 +38,8 @@ impl Drop for Typed {
     }
 }
 
-impl Values for Typed {
-    /// The schema's, so that a column's type doesn't depend on which file came first.
+impl Values for TypedValues {
+    /// The type comes from the schema, so that it doesn't depend on which file was loaded first.
     fn infer(&self, _: &Spelling) -> Option<ColumnType> {
         self.declared
     }
@@ -50,7 +50,7 @@ impl Values for Typed {
 
     fn fit(&self, to: ColumnType, spelling: &Spelling) -> Fitted {
         let (mut cells, mut misfits) = (Cells::with_capacity(self.values.len()), Vec::new());
-        let mut fitter = Fitter { cells: &mut cells, spelling, text: String::new() };
+        let mut fitter = ValueFitter { cells: &mut cells, spelling, text: String::new() };
         let (mut parsed, takes_literals) = (None, self.has_literals_for(to));
         for (row, value) in self.values.iter().enumerate() {
             let fits = match value {
@@ -95,13 +95,13 @@ impl Values for Typed {
     }
 }
 
-impl Typed {
+impl TypedValues {
     pub fn new(Field { declared, type_name, .. }: &Field, values: Vec<Value>) -> Self {
         let owns_memory = values.iter().any(Value::owns_memory);
         Self { declared: *declared, type_name: type_name.clone(), values, owns_memory }
     }
 
-    /// Whether its strings are the server's own text for values of another type, and so need no interpreting.
+    /// Whether an export wrote these strings as the server's text for another type. The server then parses them itself.
     fn has_literals_for(&self, to: ColumnType) -> bool {
         let is_string = |name: &str| name == "text" || name.starts_with("character");
         let is_json = |name: &str| name.starts_with("json");
@@ -120,7 +120,7 @@ impl Typed {
     #[inline]
     fn string<'a>(&self, value: &'a Value, to: ColumnType) -> Option<&'a str> {
         match value {
-            // A union's string "12" is not its number 12.
+            // In a union, the string "12" must not become the number 12.
             _ if to == ColumnType::Jsonb && self.declared == Some(to) && self.type_name.is_none() => None,
             Value::Text(bytes) | Value::Json(bytes) => storable(bytes.data()),
             _ => None,
@@ -128,13 +128,13 @@ impl Typed {
     }
 }
 
-struct Fitter<'a> {
+struct ValueFitter<'a> {
     cells: &'a mut Cells,
     spelling: &'a Spelling,
     text: String,
 }
 
-impl Fitter<'_> {
+impl ValueFitter<'_> {
     /// Adds no cell if it doesn't fit.
     #[inline]
     fn push(&mut self, value: &Value, to: ColumnType) -> Option<()> {
@@ -173,7 +173,7 @@ impl Fitter<'_> {
             (ColumnType::Bytea, Value::Bytes(it) | Value::Text(it) | Value::Json(it)) => {
                 self.cells.push_varlena(it.data())
             }
-            // Older writers mark no string as one.
+            // Older writers store strings as plain bytes.
             (ColumnType::Text, Value::Bytes(it) | Value::Text(it) | Value::Json(it)) => {
                 self.cells.push_varlena(storable(it.data())?.as_bytes())
             }
@@ -249,7 +249,7 @@ fn date(value: &Value) -> Option<i64> {
         }
         _ => return None,
     };
-    Some(days - DAYS_TO_2000).filter(|it| DATES.contains(it))
+    Some(days - DAYS_FROM_1970_TO_2000).filter(|it| DATES.contains(it))
 }
 
 #[inline]
@@ -262,13 +262,16 @@ fn timestamp(value: &Value) -> Option<i64> {
 }
 
 fn instant(local: i64, spelling: &Spelling) -> Option<i64> {
-    let moment =
-        Moment { day: local.div_euclid(DAY) as i32, time: Some(local.rem_euclid(DAY)), offset: None };
+    let moment = Moment {
+        day: local.div_euclid(MICROS_PER_DAY) as i32,
+        time: Some(local.rem_euclid(MICROS_PER_DAY)),
+        offset: None,
+    };
     spelling.instant(moment).filter(|it| TIMESTAMPS.contains(it))
 }
 
 #[inline]
 fn micros(nanos: i128) -> Option<i64> {
-    let micros = nanos.div_euclid(1000) - i128::from(DAYS_TO_2000 * DAY);
+    let micros = nanos.div_euclid(1000) - i128::from(DAYS_FROM_1970_TO_2000 * MICROS_PER_DAY);
     i64::try_from(micros).ok().filter(|it| TIMESTAMPS.contains(it))
 }

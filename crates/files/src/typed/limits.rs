@@ -5,11 +5,11 @@ use std::io::Read;
 use crate::{Error, Result};
 
 pub const MAX_ROW_SIZE: usize = 128 << 20;
-/// Of a Parquet page or an Avro block, compressed or not.
+/// The largest Parquet page or Avro block, before or after decompression.
 pub const MAX_BLOCK_SIZE: u64 = 256 << 20;
 pub const MAX_DEPTH: usize = 64;
 
-/// All that a decoder gives, unless that is more than a block may hold.
+/// Reads a decompressor to its end, and fails if that gives more than [`MAX_BLOCK_SIZE`].
 pub fn decompress(decoder: impl Read) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     decoder.take(MAX_BLOCK_SIZE + 1).read_to_end(&mut bytes)?;

@@ -25,7 +25,7 @@ pub enum Meaning {
     Instant(Unit),
     Interval,
     Uuid,
-    /// A string that spells one.
+    /// A UUID written as a string.
     UuidText,
     Text,
     Json,
@@ -64,7 +64,7 @@ impl Meaning {
         }
     }
 
-    /// Bytes that can't mean what they should stay bytes, and so are rescued.
+    /// Bytes that are invalid for the logical type stay bytes, and so are rescued.
     #[inline]
     pub fn of_bytes(self, bytes: Blob) -> Value {
         let word = |at: usize| u32::from_le_bytes(std::array::from_fn(|byte| bytes.data()[at + byte]));

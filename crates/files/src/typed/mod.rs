@@ -7,7 +7,7 @@ mod meaning;
 mod value;
 mod write;
 
-pub use batcher::{BATCH_ROWS, BATCH_SIZE, Rows, batches};
+pub use batcher::{BATCH_ROWS, BATCH_SIZE, RowDecoder, batches};
 pub use fit::Field;
 pub use meaning::{Meaning, Unit};
 pub use value::{Blob, NANOS_PER_DAY, VALUE_SIZE, Value};

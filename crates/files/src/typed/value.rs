@@ -20,7 +20,7 @@ pub enum Value {
         unscaled: i128,
         scale: u32,
     },
-    /// A decimal of more than 128 bits, written out.
+    /// A decimal as text, if it has more than 128 bits or a negative scale.
     Digits(String),
     /// Days since 1970.
     Date(i64),
@@ -36,9 +36,9 @@ pub enum Value {
         millis: u32,
     },
     Uuid([u8; 16]),
-    /// It claims to be UTF-8.
+    /// The file says that it is UTF-8, which is not checked yet.
     Text(Blob),
-    /// It claims to be JSON.
+    /// The file says that it is JSON, which is not checked yet.
     Json(Blob),
     Bytes(Blob),
     List(Vec<Value>),
@@ -79,16 +79,8 @@ impl Value {
     }
 
     pub fn owns_memory(&self) -> bool {
-        matches!(
-            self,
-            Self::Digits(_)
-                | Self::Text(_)
-                | Self::Json(_)
-                | Self::Bytes(_)
-                | Self::List(_)
-                | Self::Record(..)
-                | Self::Map(_)
-        )
+        use Value::{Bytes, Digits, Json, List, Map, Record, Text};
+        matches!(self, Digits(_) | Text(_) | Json(_) | Bytes(_) | List(_) | Record(..) | Map(_))
     }
 
     pub fn parts(&self) -> &[Value] {

@@ -1,6 +1,6 @@
 //! Values as text, as JSON and as array literals, in the forms that the server reads and `to_jsonb` writes.
 //!
-//! Each function appends all of the value, and says whether it is faithful: a NUL or invalid UTF-8 has to be escaped.
+//! A function that returns `bool` says whether it wrote the value exactly. A NUL or invalid UTF-8 makes it inexact.
 
 use std::collections::HashSet;
 use std::fmt::{Display, LowerExp, Write};
@@ -84,7 +84,7 @@ fn map(pairs: &[[Value; 2]], out: &mut String) -> bool {
     }
 }
 
-/// A nested key has none: its quotes would be escaped again at each level.
+/// Fails for a nested key, whose quotes would be escaped again at each level.
 fn key_text(key: &Value, out: &mut String) -> bool {
     key.parts().is_empty() && text(key, out)
 }
@@ -101,9 +101,9 @@ pub fn array(values: &[Value], out: &mut String) -> bool {
         Value::List(values) => array(values, out),
         _ => {
             let mut element = String::new();
-            let is_faithful = text(value, &mut element);
+            let is_exact = text(value, &mut element);
             push_array_element(out, &element);
-            is_faithful
+            is_exact
         }
     })
 }
@@ -114,16 +114,16 @@ fn joined<T>(
     out: &mut String,
     write: impl Fn(T, &mut String) -> bool,
 ) -> bool {
-    let mut is_faithful = true;
+    let mut is_exact = true;
     out.push(open);
     for (at, item) in items.into_iter().enumerate() {
         if at > 0 {
             out.push(',');
         }
-        is_faithful &= write(item, out);
+        is_exact &= write(item, out);
     }
     out.push(close);
-    is_faithful
+    is_exact
 }
 
 fn float(value: impl Display + LowerExp + Into<f64> + Copy, out: &mut String) {
@@ -150,7 +150,7 @@ fn time(nanos: i128, out: &mut String) {
     out.truncate(out.trim_end_matches('0').trim_end_matches('.').len());
 }
 
-/// `rest` goes before the era. The calendar repeats every 400 years, which takes it beyond chrono's range.
+/// `rest` writes what goes before ` BC`. The calendar repeats every 400 years, so this works beyond chrono's range.
 fn date(days: i64, out: &mut String, rest: impl FnOnce(&mut String)) {
     let (cycles, days) = (days.div_euclid(146_097), days.rem_euclid(146_097));
     let date = NaiveDate::from_epoch_days(days as i32).expect("within 400 years of 1970");

@@ -1,5 +1,5 @@
-//! The server's own files. The kernel keeps each path within a granted location as it opens it, so there is no moment
-//! between a check and its use.
+//! Opening local paths. The kernel keeps each path within the granted folder as it opens it, so nobody can swap
+//! in a link between a check and the open.
 
 use std::os::fd::{AsFd, OwnedFd};
 
@@ -28,7 +28,7 @@ impl Local {
         }
     }
 
-    /// Of what `path` leads to.
+    /// The status of what `path` leads to, following links.
     pub fn status_of(&self, path: &str) -> Result<Status, Errno> {
         Status::of(self.open_path(path, OFlags::PATH)?, c"")
     }
@@ -39,7 +39,7 @@ fn open_without_links(path: &str, flags: OFlags) -> Result<OwnedFd, Errno> {
     opened.map_err(|errno| if errno == Errno::LOOP { Errno::XDEV } else { errno })
 }
 
-/// A granted location is opened without following links, so that swapping it for one gains nothing.
+/// A granted folder is opened without following links, so that replacing it with a link gains nothing.
 pub fn require_no_links(location: &Location) -> Result {
     match open_without_links(location.base(), OFlags::PATH | OFlags::CLOEXEC) {
         Ok(_) | Err(Errno::NOENT) => Ok(()),
@@ -52,7 +52,7 @@ pub fn require_no_links(location: &Location) -> Result {
 pub struct Status(Statx);
 
 impl Status {
-    /// Of `name` in `folder`, following no link, or of `folder` itself if `name` is empty.
+    /// The status of `name` in `folder`, or of `folder` itself if `name` is empty. Links are not followed.
     pub fn of(folder: impl AsFd, name: &std::ffi::CStr) -> Result<Self, Errno> {
         let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::EMPTY_PATH;
         fs::statx(folder, name, flags, StatxFlags::BASIC_STATS | StatxFlags::BTIME).map(Self)
@@ -67,14 +67,11 @@ impl Status {
     }
 
     pub fn modified(&self) -> i64 {
-        self.0
-            .stx_mtime
-            .tv_sec
-            .saturating_mul(1_000_000)
-            .saturating_add((self.0.stx_mtime.tv_nsec / 1000).into())
+        let time = self.0.stx_mtime;
+        time.tv_sec.saturating_mul(1_000_000).saturating_add((time.tv_nsec / 1000).into())
     }
 
-    /// Inodes are reused at once, so the time of birth is part of it. Devices are renumbered by a reboot.
+    /// Inodes are reused at once, so the creation time is included. The device is not, as a reboot can renumber it.
     pub fn identity(&self) -> String {
         format!("{:x}-{:x}.{:x}", self.0.stx_ino, self.0.stx_btime.tv_sec, self.0.stx_btime.tv_nsec)
     }

@@ -20,10 +20,11 @@ pub fn create(local: &Local, path: &str) -> Result<Box<dyn NewFile>> {
     let hidden_name = format!(".weir-{}-{}.tmp", std::process::id(), now.as_nanos());
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
     let file = fs::openat(&folder, &hidden_name, flags, Mode::RUSR | Mode::WUSR).map_err(failed)?;
-    let draft = Draft { file, folder, hidden_name, path: path.to_owned(), cancel: local.cancel.clone() };
+    let temporary =
+        TemporaryFile { file, folder, hidden_name, path: path.to_owned(), cancel: local.cancel.clone() };
     // As with COPY TO, others may read it whatever the server's umask.
-    fs::fchmod(&draft.file, Mode::from_raw_mode(0o644)).map_err(failed)?;
-    Ok(Box::new(draft))
+    fs::fchmod(&temporary.file, Mode::from_raw_mode(0o644)).map_err(failed)?;
+    Ok(Box::new(temporary))
 }
 
 pub fn delete(local: &Local, path: &str) -> Result {
@@ -65,7 +66,7 @@ fn make_folder(local: &Local, path: &str) -> Result<OwnedFd, Errno> {
     Ok(folder)
 }
 
-struct Draft {
+struct TemporaryFile {
     file: OwnedFd,
     folder: OwnedFd,
     hidden_name: String,
@@ -73,7 +74,7 @@ struct Draft {
     cancel: Cancel,
 }
 
-impl Write for Draft {
+impl Write for TemporaryFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.cancel.check()?;
         Ok(rustix::io::write(&self.file, bytes).map_err(|errno| failure("write", &self.path, errno))?)
@@ -84,7 +85,7 @@ impl Write for Draft {
     }
 }
 
-impl NewFile for Draft {
+impl NewFile for TemporaryFile {
     fn finish(self: Box<Self>) -> Result {
         let failed = |errno| failure("write", &self.path, errno);
         fs::fsync(&self.file).map_err(failed)?;
@@ -94,7 +95,7 @@ impl NewFile for Draft {
     }
 }
 
-impl Drop for Draft {
+impl Drop for TemporaryFile {
     fn drop(&mut self) {
         // After the rename there is nothing to remove.
         _ = fs::unlinkat(&self.folder, &self.hidden_name, AtFlags::empty());

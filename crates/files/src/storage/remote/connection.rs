@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use object_store::aws::AmazonS3Builder;
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
-use object_store::gcp::{GcpCredential, GoogleCloudStorageBuilder};
+use object_store::gcp::{GcpCredential, GoogleCloudStorageBuilder, GoogleConfigKey};
 use object_store::{ClientConfigKey, ObjectStore, RetryConfig, StaticCredentialProvider};
 
 use super::invalid_keys::Connector;
@@ -48,14 +48,20 @@ pub struct Connection {
 
 type Client = Result<Arc<dyn ObjectStore>>;
 
+/// Adds the settings that all stores share, and builds the client. The three builders have no trait in common.
+macro_rules! build {
+    ($connection:expr, $builder:expr, $keys:ident) => {{
+        let options = $connection.client_options().into_iter();
+        let builder = options.fold($builder, |it, (key, value)| it.with_config($keys::Client(key), value));
+        built(builder.with_http_connector(Connector).with_retry(retry()).build())
+    }};
+}
+
 impl Connection {
     pub(super) fn client(&self, location: &Location) -> Client {
-        #[allow(
-            deprecated,
-            reason = "it lacks post-quantum key exchange, but builds with a C compiler alone"
-        )]
+        #[allow(deprecated, reason = "ring has no post-quantum key exchange, but needs only a C compiler")]
         let cryptography = rustls::crypto::ring::default_provider();
-        // It fails only if it has been done before.
+        // This fails only if a provider is installed already.
         _ = cryptography.install_default();
         match location.scheme() {
             Scheme::S3 => self.s3(location.bucket()),
@@ -74,7 +80,7 @@ impl Connection {
                 builder.with_access_key_id("").with_secret_access_key("").with_skip_signature(true)
             }
             (_, (Some(id), Some(key))) => builder.with_access_key_id(id).with_secret_access_key(key),
-            _ => return Err(lacking("access_key_id and secret_access_key")),
+            _ => return Err(missing_credentials("access_key_id and secret_access_key")),
         };
         if let Some(token) = self.secret("session_token") {
             builder = builder.with_token(token);
@@ -83,40 +89,27 @@ impl Connection {
             builder = builder.with_region(region);
         }
         if let Some(endpoint) = &self.endpoint {
-            builder = builder.with_config(object_store::aws::AmazonS3ConfigKey::S3Endpoint, endpoint);
+            builder = builder.with_config(AmazonS3ConfigKey::S3Endpoint, endpoint);
         }
-        for (key, value) in self.client_options() {
-            builder = builder.with_config(object_store::aws::AmazonS3ConfigKey::Client(key), value);
-        }
-        built(
-            builder
-                .with_bucket_name(bucket)
-                .with_disable_bulk_delete(true)
-                .with_http_connector(Connector)
-                .with_retry(retry())
-                .build(),
-        )
+        build!(self, builder.with_bucket_name(bucket).with_disable_bulk_delete(true), AmazonS3ConfigKey)
     }
 
     fn gcs(&self, bucket: &str) -> Client {
         let builder = GoogleCloudStorageBuilder::new();
         let bearer =
             |token: &str| Arc::new(StaticCredentialProvider::new(GcpCredential { bearer: token.into() }));
-        let mut builder =
+        let builder =
             match (&self.credentials, self.secret("service_account_key"), self.secret("bearer_token")) {
                 (Credentials::Ambient, ..) => GoogleCloudStorageBuilder::from_env(),
                 (Credentials::None, ..) => builder.with_credentials(bearer("")).with_skip_signature(true),
                 (_, Some(key), _) => builder.with_service_account_key(key),
                 (_, _, Some(token)) => builder.with_credentials(bearer(token)),
-                _ => return Err(lacking("service_account_key or bearer_token")),
+                _ => return Err(missing_credentials("service_account_key or bearer_token")),
             };
-        for (key, value) in self.client_options() {
-            builder = builder.with_config(object_store::gcp::GoogleConfigKey::Client(key), value);
-        }
         // Always given, or a `gcs_base_url` inside the user's key would choose it.
         let endpoint = self.endpoint.as_deref().unwrap_or("https://storage.googleapis.com");
         let builder = builder.with_base_url(endpoint.trim_end_matches('/')).with_disable_bulk_delete(true);
-        built(builder.with_bucket_name(bucket).with_http_connector(Connector).with_retry(retry()).build())
+        build!(self, builder.with_bucket_name(bucket), GoogleConfigKey)
     }
 
     fn azure(&self, container: &str) -> Client {
@@ -135,28 +128,18 @@ impl Connection {
         } else if let [Some(client), Some(secret), Some(tenant)] = principal {
             builder.with_client_secret_authorization(client, secret, tenant)
         } else {
-            return Err(lacking(
+            return Err(missing_credentials(
                 "account_key, sas_token, bearer_token, or tenant_id, client_id and client_secret",
             ));
         };
         if let Some(endpoint) = &self.endpoint {
             builder = builder.with_endpoint(endpoint.clone());
         }
-        for (key, value) in self.client_options() {
-            builder = builder.with_config(AzureConfigKey::Client(key), value);
-        }
         let account = self
             .account
             .as_ref()
             .ok_or_else(|| Error::argument("foreign server lacks the option account"))?;
-        built(
-            builder
-                .with_account(account)
-                .with_container_name(container)
-                .with_http_connector(Connector)
-                .with_retry(retry())
-                .build(),
-        )
+        build!(self, builder.with_account(account).with_container_name(container), AzureConfigKey)
     }
 
     fn secret(&self, name: &str) -> Option<&str> {
@@ -168,7 +151,7 @@ impl Connection {
         let is_plain = self.endpoint.as_ref().is_some_and(|it| it.starts_with("http://"));
         [
             (ClientConfigKey::AllowHttp, if is_plain { "true" } else { "false" }),
-            // A slow line may take long over a block, but a silent one is dead.
+            // A slow connection may need minutes for a block, but a silent one is dead.
             (ClientConfigKey::Timeout, "10m"),
             (ClientConfigKey::ReadTimeout, "60s"),
         ]
@@ -179,12 +162,12 @@ fn retry() -> RetryConfig {
     RetryConfig { max_retries: 4, retry_timeout: Duration::from_secs(90), ..RetryConfig::default() }
 }
 
-fn lacking(options: &str) -> Error {
+fn missing_credentials(options: &str) -> Error {
     Error::argument("user mapping lacks credentials for this kind of store")
         .hint(format!("Give it {options}."))
 }
 
-/// The client's own message may quote what it couldn't parse.
+/// Drops the client's own error message, which may quote a secret that it couldn't parse.
 fn built(client: object_store::Result<impl ObjectStore>) -> Client {
     let error = Error::argument("could not make a client for the object store").hint(
         "Check that the keys in the user mapping are whole, and that the machine has root certificates.",

@@ -1,4 +1,4 @@
-//! Reading an object in ranges. They grow while reads follow each other, and the next is then fetched ahead. No
+//! Reading an object in ranges. While reads are sequential, the ranges grow and the next is fetched ahead. No
 //! request stays open while the server is busy.
 
 use std::ops::Range;
@@ -17,11 +17,11 @@ const LARGEST_BLOCK: u64 = 8 << 20;
 pub struct Download {
     object: Object,
     entry: Entry,
-    /// Every answer must be of the version that the first was of.
+    /// The version in the first answer. Later answers must have the same.
     version: Option<ObjectMeta>,
     start: u64,
     block: Bytes,
-    /// For the block that follows.
+    /// The request for the next block, if it was started ahead.
     ahead: Option<Request<(ObjectMeta, Bytes)>>,
 }
 

@@ -1,5 +1,5 @@
-//! Telling why a request failed without telling a secret. A store's answer may quote keys, tokens and signatures, and
-//! a URL may hold them, so only a status, a code and the network's own error get through.
+//! Reporting why a request failed without revealing a secret. A store's answer may quote keys, tokens and signatures,
+//! and so may a URL. So only the status, the error code and the network's own error are reported.
 
 use std::io;
 
@@ -20,7 +20,7 @@ pub fn failure(verb: &str, url: &str, error: &object_store::Error) -> Error {
             error(ErrorKind::Denied).hint("Check the credentials, and what the store allows them.")
         }
         Some("404") => error(ErrorKind::NotFound),
-        // The range was within the listed size.
+        // The range was within the listed size, so the object has shrunk.
         Some("416") => error(ErrorKind::Changed),
         _ => error(ErrorKind::Storage),
     }

@@ -1,5 +1,5 @@
-//! Keys that the client refuses, such as `a//b`. One would fail the listing of its whole folder, so it is listed under
-//! a stand-in, and fails by itself when it is opened.
+//! Keys that the client refuses, such as `a//b`. One of them would fail the listing of its whole folder. So the
+//! store's answer is rewritten to list a substitute, and only that file fails, when it is opened.
 
 use async_trait::async_trait;
 use base64::Engine;
@@ -10,7 +10,7 @@ use object_store::client::{
 };
 use object_store::path::Path;
 
-/// A stand-in is this, which Unicode keeps for a program's own use, and the key in Base64.
+/// A substitute is this character, which Unicode reserves for internal use, and then the key in Base64.
 const MARK: char = '\u{fdd0}';
 
 /// `None` if the client would refuse the key, or ask for another object.
@@ -48,25 +48,25 @@ impl HttpService for Service {
         let Some(element) = element else { return Ok(response) };
         let (head, body) = response.into_parts();
         let body = body.bytes().await?;
-        let mended = str::from_utf8(&body).ok().map(|listing| with_stand_ins(listing, element));
-        Ok(HttpResponse::from_parts(head, mended.map_or(body, Into::into).into()))
+        let rewritten = str::from_utf8(&body).ok().map(|listing| with_substitutes(listing, element));
+        Ok(HttpResponse::from_parts(head, rewritten.map_or(body, Into::into).into()))
     }
 }
 
-fn with_stand_ins(listing: &str, element: &str) -> String {
-    let (opening, mut mended) = (format!("<{element}>"), String::with_capacity(listing.len()));
+fn with_substitutes(listing: &str, element: &str) -> String {
+    let (opening, mut rewritten) = (format!("<{element}>"), String::with_capacity(listing.len()));
     let mut pieces = listing.split_inclusive(&opening);
-    mended.extend(pieces.next());
+    rewritten.extend(pieces.next());
     for piece in pieces {
         let (text, rest) = piece.split_at(piece.find('<').unwrap_or(0));
         match quick_xml::escape::unescape(text) {
             Ok(key) if key.starts_with(MARK) || path_of(&key).is_none() => {
-                mended.push(MARK);
-                BASE64_URL_SAFE.encode_string(&*key, &mut mended);
+                rewritten.push(MARK);
+                BASE64_URL_SAFE.encode_string(&*key, &mut rewritten);
             }
-            _ => mended.push_str(text),
+            _ => rewritten.push_str(text),
         }
-        mended.push_str(rest);
+        rewritten.push_str(rest);
     }
-    mended
+    rewritten
 }

@@ -36,7 +36,7 @@ impl Remote {
     }
 }
 
-/// Stores differ in whether they quote it, and some list none.
+/// The etag without quotes. Stores differ in whether they quote it, and some list none.
 pub fn etag(meta: &ObjectMeta) -> Option<&str> {
     meta.e_tag.as_deref().map(|it| it.trim_matches('"'))
 }

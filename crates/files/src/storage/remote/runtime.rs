@@ -65,7 +65,7 @@ impl<T> Task<T> {
         }
     }
 
-    /// For tidying up, which is worth a moment even after a cancel.
+    /// Waits up to a second, even after a cancel. It is for cleaning up.
     pub fn wait_briefly(self) {
         _ = self.result.recv_timeout(Duration::from_secs(1));
     }

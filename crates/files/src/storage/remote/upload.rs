@@ -1,4 +1,4 @@
-//! Writing an object: in one request if it is small, and otherwise in parts, one on its way while the next fills.
+//! Writing an object: in one request if it is small, and otherwise in parts. One part is sent while the next fills.
 
 use std::io::{self, Write};
 

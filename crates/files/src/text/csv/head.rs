@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use super::split::{Dialect, Quoting};
 use crate::spelling::number::{DecimalMark, Form, Number, could_be_thousands};
 use crate::text::infer::is_word;
-use crate::text::input::{Taken, count};
+use crate::text::input::{Extent, count};
 use crate::text::options::TextOptions;
 
 const SAMPLE_RECORDS: usize = 50;
@@ -17,7 +17,7 @@ const UNITS: [&str; 6] = ["%", "$", "€", "£", "¥", "₹"];
 pub struct Head {
     pub dialect: Dialect,
     /// Up to the header, or without one to the first row.
-    pub preamble: Taken,
+    pub preamble: Extent,
     pub decimal_mark: DecimalMark,
     /// Whether the first row starts with a number or a date.
     pub has_numbered_rows: bool,
@@ -25,14 +25,14 @@ pub struct Head {
     /// Whether more lines could show that these are only titles, or a header of two rows.
     pub is_in_doubt: bool,
     /// What comes before the first row, if that may be more of the header.
-    pub second_header: Option<Taken>,
+    pub second_header: Option<Extent>,
     /// What comes before a record that was skipped only for looking like names of groups of columns.
-    pub group_names: Option<Taken>,
+    pub group_names: Option<Extent>,
 }
 
 /// A record that isn't blank.
 struct Sampled<'a> {
-    before: Taken,
+    before: Extent,
     follows_blank: bool,
     values: Vec<&'a [u8]>,
     /// How many of them aren't empty.
@@ -64,10 +64,10 @@ impl Head {
             line_end: line_end(bytes),
             is_padded: false,
         };
-        let mut start = Taken::default();
+        let mut start = Extent::default();
         let announced = announced_delimiter(&bytes[..dialect.line(bytes, is_final)?.length]);
         for _ in 0..options.skip_rows.unwrap_or(announced.is_some().into()) {
-            start += dialect.line(&bytes[start.bytes..], is_final)?.taken;
+            start += dialect.line(&bytes[start.bytes..], is_final)?.extent;
         }
         let given = options.delimiter.or(announced);
         let delimiters = if given.is_some() { given.as_slice() } else { delimiters };
@@ -136,7 +136,7 @@ fn announced_delimiter(line: &[u8]) -> Option<u8> {
         .then_some(*delimiter)
 }
 
-fn sample(dialect: Dialect, bytes: &[u8], mut before: Taken, is_final: bool) -> Vec<Sampled<'_>> {
+fn sample(dialect: Dialect, bytes: &[u8], mut before: Extent, is_final: bool) -> Vec<Sampled<'_>> {
     let (mut records, mut fields, mut follows_blank) = (Vec::new(), Vec::new(), false);
     while records.len() < SAMPLE_RECORDS
         && let rest = &bytes[before.bytes..]
@@ -151,7 +151,7 @@ fn sample(dialect: Dialect, bytes: &[u8], mut before: Taken, is_final: bool) -> 
         if !follows_blank {
             records.push(sampled);
         }
-        before += record.taken;
+        before += record.extent;
     }
     records
 }

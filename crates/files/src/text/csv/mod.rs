@@ -7,19 +7,19 @@ mod total;
 use self::head::{Head, is_figure};
 use self::split::{Dialect, Field, Quoting, Record};
 use self::total::Audit;
-use super::escape::{spelled_out, storable};
-use super::input::{ENCODING_HINT, Input, Open, Taken, Unread};
+use super::builder::{BatchBuilder, MAX_FIELDS, Role, too_many_fields};
+use super::escape::{escaped, storable};
+use super::input::{ENCODING_HINT, Extent, Input, Open, Unread};
 use super::kind::{Kind, Style};
 use super::options::{TextFormat, TextOptions};
 use super::parser::Parser;
-use super::rows::{MAX_FIELDS, Role, Rows, too_many_fields};
 use crate::{Error, Position, Result};
 
 /// `None` until the file has enough lines to show its layout.
 impl Parser for Option<Csv> {
-    fn rows(&mut self, text: &[u8]) -> Rows {
-        let Some(csv) = self else { return Rows::default() };
-        let mut rows = Rows::with_room_for(text, csv.names.len());
+    fn start_batch(&mut self, text: &[u8]) -> BatchBuilder {
+        let Some(csv) = self else { return BatchBuilder::default() };
+        let mut rows = BatchBuilder::with_room_for(text, csv.names.len());
         (rows.style, rows.doubt) = (csv.style, csv.doubt.take());
         for (at, name) in csv.names.iter().enumerate() {
             rows.add_column(if name.is_empty() { numbered(at) } else { name.clone() }, Role::Data);
@@ -28,7 +28,7 @@ impl Parser for Option<Csv> {
     }
 
     #[inline]
-    fn take(&mut self, unread: Unread, rows: &mut Rows) -> Result<Option<Taken>> {
+    fn take(&mut self, unread: Unread, rows: &mut BatchBuilder) -> Result<Option<Extent>> {
         self.as_mut().map_or(Ok(None), |csv| csv.take(unread, rows))
     }
 
@@ -41,16 +41,16 @@ pub struct Csv {
     dialect: Dialect,
     style: Style,
     names: Vec<String>,
-    /// As the file has it, to know it again where files were joined.
+    /// The header line, to recognise it again in files that were concatenated.
     header: Option<Vec<u8>>,
     has_numbered_rows: bool,
     has_short_rows: bool,
     nulls: Vec<String>,
-    /// Without it, bytes that aren't UTF-8 most likely mean that all the file's accents would be wrong.
+    /// If not, bytes that aren't UTF-8 fail the file: most likely all its accented letters would be wrong.
     is_encoding_given: bool,
     /// The last read took a line that had no line end.
     is_within_line: bool,
-    /// For the first batch to tell.
+    /// A warning for the first batch to carry.
     doubt: Option<Error>,
     audit: Audit,
     fields: Vec<Field>,
@@ -118,15 +118,16 @@ impl Csv {
         Ok(Some(csv))
     }
 
-    fn read_names(&mut self, Unread { bytes, line, .. }: Unread, has_header: bool) -> Result<Taken> {
-        let record = self.dialect.split(bytes, true, &mut self.fields);
+    fn read_names(&mut self, Unread { bytes, line, .. }: Unread, has_header: bool) -> Result<Extent> {
+        let is_final = true;
+        let record = self.dialect.split(bytes, is_final, &mut self.fields);
         let record = record.ok_or_else(|| Error::content("a quote is never closed").at_line(line))?;
         if self.fields.len() > MAX_FIELDS {
             return Err(too_many_fields(line));
         }
         if !has_header {
             self.names = vec![String::new(); self.fields.len()];
-            return Ok(Taken::default());
+            return Ok(Extent::default());
         }
         self.names.reserve(self.fields.len());
         for field in &self.fields {
@@ -134,25 +135,25 @@ impl Csv {
             if !self.is_encoding_given && storable(name).is_none() {
                 return Err(not_utf8("the header", name, line));
             }
-            self.names.push(spelled_out(name).trim().to_owned());
+            self.names.push(escaped(name).trim().to_owned());
         }
         // Spreadsheets save empty columns beside the table. Should one have a value, it is rescued.
         while self.names.pop_if(|name| name.is_empty()).is_some() {}
         self.header = (self.names.len() > 1).then(|| bytes[..record.length].to_vec());
-        Ok(record.taken)
+        Ok(record.extent)
     }
 
     #[inline]
-    fn take(&mut self, unread: Unread, rows: &mut Rows) -> Result<Option<Taken>> {
+    fn take(&mut self, unread: Unread, rows: &mut BatchBuilder) -> Result<Option<Extent>> {
         let Unread { bytes, line, is_final } = unread;
         if self.is_within_line {
             let rest = self.dialect.line(bytes, is_final);
             self.is_within_line = rest.is_none();
-            return Ok(rest.map(|rest| set_aside(bytes, rest, line, rows)));
+            return Ok(rest.map(|rest| push_as_corrupt(bytes, rest, line, rows)));
         }
         let Some(record) = self.dialect.split(bytes, is_final, &mut self.fields) else { return Ok(None) };
         let text = &bytes[..record.length];
-        let lacks_end = bytes[record.taken.bytes - 1] != self.dialect.line_end;
+        let lacks_end = bytes[record.extent.bytes - 1] != self.dialect.line_end;
         // A file that stops within a character is unfinished, however still it is.
         if lacks_end && str::from_utf8(text).is_err_and(|error| error.error_len().is_none()) {
             return Ok(None);
@@ -161,14 +162,14 @@ impl Csv {
         if self.fields.len() > MAX_FIELDS {
             return Err(too_many_fields(line));
         }
-        // A stray quote is taken as it stands only where that leaves no doubt about the fields.
+        // A stray quote is kept as text only if the record's fields are still unambiguous.
         if record.has_stray_quote
             && (self.fields.len() != self.names.len() || text.windows(2).any(|it| it == b"\\\""))
         {
-            return Ok(Some(set_aside(bytes, record, line, rows)));
+            return Ok(Some(push_as_corrupt(bytes, record, line, rows)));
         }
         if self.is_blank(text) || self.is_header(text) {
-            return Ok(Some(record.taken));
+            return Ok(Some(record.extent));
         }
         let Some(is_footer) = self.is_footer(unread)? else { return Ok(None) };
         if is_footer || is_cut_short {
@@ -179,7 +180,7 @@ impl Csv {
                 rows.may_be_cut = Some(self.fields.len() - 1);
             }
         }
-        Ok(Some(record.taken))
+        Ok(Some(record.extent))
     }
 
     #[inline]
@@ -193,7 +194,7 @@ impl Csv {
         self.header.as_deref() == Some(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text))
     }
 
-    /// Whether the record is a remark or a total. `None` until what follows it tells.
+    /// Whether the record is a remark or a total. `None` if that depends on lines that haven't been read yet.
     #[inline]
     fn is_footer(&self, unread: Unread) -> Result<Option<bool>> {
         if self.names.len() < 2 {
@@ -211,7 +212,7 @@ impl Csv {
     }
 
     #[inline]
-    fn push_row(&mut self, text: &[u8], line: u64, rows: &mut Rows) -> Result {
+    fn push_row(&mut self, text: &[u8], line: u64, rows: &mut BatchBuilder) -> Result {
         let is_ascii = text.iter().fold(true, |all, byte| all & (byte.wrapping_sub(1) < 0x7f));
         let kept = (is_ascii || storable(text).is_some()).then(|| rows.keep(text));
         for (at, &field) in self.fields.iter().enumerate() {
@@ -228,14 +229,14 @@ impl Csv {
                 rows.add_column(numbered(rows.width()), Role::Stray);
             }
             if let Some(kept) = kept.filter(|_| field.quoting != Quoting::Escaped) {
-                rows.refer(at, Kind::Field, kept + field.start..kept + field.end);
+                rows.push_kept(at, Kind::Field, kept + field.start..kept + field.end);
                 continue;
             }
             let value = self.dialect.text(text, field, &mut self.scratch);
             if storable(value).is_some() {
                 rows.push(at, Kind::Field, value);
             } else if self.is_encoding_given || str::from_utf8(value).is_ok() {
-                rows.push(at, Kind::Unstorable, spelled_out(value).as_bytes());
+                rows.push(at, Kind::Unstorable, escaped(value).as_bytes());
             } else {
                 let name =
                     self.names.get(at).filter(|it| !it.is_empty()).cloned().unwrap_or_else(|| numbered(at));
@@ -248,14 +249,14 @@ impl Csv {
 }
 
 /// Makes the record a corrupt row, unless it is empty.
-fn set_aside(bytes: &[u8], record: Record, line: u64, rows: &mut Rows) -> Taken {
+fn push_as_corrupt(bytes: &[u8], record: Record, line: u64, rows: &mut BatchBuilder) -> Extent {
     if record.length > 0 {
         rows.push_corrupt(&bytes[..record.length], line);
     }
-    record.taken
+    record.extent
 }
 
-fn second_header(preamble: Taken, before: Taken) -> Error {
+fn second_header(preamble: Extent, before: Extent) -> Error {
     let message = "this row has words above numbers or dates, so it may be a second row of the header";
     let hint = format!(
         "If it names the columns, give the option \"skip_rows\": {}. If it is data, give \"skip_rows\": {}, \
@@ -266,7 +267,7 @@ fn second_header(preamble: Taken, before: Taken) -> Error {
     Error::content(message).at_line(before.line_ends + 1).hint(hint)
 }
 
-fn group_names(before: Taken) -> Error {
+fn group_names(before: Extent) -> Error {
     let message = "this row has gaps, so it was skipped as names of groups above the header";
     let hint = format!(
         "If it is the header, load the file anew with the option \"skip_rows\": {}.",
@@ -280,6 +281,6 @@ fn numbered(at: usize) -> String {
 }
 
 fn not_utf8(place: &str, value: &[u8], line: u64) -> Error {
-    let shown: String = spelled_out(value).chars().take(40).collect();
+    let shown: String = escaped(value).chars().take(40).collect();
     Error::content(format!("\"{shown}\" in {place} is not UTF-8")).at_line(line).hint(ENCODING_HINT)
 }

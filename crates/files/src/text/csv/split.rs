@@ -4,14 +4,14 @@
 
 use memchr::{memchr, memchr2};
 
-use crate::text::input::{Taken, count};
-use crate::text::rows::MAX_FIELDS;
+use crate::text::builder::MAX_FIELDS;
+use crate::text::input::{Extent, count};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Dialect {
     pub delimiter: u8,
     pub quote: Option<u8>,
-    /// Within quotes, it makes the quote or itself after it plain.
+    /// Within quotes, it escapes a following quote or escape character.
     pub escape: Option<u8>,
     pub comment: Option<u8>,
     /// LF, with any CRs before it, or CR alone.
@@ -28,7 +28,7 @@ pub enum Quoting {
     Escaped,
 }
 
-/// A place in the record, without the quotes.
+/// A field's range in the record, without its quotes.
 #[derive(Clone, Copy, Debug)]
 pub struct Field {
     pub start: usize,
@@ -48,7 +48,7 @@ impl Field {
 pub struct Record {
     /// Without the line end.
     pub length: usize,
-    pub taken: Taken,
+    pub extent: Extent,
     /// A field starts with a quote but doesn't end with one. It is split as if unquoted.
     pub has_stray_quote: bool,
 }
@@ -73,7 +73,7 @@ impl Dialect {
         }
         let record = self.ending(bytes, stop, is_final)?;
         let mut start = 0;
-        for_each_place(self.delimiter, &bytes[..record.length], |end| {
+        for_each_position(self.delimiter, &bytes[..record.length], |end| {
             push(fields, Field { start, end, quoting: Quoting::Bare });
             start = end + 1;
         });
@@ -90,12 +90,12 @@ impl Dialect {
     fn ending(&self, bytes: &[u8], line_end: Option<usize>, is_final: bool) -> Option<Record> {
         let mut length = line_end.or((is_final && !bytes.is_empty()).then_some(bytes.len()))?;
         let line_ends = usize::from(line_end.is_some());
-        let taken = Taken { bytes: length + line_ends, line_ends: line_ends as u64 };
+        let extent = Extent { bytes: length + line_ends, line_ends: line_ends as u64 };
         // DOS ends a file with control-Z.
         while length > 0 && (bytes[length - 1] == b'\r' || line_end.is_none() && bytes[length - 1] == 0x1a) {
             length -= 1;
         }
-        Some(Record { length, taken, has_stray_quote: false })
+        Some(Record { length, extent, has_stray_quote: false })
     }
 
     fn split_quoted(&self, bytes: &[u8], is_final: bool, fields: &mut Vec<Field>) -> Option<Record> {
@@ -129,7 +129,7 @@ impl Dialect {
             }
             push(fields, field);
             if let Some(mut record) = record {
-                record.taken.line_ends = count(self.line_end, &bytes[..record.taken.bytes]);
+                record.extent.line_ends = count(self.line_end, &bytes[..record.extent.bytes]);
                 return Some(Record { has_stray_quote, ..record });
             }
             start = stop + 1;
@@ -181,7 +181,7 @@ fn push(fields: &mut Vec<Field>, field: Field) {
 
 /// Looks at eight bytes at a time. Fields are too short to pay for a call to `memchr` each.
 #[inline]
-fn for_each_place(byte: u8, bytes: &[u8], mut visit: impl FnMut(usize)) {
+fn for_each_position(byte: u8, bytes: &[u8], mut visit: impl FnMut(usize)) {
     const LOW_BITS: u64 = u64::from_ne_bytes([0x7f; 8]);
     let (words, rest) = bytes.as_chunks::<8>();
     for (index, word) in words.iter().enumerate() {

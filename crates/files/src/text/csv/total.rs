@@ -67,14 +67,15 @@ impl Audit {
             if below > 0 && fields.iter().skip(1).any(|field| !field.trimmed(bytes).is_empty()) {
                 break;
             }
-            bytes = &bytes[record.taken.bytes..];
+            bytes = &bytes[record.extent.bytes..];
         }
         Some(false)
     }
 
     /// Of each column, over the rows above `line` that have figures and are no subtotals, and how many those are.
     fn sums(&self, width: usize, line: u64) -> Result<(Vec<f64>, f64)> {
-        let mut input = Input::open((self.open)(), self.options.encoding, true)?;
+        let mut input = Input::open((self.open)(), self.options.encoding)?;
+        input.is_still = true;
         input.skip_to(self.first_row)?;
         let (mut sums, mut rows, mut fields) = (vec![0.0; width], 0.0, Vec::new());
         while input.unread().line < line {
@@ -87,7 +88,7 @@ impl Audit {
                         let numbers = fields.iter().map(|field| self.number(field.trimmed(bytes)));
                         sums.iter_mut().zip(numbers).for_each(|(sum, it)| *sum += it.unwrap_or(0.0));
                     }
-                    input.advance(record.taken);
+                    input.advance(record.extent);
                 }
                 None if input.read_more()? => {}
                 None => break,

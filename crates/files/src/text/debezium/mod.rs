@@ -1,4 +1,4 @@
-//! Debezium's change events, with or without their schema: the row's columns, then what places the change.
+//! Debezium's change events, with or without a schema. Each gives the row's columns, its operation, order and time.
 
 mod schema;
 mod sequence;
@@ -6,11 +6,11 @@ mod sequence;
 use jiter::{Jiter, Peek};
 
 use self::schema::{Envelope, Schema, write_timestamp};
-use self::sequence::Source;
-use super::json::{Meaning, column_for};
+use self::sequence::SourceInfo;
+use super::builder::{BatchBuilder, MAX_FIELDS, Role};
+use super::json::{RecordFormat, column_for};
 use super::json_value::{Fault, ValueReader, raw_value};
 use super::kind::Kind;
-use super::rows::{MAX_FIELDS, Role, Rows};
 use crate::ColumnType;
 
 const OWN_COLUMNS: [(&str, ColumnType); 3] = [
@@ -38,12 +38,12 @@ struct Event<'j> {
     op: Option<&'j [u8]>,
     /// When the connector saw the change.
     ts_ms: Option<&'j [u8]>,
-    source: Source<'j>,
+    source: SourceInfo<'j>,
     is_tombstone: bool,
 }
 
 impl<'j> Event<'j> {
-    fn read(&mut self, json: &mut Jiter<'j>, is_payload: bool) -> Result<(), Fault> {
+    fn read(&mut self, json: &mut Jiter<'j>, depth: usize) -> Result<(), Fault> {
         if json.peek()? == Peek::Null {
             self.is_tombstone = true;
             return Ok(json.known_null()?);
@@ -51,7 +51,7 @@ impl<'j> Event<'j> {
         let mut key = json.next_object()?;
         while let Some(name) = key {
             match name {
-                "payload" if !is_payload => self.read(json, true)?,
+                "payload" if depth == 0 => self.read(json, depth + 1)?,
                 "source" => self.source.read(json)?,
                 "schema" => self.schema = raw_value(json)?,
                 "before" => self.before = raw_value(json)?,
@@ -66,11 +66,16 @@ impl<'j> Event<'j> {
     }
 }
 
-impl Meaning for Debezium {
-    fn read(&mut self, json: &mut Jiter, values: &mut ValueReader, rows: &mut Rows) -> Result<bool, Fault> {
+impl RecordFormat for Debezium {
+    fn read(
+        &mut self,
+        json: &mut Jiter,
+        values: &mut ValueReader,
+        rows: &mut BatchBuilder,
+    ) -> Result<bool, Fault> {
         let mut event = Event::default();
-        event.read(json, false)?;
-        // It follows a delete, and is only there for Kafka's compaction.
+        event.read(json, 0)?;
+        // A tombstone follows a delete, and is only there for Kafka's compaction.
         if event.is_tombstone {
             return Ok(false);
         }
@@ -87,15 +92,12 @@ impl Meaning for Debezium {
             let (name, column_type) = OWN_COLUMNS[at];
             let column = rows.column(name, Role::Data);
             rows.declare(column, column_type);
-            rows.push(
-                column,
-                text.map_or(Kind::Null, |_| Kind::Typed(column_type)),
-                text.unwrap_or_default(),
-            );
+            let (kind, text) = text.map_or((Kind::Null, &[][..]), |text| (Kind::Typed(column_type), text));
+            rows.push(column, kind, text);
         };
         push(0, Some(&[op]));
         self.scratch.clear();
-        let sequence = event.source.write_sequence(op == b'r', event.ts_ms, &mut self.scratch);
+        let sequence = event.source.write_sequence(op, event.ts_ms, &mut self.scratch);
         push(1, sequence.map(|()| self.scratch.as_bytes()));
         self.scratch.clear();
         let time = event.source.micros().and_then(|it| write_timestamp(it as i128 * 1000, &mut self.scratch));
@@ -111,7 +113,7 @@ impl Debezium {
         row: &[u8],
         schema: Option<&[u8]>,
         values: &mut ValueReader,
-        rows: &mut Rows,
+        rows: &mut BatchBuilder,
     ) -> Result<(), Fault> {
         if self.schema.0 != schema.unwrap_or_default() {
             let envelope =
@@ -148,7 +150,7 @@ impl Debezium {
     }
 }
 
-/// As it is for text, for `bytea` and for `hstore`.
+/// Recognises the placeholder as Debezium writes it for text, for `bytea` and for `hstore`.
 fn is_placeholder(string: &[u8]) -> bool {
     string == PLACEHOLDER.as_bytes()
         || string == b"X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ=="

@@ -14,7 +14,7 @@ use crate::text::json_value::is_storable_json;
 use crate::text::kind::{Kind, push_json};
 use crate::{ColumnType, decimal};
 
-const NANOS_IN_SECOND: i128 = 1_000_000_000;
+const NANOS_PER_SECOND: i128 = 1_000_000_000;
 /// Counts from here on stand for the server's `infinity`.
 const INFINITE: i64 = 9_223_372_036_825_200_000;
 
@@ -30,10 +30,10 @@ impl Envelope {
     }
 }
 
-/// As the file has it.
+/// A schema as the file has it.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Written {
+struct RawSchema {
     r#type: String,
     name: Option<String>,
     field: String,
@@ -43,15 +43,15 @@ struct Written {
 }
 
 #[derive(Deserialize)]
-#[serde(from = "Written")]
+#[serde(from = "RawSchema")]
 pub struct Schema {
     name: String,
     pub column_type: ColumnType,
-    coding: Coding,
+    encoding: Encoding,
     fields: Vec<Schema>,
 }
 
-enum Coding {
+enum Encoding {
     Plain,
     Base64,
     Decimal {
@@ -59,27 +59,24 @@ enum Coding {
     },
     /// Each value has its own scale.
     VariableDecimal,
-    /// Since 1970 or midnight, in units of this many nanoseconds.
+    /// A count since 1970 or since midnight, in units of this many nanoseconds.
     Count(i128),
     List(Box<Schema>),
 }
 
-impl From<Written> for Schema {
-    fn from(written: Written) -> Self {
-        use Coding::{Count, Plain};
-        use ColumnType::{
-            BigInt, Boolean, Bytea, Date, Double, Integer, Interval, Jsonb, Numeric, Real, SmallInt, Text,
-        };
-        use ColumnType::{Time, Timestamp, TimestampTz, Uuid};
-        let name = written.name.unwrap_or_default();
+impl From<RawSchema> for Schema {
+    fn from(raw: RawSchema) -> Self {
+        use ColumnType::*;
+        use Encoding::{Count, Plain};
+        let name = raw.name.unwrap_or_default();
         let packages = ["io.debezium.time.", "io.debezium.data.", "org.apache.kafka.connect.data."];
         let logical = packages.iter().find_map(|package| name.strip_prefix(package)).unwrap_or_default();
-        let scale = &written.parameters["scale"];
+        let scale = &raw.parameters["scale"];
         let scale = scale.as_str().and_then(|it| it.parse().ok()).or_else(|| scale.as_i64()?.try_into().ok());
-        let (column_type, coding) = match (logical, &*written.r#type) {
-            ("Decimal", _) if scale.is_some() => (Numeric, Coding::Decimal { scale: scale.unwrap_or(0) }),
-            ("VariableScaleDecimal", _) => (Numeric, Coding::VariableDecimal),
-            ("Date", _) => (Date, Count(86_400 * NANOS_IN_SECOND)),
+        let (column_type, encoding) = match (logical, &*raw.r#type) {
+            ("Decimal", _) if scale.is_some() => (Numeric, Encoding::Decimal { scale: scale.unwrap_or(0) }),
+            ("VariableScaleDecimal", _) => (Numeric, Encoding::VariableDecimal),
+            ("Date", _) => (Date, Count(86_400 * NANOS_PER_SECOND)),
             ("Time", _) => (Time, Count(1_000_000)),
             ("MicroTime", _) => (Time, Count(1000)),
             ("NanoTime", _) => (Time, Count(1)),
@@ -101,35 +98,35 @@ impl From<Written> for Schema {
             (_, "float" | "float32") => (Real, Plain),
             (_, "double" | "float64") => (Double, Plain),
             (_, "string") => (Text, Plain),
-            (_, "bytes") => (Bytea, Coding::Base64),
-            _ => (Jsonb, written.items.filter(|it| !matches!(it.coding, Plain)).map_or(Plain, Coding::List)),
+            (_, "bytes") => (Bytea, Encoding::Base64),
+            _ => (Jsonb, raw.items.filter(|it| !matches!(it.encoding, Plain)).map_or(Plain, Encoding::List)),
         };
-        Self { name: written.field, column_type, coding, fields: written.fields }
+        Self { name: raw.field, column_type, encoding, fields: raw.fields }
     }
 }
 
 impl Schema {
-    /// The field of this name, which is most likely at `place`.
-    pub fn field(&self, name: &str, place: usize) -> Option<&Self> {
-        self.fields.get(place).into_iter().chain(&self.fields).find(|field| field.name == name)
+    /// The field of this name, which is most likely at `index`.
+    pub fn field(&self, name: &str, index: usize) -> Option<&Self> {
+        self.fields.get(index).into_iter().chain(&self.fields).find(|field| field.name == name)
     }
 
-    /// The value in its usual spelling. One that isn't what the schema says is left to be rescued.
+    /// Decodes a value into its usual text. One that doesn't match the schema is marked to be rescued.
     pub fn decode<'a>(&self, kind: Kind, text: &'a [u8], scratch: &'a mut String) -> (Kind, &'a [u8]) {
         let typed = Kind::Typed(self.column_type);
-        match (&self.coding, kind) {
-            (_, Kind::Null | Kind::Unstorable) | (Coding::Plain, Kind::Nested) => (kind, text),
-            (Coding::Plain, _) => match self.column_type {
+        match (&self.encoding, kind) {
+            (_, Kind::Null | Kind::Unstorable) | (Encoding::Plain, Kind::Nested) => (kind, text),
+            (Encoding::Plain, _) => match self.column_type {
                 ColumnType::Jsonb if !str::from_utf8(text).is_ok_and(is_storable_json) => {
                     (Kind::Unstorable, text)
                 }
-                // These have no zone, and a `Z` all the same.
+                // Debezium writes a `Z` after these, although they have no time zone.
                 ColumnType::Date | ColumnType::Time | ColumnType::Timestamp => {
                     (typed, text.strip_suffix(b"Z").unwrap_or(text))
                 }
                 _ => (typed, text),
             },
-            (Coding::Decimal { .. }, Kind::Number) => (typed, text),
+            (Encoding::Decimal { .. }, Kind::Number) => (typed, text),
             _ => {
                 scratch.clear();
                 match self.write(text, scratch) {
@@ -146,16 +143,16 @@ impl Schema {
             scale: i16,
             value: String,
         }
-        match &self.coding {
-            Coding::Plain => None,
-            Coding::Base64 => BASE64_STANDARD.decode(text).ok().map(|bytes| push_bytea(out, &bytes)),
-            Coding::Decimal { scale } => write_decimal(text, *scale, out),
-            Coding::VariableDecimal => {
+        match &self.encoding {
+            Encoding::Plain => None,
+            Encoding::Base64 => BASE64_STANDARD.decode(text).ok().map(|bytes| push_bytea(out, &bytes)),
+            Encoding::Decimal { scale } => write_decimal(text, *scale, out),
+            Encoding::VariableDecimal => {
                 let Scaled { scale, value } = serde_json::from_slice(text).ok()?;
                 write_decimal(value.as_bytes(), scale, out)
             }
-            Coding::Count(unit) => self.write_count(str::from_utf8(text).ok()?.parse().ok()?, *unit, out),
-            Coding::List(items) => items.write_list(text, out),
+            Encoding::Count(unit) => self.write_count(str::from_utf8(text).ok()?.parse().ok()?, *unit, out),
+            Encoding::List(items) => items.write_list(text, out),
         }
     }
 
@@ -165,7 +162,7 @@ impl Schema {
             ColumnType::Interval => write!(out, "{count} microseconds").ok(),
             ColumnType::Time => {
                 let (seconds, nanos) =
-                    (u32::try_from(nanos.div_euclid(NANOS_IN_SECOND)).ok()?, nanos % NANOS_IN_SECOND);
+                    (u32::try_from(nanos.div_euclid(NANOS_PER_SECOND)).ok()?, nanos % NANOS_PER_SECOND);
                 write!(out, "{}", NaiveTime::from_num_seconds_from_midnight_opt(seconds, nanos as u32)?).ok()
             }
             ColumnType::Date => {
@@ -201,15 +198,11 @@ impl Schema {
     }
 }
 
-/// From nanoseconds since 1970.
+/// Writes a timestamp that is given in nanoseconds since 1970.
 pub fn write_timestamp(nanos: i128, out: &mut String) -> Option<()> {
-    let seconds = nanos.div_euclid(NANOS_IN_SECOND).try_into().ok()?;
-    write!(
-        out,
-        "{}",
-        DateTime::from_timestamp(seconds, nanos.rem_euclid(NANOS_IN_SECOND) as u32)?.naive_utc()
-    )
-    .ok()
+    let seconds = nanos.div_euclid(NANOS_PER_SECOND).try_into().ok()?;
+    let time = DateTime::from_timestamp(seconds, nanos.rem_euclid(NANOS_PER_SECOND) as u32)?;
+    write!(out, "{}", time.naive_utc()).ok()
 }
 
 fn write_decimal(base64: &[u8], scale: i16, out: &mut String) -> Option<()> {

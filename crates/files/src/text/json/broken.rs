@@ -1,18 +1,18 @@
-//! Records that the parser refuses: where they end, so that their neighbours are spared, and which can be mended.
+//! Malformed records: finding where one ends, so that its neighbours still load, and repairing those that can be.
 
 use memchr::memchr;
 
 /// Where the parser is between two records.
 #[derive(Clone, Copy, Default)]
-pub struct Place {
+pub struct Context {
     pub is_in_list: bool,
     /// The indentation of the current line.
     pub indent: usize,
 }
 
 /// The length of the malformed record that `bytes` start with. `None` if its end isn't there.
-pub fn extent(bytes: &[u8], place: Place, is_final: bool) -> Option<usize> {
-    // Records mostly begin with the same key, which shows where one was written over another's stump.
+pub fn malformed_length(bytes: &[u8], context: Context, is_final: bool) -> Option<usize> {
+    // Records mostly begin with the same key. Meeting it again shows that a new record follows a cut-off one.
     let opening = bytes.iter().take(80).position(|byte| *byte == b':').map(|colon| &bytes[..=colon]);
     let opening = opening.filter(|it| it.starts_with(b"{") && !it.contains(&b'\n'));
     let (mut depth, mut is_in_string, mut previous, mut at) = (0_usize, false, 0, 0);
@@ -26,7 +26,7 @@ pub fn extent(bytes: &[u8], place: Place, is_final: bool) -> Option<usize> {
             b'\\' if is_in_string && bytes.get(at + 1) != Some(&b'\n') => at += 1,
             b'"' => is_in_string = !is_in_string,
             _ if is_in_string => {}
-            b',' | b']' if depth == 0 && place.is_in_list => return ending(at),
+            b',' | b']' if depth == 0 && context.is_in_list => return ending(at),
             b'{' if depth == 0 && previous == b'}' => return ending(at),
             b'{' | b'[' => depth += 1,
             b'}' | b']' => depth = depth.saturating_sub(1),
@@ -41,7 +41,7 @@ pub fn extent(bytes: &[u8], place: Place, is_final: bool) -> Option<usize> {
     if depth == 0 || bytes[0] != b'{' && bytes[0] != b'[' {
         return ending(at);
     }
-    ending(further_lines(bytes, at, place.indent, matches!(previous, b'{' | b'['), is_final)?)
+    ending(further_lines(bytes, at, context.indent, matches!(previous, b'{' | b'['), is_final)?)
 }
 
 /// A record that is open at its first line's end goes on as far as its indentation says.
@@ -78,29 +78,29 @@ pub fn abandoned_line(bytes: &[u8]) -> Option<usize> {
 
 /// Makes a record parse whose strings hold `\u0000`, half a surrogate pair or bytes that aren't UTF-8.
 ///
-/// Each is spelled out behind a NUL, which marks its value as one to rescue and stands for the backslash.
-pub fn mended(record: &[u8]) -> Option<Vec<u8>> {
+/// Each is escaped with a NUL in place of the backslash. The NUL marks the value as one to rescue.
+pub fn repaired(record: &[u8]) -> Option<Vec<u8>> {
     let unit = |text: &str| u16::from_str_radix(text.strip_prefix(r"\u")?.get(..4)?, 16).ok();
-    let mut mended = String::new();
+    let mut repaired = String::new();
     for chunk in record.utf8_chunks() {
         let mut rest = chunk.valid();
         while let Some(at) = rest.find('\\') {
-            mended.push_str(&rest[..at]);
+            repaired.push_str(&rest[..at]);
             rest = &rest[at..];
             let length = match unit(rest) {
                 Some(0xd800..0xdc00) if matches!(unit(&rest[6..]), Some(0xdc00..0xe000)) => 12,
                 Some(0 | 0xd800..0xe000) => {
-                    mended.push_str(r"\u0000");
+                    repaired.push_str(r"\u0000");
                     rest = &rest[1..];
                     0
                 }
                 _ => 1 + usize::from(rest[1..].starts_with('\\')),
             };
-            mended.push_str(&rest[..length]);
+            repaired.push_str(&rest[..length]);
             rest = &rest[length..];
         }
-        mended.push_str(rest);
-        mended.extend(chunk.invalid().iter().map(|byte| format!(r"\u0000x{byte:02X}")));
+        repaired.push_str(rest);
+        repaired.extend(chunk.invalid().iter().map(|byte| format!(r"\u0000x{byte:02X}")));
     }
-    (mended.len() > record.len()).then(|| mended.into_bytes())
+    (repaired.len() > record.len()).then(|| repaired.into_bytes())
 }

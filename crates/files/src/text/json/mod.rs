@@ -4,25 +4,35 @@ mod broken;
 
 use jiter::Jiter;
 
-use self::broken::Place;
-use super::input::{Input, Taken, Unread, count};
+use self::broken::Context;
+use super::builder::{BatchBuilder, MAX_FIELDS, Role, too_many_fields};
+use super::input::{Extent, Input, Unread, count};
 use super::json_value::{Fault, ValueReader};
 use super::parser::Parser;
-use super::rows::{MAX_FIELDS, Role, Rows, too_many_fields};
 use crate::{Position, Result};
 
-/// What a record means.
-pub trait Meaning: Send + 'static {
-    /// Reads one value into the present row. Returns whether it is a row.
-    fn read(&mut self, json: &mut Jiter, values: &mut ValueReader, rows: &mut Rows) -> Result<bool, Fault>;
+/// How a JSON record becomes a row.
+pub trait RecordFormat: Send + 'static {
+    /// Reads one record into the current row. Returns false if the record gives no row.
+    fn read(
+        &mut self,
+        json: &mut Jiter,
+        values: &mut ValueReader,
+        rows: &mut BatchBuilder,
+    ) -> Result<bool, Fault>;
 }
 
 /// Each key is a column.
 pub struct Plain;
 
-impl Meaning for Plain {
+impl RecordFormat for Plain {
     #[inline]
-    fn read(&mut self, json: &mut Jiter, values: &mut ValueReader, rows: &mut Rows) -> Result<bool, Fault> {
+    fn read(
+        &mut self,
+        json: &mut Jiter,
+        values: &mut ValueReader,
+        rows: &mut BatchBuilder,
+    ) -> Result<bool, Fault> {
         let mut key = json.next_object()?;
         for _ in 0..=MAX_FIELDS {
             let Some(name) = key else { return Ok(true) };
@@ -36,7 +46,7 @@ impl Meaning for Plain {
 
 /// The column for a key of the current row. A key that holds a NUL can't name one, so its value is rescued.
 #[inline]
-pub fn column_for(key: &str, values: &ValueReader, rows: &mut Rows) -> Result<usize, Fault> {
+pub fn column_for(key: &str, values: &ValueReader, rows: &mut BatchBuilder) -> Result<usize, Fault> {
     Ok(match values.has_nul(key)? {
         true => rows.column(&key.replace('\0', r"\"), Role::Stray),
         false => rows.column(key, Role::Data),
@@ -44,39 +54,39 @@ pub fn column_for(key: &str, values: &ValueReader, rows: &mut Rows) -> Result<us
 }
 
 pub struct Json<M> {
-    meaning: M,
+    format: M,
     values: ValueReader,
     /// Whether the file starts with a list, whose elements are then the records.
     has_lists: bool,
-    place: Place,
+    context: Context,
     /// The parser's buffer for strings with escapes.
     tape: Vec<u8>,
 }
 
-impl<M: Meaning> Json<M> {
-    pub fn start(input: &mut Input, meaning: M, from: Position) -> Result<Self> {
+impl<M: RecordFormat> Json<M> {
+    pub fn start(input: &mut Input, format: M, from: Position) -> Result<Self> {
         while input.unread().bytes.trim_ascii().len() < 2 && input.read_more()? {}
         let list_start = list_start(input.unread().bytes);
         input.skip_to(from)?;
         // A position is always a record's end, and so before the list's.
-        let place =
-            Place { is_in_list: list_start.is_some_and(|start| from.offset > start as u64), indent: 0 };
+        let context =
+            Context { is_in_list: list_start.is_some_and(|start| from.offset > start as u64), indent: 0 };
         let has_lists = list_start.is_some();
-        Ok(Self { meaning, values: ValueReader::default(), has_lists, place, tape: Vec::new() })
+        Ok(Self { format, values: ValueReader::default(), has_lists, context, tape: Vec::new() })
     }
 
-    /// Passes what stands between records.
+    /// Skips whatever separates two records.
     #[inline]
-    fn skip_gap(&self, bytes: &[u8]) -> (Taken, Place) {
-        let (mut gap, mut place, mut is_indenting) = (Taken::default(), self.place, false);
+    fn skip_gap(&self, bytes: &[u8]) -> (Extent, Context) {
+        let (mut gap, mut context, mut is_indenting) = (Extent::default(), self.context, false);
         while let Some(byte) = bytes.get(gap.bytes) {
             match byte {
-                b'\n' => (gap.line_ends, place.indent) = (gap.line_ends + 1, 0),
-                b' ' | b'\t' => place.indent += usize::from(is_indenting),
+                b'\n' => (gap.line_ends, context.indent) = (gap.line_ends + 1, 0),
+                b' ' | b'\t' => context.indent += usize::from(is_indenting),
                 // RFC 7464 starts each record with a separator, and DOS ends a file with control-Z.
                 b'\r' | b',' | 0x1e | 0x1a => {}
-                b'[' if self.has_lists && !place.is_in_list => place.is_in_list = true,
-                b']' if place.is_in_list => place.is_in_list = false,
+                b'[' if self.has_lists && !context.is_in_list => context.is_in_list = true,
+                b']' if context.is_in_list => context.is_in_list = false,
                 // Files that were joined keep their byte-order marks.
                 0xef if bytes[gap.bytes..].starts_with("\u{feff}".as_bytes()) => gap.bytes += 2,
                 _ => break,
@@ -84,17 +94,17 @@ impl<M: Meaning> Json<M> {
             is_indenting = *byte == b'\n' || is_indenting && matches!(byte, b' ' | b'\t');
             gap.bytes += 1;
         }
-        (gap, place)
+        (gap, context)
     }
 
-    /// Reads the record that `bytes` start with, and returns its length. A mended one must fill them.
+    /// Reads the record that `bytes` start with, and returns its length. A repaired record must use all the bytes.
     #[inline]
-    fn parse(&mut self, bytes: &[u8], is_mended: bool, line: u64, rows: &mut Rows) -> Result<usize, Fault> {
+    fn parse(&mut self, bytes: &[u8], line: u64, rows: &mut BatchBuilder) -> Result<usize, Fault> {
         let mut json = Jiter::with_tape(bytes, std::mem::take(&mut self.tape)).with_allow_inf_nan();
-        self.values.is_mended = is_mended;
-        let mut read = self.meaning.read(&mut json, &mut self.values, rows);
+        let is_repaired = self.values.is_repaired;
+        let mut read = self.format.read(&mut json, &mut self.values, rows);
         let length = json.current_index();
-        if is_mended && json.finish().is_err() {
+        if is_repaired && json.finish().is_err() {
             read = Err(Fault::Malformed);
         }
         self.tape = json.into_tape();
@@ -105,7 +115,7 @@ impl<M: Meaning> Json<M> {
         }
         match read {
             Ok(_) => Ok(length),
-            Err(Fault::Unexpected) if !is_mended => {
+            Err(Fault::Unexpected) if !is_repaired => {
                 rows.push_corrupt(&bytes[..length], line);
                 Ok(length)
             }
@@ -114,7 +124,7 @@ impl<M: Meaning> Json<M> {
     }
 }
 
-/// Where a list opens, if one does before any object. Remarks may come first, and a log's `[INFO]` is one.
+/// Where a list opens, if one does before any object. Comments may come first, and a log's `[INFO]` is not a list.
 fn list_start(head: &[u8]) -> Option<usize> {
     let mut end = 0;
     for line in head.split_inclusive(|byte| *byte == b'\n') {
@@ -130,12 +140,12 @@ fn list_start(head: &[u8]) -> Option<usize> {
     None
 }
 
-impl<M: Meaning> Parser for Json<M> {
+impl<M: RecordFormat> Parser for Json<M> {
     #[inline]
-    fn take(&mut self, unread: Unread, rows: &mut Rows) -> Result<Option<Taken>> {
-        let (mut taken, place) = self.skip_gap(unread.bytes);
-        let (bytes, line) = (&unread.bytes[taken.bytes..], unread.line + taken.line_ends);
-        let length = match self.parse(bytes, false, line, rows) {
+    fn take(&mut self, unread: Unread, rows: &mut BatchBuilder) -> Result<Option<Extent>> {
+        let (mut extent, context) = self.skip_gap(unread.bytes);
+        let (bytes, line) = (&unread.bytes[extent.bytes..], unread.line + extent.line_ends);
+        let length = match self.parse(bytes, line, rows) {
             Ok(length) => Some(length),
             Err(Fault::TooManyFields) => return Err(too_many_fields(line)),
             Err(Fault::Unfinished) => {
@@ -143,22 +153,24 @@ impl<M: Meaning> Parser for Json<M> {
                     rows.push_corrupt(&bytes[..*length], line);
                 })
             }
-            Err(_) => broken::extent(bytes, place, unread.is_final).inspect(|length| {
+            Err(_) => broken::malformed_length(bytes, context, unread.is_final).inspect(|length| {
                 let text = &bytes[..*length];
-                if broken::mended(text).is_none_or(|mended| self.parse(&mended, true, line, rows).is_err()) {
+                self.values.is_repaired = true;
+                if broken::repaired(text).is_none_or(|repaired| self.parse(&repaired, line, rows).is_err()) {
                     rows.push_corrupt(text, line);
                 }
+                self.values.is_repaired = false;
             }),
         };
         Ok(length.map(|length| {
-            self.place = place;
-            taken += Taken { bytes: length, line_ends: count(b'\n', &bytes[..length]) };
-            taken
+            self.context = context;
+            extent += Extent { bytes: length, line_ends: count(b'\n', &bytes[..length]) };
+            extent
         }))
     }
 
     fn is_unfinished(&self, rest: &[u8]) -> bool {
-        let (gap, place) = self.skip_gap(rest);
-        gap.bytes < rest.len() || place.is_in_list
+        let (gap, context) = self.skip_gap(rest);
+        gap.bytes < rest.len() || context.is_in_list
     }
 }

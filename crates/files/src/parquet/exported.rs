@@ -11,7 +11,7 @@ use crate::typed::{Field, Value};
 pub const KEY: &str = "pg_weir.columns";
 
 #[derive(Serialize, Deserialize)]
-pub struct Recorded {
+pub struct ExportedColumn {
     pub name: String,
     #[serde(rename = "type")]
     pub type_name: String,
@@ -20,27 +20,28 @@ pub struct Recorded {
     pub exceptions: Vec<(u64, String)>,
 }
 
-/// One for each field, which is given its type's name. Another writer may have copied the note and moved the rows.
-pub(super) fn read(file: &FileMetaData, fields: &mut [Field]) -> Vec<Option<Recorded>> {
+/// Reads each field's entry, and sets its type name. Other writers' files are ignored: they may have copied the
+/// metadata and moved the rows.
+pub(super) fn read(file: &FileMetaData, fields: &mut [Field]) -> Vec<Option<ExportedColumn>> {
     let is_ours = file.created_by().is_some_and(|writer| writer.starts_with("pg_weir "));
     let note = file.key_value_metadata().into_iter().flatten().find(|note| is_ours && note.key == KEY);
-    let columns: Vec<Recorded> =
+    let columns: Vec<ExportedColumn> =
         note.and_then(|note| serde_json::from_str(note.value.as_ref()?).ok()).unwrap_or_default();
     let mut by_name: HashMap<_, _> = columns.into_iter().map(|it| (it.name.clone(), it)).collect();
     let take = |field: &mut Field| {
-        let recorded = by_name.remove(&field.name)?;
-        // It is written as a string, but is what a column of integers widens to.
-        if recorded.type_name == "numeric" {
+        let exported = by_name.remove(&field.name)?;
+        // An unconstrained `numeric` is exported as a string. It must stay a number, as integer columns widen to it.
+        if exported.type_name == "numeric" {
             field.declared = Some(ColumnType::Numeric);
         }
-        field.type_name = Some(recorded.type_name.clone());
-        Some(recorded)
+        field.type_name = Some(exported.type_name.clone());
+        Some(exported)
     };
     fields.iter_mut().map(take).collect()
 }
 
-impl Recorded {
-    /// Puts the server's text in place of each value that stands for another. `first` is the first one's row.
+impl ExportedColumn {
+    /// Replaces substitute values with the server's text for the real ones. `values` start at the row `first`.
     pub(super) fn restore(&self, values: &mut [Value], first: u64) {
         values.iter_mut().for_each(restore_infinity);
         for (row, text) in &self.exceptions[self.exceptions.partition_point(|it| it.0 < first)..] {

@@ -6,13 +6,13 @@ use crate::{Error, Result};
 
 /// One option, as the user gave it. Booleans and numbers may come as strings.
 #[derive(Clone, Copy)]
-pub(crate) struct Given<'a> {
+pub(crate) struct UserOption<'a> {
     pub name: &'a str,
     pub value: &'a Value,
 }
 
-impl<'a> Given<'a> {
-    /// `set` says whether it knows the option. `names` lists those that it does.
+impl<'a> UserOption<'a> {
+    /// Calls `set` for each option. It returns false for an unknown one, and the error then lists `names`.
     pub fn each(options: &'a Value, names: &str, mut set: impl FnMut(Self) -> Result<bool>) -> Result {
         let options = options.as_object().ok_or_else(|| Error::argument("options must be a JSON object"))?;
         for (name, value) in options {
@@ -28,7 +28,7 @@ impl<'a> Given<'a> {
         self.value.as_str().ok_or_else(|| self.must_be("a string"))
     }
 
-    /// Any kind of value, as it is written.
+    /// The value as text, whatever its JSON type.
     pub fn text(self) -> String {
         self.value.as_str().map_or_else(|| self.value.to_string(), str::to_owned)
     }
@@ -41,7 +41,7 @@ impl<'a> Given<'a> {
         self.word().parse().map_err(|_| self.must_be(expected))
     }
 
-    /// A positive number of bytes, with a unit as the server's settings have them.
+    /// A positive number of bytes, with an optional unit as in the server's settings: `128MB`.
     pub fn size(self) -> Option<u64> {
         let text = self.word();
         let (number, unit) = text.split_at(text.find(|it: char| !it.is_ascii_digit()).unwrap_or(text.len()));

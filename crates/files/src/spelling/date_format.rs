@@ -4,13 +4,13 @@
 //! One table serves both, whatever the letter case: `mm` right after the hour is the minute, `SS` after the second
 //! is its fraction, and the hour is on the 12-hour clock only beside an AM or PM.
 
-use super::moment::{self, Cursor, Moment};
+use super::moment::{self, Moment, Scanner};
 use crate::{Error, Result};
 
 #[derive(Clone, Debug, PartialEq)]
 enum Part {
     Year,
-    /// Two digits, for the hundred years from this one on.
+    /// A year of two digits, within the century that starts at this year.
     ShortYear(u32),
     Month,
     MonthName,
@@ -42,11 +42,11 @@ const NAMES: &[(&[&str], Part)] = &[
 ];
 
 #[derive(Clone, Debug)]
-pub struct Pattern {
+pub struct DateFormat {
     parts: Vec<Part>,
 }
 
-impl Pattern {
+impl DateFormat {
     pub fn new(format: &str) -> Result<Self> {
         let refuse = |fault: String| {
             Error::argument(format!("format \"{format}\" {fault}")).hint(
@@ -74,7 +74,7 @@ impl Pattern {
 
     /// A format with no hour also reads a timestamp whose time is in a usual spelling.
     pub fn read(&self, text: &str) -> Option<Moment> {
-        Cursor::whole(text, |it| {
+        Scanner::whole(text, |it| {
             let (mut year, mut month, mut date, mut minute, mut second, mut micros) = (0, 0, 1, 0, 0, 0);
             let (mut hour, mut is_pm, mut offset) = (None, None, None);
             for (at, part) in self.parts.iter().enumerate() {
@@ -101,7 +101,7 @@ impl Pattern {
             }
             let day = moment::day(year, month, date)?;
             match hour {
-                None if offset.is_none() => it.on(day),
+                None if offset.is_none() => it.time_after(day),
                 _ => {
                     let time = moment::time(hour.unwrap_or(0), minute, second, micros, is_pm)?;
                     Some(Moment { day, time: Some(time), offset })

@@ -1,10 +1,10 @@
-//! A batch in the making. Values of all columns share one buffer, so that none is allocated for.
+//! Building a batch. The values of all columns share one buffer, so that no value needs an allocation of its own.
 
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::escape::spelled_out;
+use super::escape::escaped;
 use super::input::count;
 use super::kind::{Kind, Style};
 use super::texts::{Span, Texts};
@@ -15,7 +15,7 @@ const BATCH_ROWS: usize = 8192;
 const BATCH_BYTES: u64 = 2 << 20;
 /// Bounds a batch whose rows each have keys of their own.
 const BATCH_CELLS: usize = 256 << 10;
-/// Decoding can lengthen values, and each one that is rescued takes its column's name along.
+/// Bounds the text after decoding, which can lengthen it. Rescued values also count their column's name.
 const BATCH_TEXT: usize = 16 << 20;
 
 pub fn too_many_fields(line: u64) -> Error {
@@ -29,7 +29,7 @@ pub enum Role {
     Stray,
 }
 
-struct Growing {
+struct ColumnBuilder {
     name: String,
     is_stray: bool,
     /// The row of the first span. Rows before and after the spans are NULL.
@@ -40,7 +40,7 @@ struct Growing {
     repeat: Option<usize>,
 }
 
-impl Growing {
+impl ColumnBuilder {
     #[inline]
     fn has(&self, row: usize) -> bool {
         self.first_row + self.spans.len() > row
@@ -48,13 +48,13 @@ impl Growing {
 }
 
 #[derive(Default)]
-pub struct Rows {
+pub struct BatchBuilder {
     pub style: Style,
-    /// The column whose last value ends the file, with nothing to show that it is whole.
+    /// The column whose last value is at the very end of the file, and so may be cut off.
     pub may_be_cut: Option<usize>,
     pub doubt: Option<Error>,
     text: Vec<u8>,
-    columns: Vec<Growing>,
+    columns: Vec<ColumnBuilder>,
     name_bytes: usize,
     by_name: HashMap<String, usize>,
     /// Records mostly have their keys in one order, so this column is tried before the map.
@@ -62,10 +62,10 @@ pub struct Rows {
     lines: Vec<u64>,
     corrupt: Vec<(usize, String)>,
     /// How much text and how many columns there were when the last row ended.
-    settled: (usize, usize),
+    completed: (usize, usize),
 }
 
-impl Rows {
+impl BatchBuilder {
     /// With room for about the rows that `text` has, each on a line.
     pub fn with_room_for(text: &[u8], columns: usize) -> Self {
         let rows = (count(b'\n', text) as usize + 1).min(BATCH_ROWS).min(BATCH_CELLS / columns.max(1));
@@ -88,18 +88,12 @@ impl Rows {
     pub fn add_column(&mut self, name: String, role: Role) -> usize {
         let (first_row, is_stray) = (self.lines.len(), role == Role::Stray);
         self.name_bytes += name.len();
-        self.columns.push(Growing {
-            name,
-            is_stray,
-            first_row,
-            spans: Vec::with_capacity(if is_stray || first_row > 0 { 0 } else { self.lines.capacity() }),
-            declared: None,
-            repeat: None,
-        });
+        let spans = Vec::with_capacity(if is_stray || first_row > 0 { 0 } else { self.lines.capacity() });
+        self.columns.push(ColumnBuilder { name, is_stray, first_row, spans, declared: None, repeat: None });
         self.columns.len() - 1
     }
 
-    /// The column for a key of the present row. A repeated key gets a stray one.
+    /// The column for a key of the current row. A key that the row repeats gets a stray column.
     #[inline]
     pub fn column(&mut self, key: &str, role: Role) -> usize {
         let is_expected = self.columns.get(self.expected).is_some_and(|it| it.name == key && !it.is_stray);
@@ -126,16 +120,16 @@ impl Rows {
         self.columns[column].declared = Some(declared);
     }
 
-    /// Keeps UTF-8 for values to refer to, and returns where it starts.
+    /// Copies UTF-8 into the shared buffer, and returns where it starts.
     #[inline]
     pub fn keep(&mut self, text: &[u8]) -> usize {
         self.text.extend_from_slice(text);
         self.text.len() - text.len()
     }
 
-    /// Gives the present row a value that was kept.
+    /// Gives the current row a value that [`Self::keep`] has copied.
     #[inline]
-    pub fn refer(&mut self, column: usize, kind: Kind, kept: Range<usize>) {
+    pub fn push_kept(&mut self, column: usize, kind: Kind, kept: Range<usize>) {
         let column = &mut self.columns[column];
         let before = self.lines.len() - column.first_row;
         if column.spans.len() < before {
@@ -147,18 +141,18 @@ impl Rows {
     #[inline]
     pub fn push(&mut self, column: usize, kind: Kind, text: &[u8]) {
         let start = self.keep(text);
-        self.refer(column, kind, start..start + text.len());
+        self.push_kept(column, kind, start..start + text.len());
     }
 
     #[inline]
     pub fn end_row(&mut self, line: u64) {
         self.lines.push(line);
-        (self.expected, self.settled) = (0, (self.text.len(), self.columns.len()));
+        (self.expected, self.completed) = (0, (self.text.len(), self.columns.len()));
     }
 
-    /// Forgets the present row's values, and the columns that its keys have added.
+    /// Removes the current row's values, and the columns that its keys have added.
     pub fn undo_row(&mut self) {
-        let (text, width) = self.settled;
+        let (text, width) = self.completed;
         self.text.truncate(text);
         for column in self.columns.drain(width..) {
             if self.by_name.get(&column.name).is_some_and(|at| *at >= width) {
@@ -173,7 +167,7 @@ impl Rows {
     }
 
     pub fn push_corrupt(&mut self, text: &[u8], line: u64) {
-        self.corrupt.push((self.lines.len(), spelled_out(text).into_owned()));
+        self.corrupt.push((self.lines.len(), escaped(text).into_owned()));
         self.end_row(line);
     }
 
@@ -181,18 +175,12 @@ impl Rows {
         let text = Arc::new(String::from_utf8(self.text).expect("parsers keep only UTF-8"));
         let (rows, style) = (self.lines.len(), self.style);
         let columns = self.columns.into_iter().enumerate().map(|(at, column)| {
-            let Growing { name, is_stray, first_row, spans, declared, .. } = column;
+            let ColumnBuilder { name, is_stray, first_row, spans, declared, .. } = column;
             let may_be_cut = self.may_be_cut == Some(at) && first_row + spans.len() == rows;
             let values = Texts { text: text.clone(), rows, first_row, spans, style, declared, may_be_cut };
             Column { name, is_stray, values: Box::new(values) }
         });
-        Batch {
-            columns: columns.collect(),
-            lines: self.lines,
-            corrupt: self.corrupt,
-            end,
-            has_tail,
-            doubt: self.doubt,
-        }
+        let (lines, corrupt, doubt) = (self.lines, self.corrupt, self.doubt);
+        Batch { columns: columns.collect(), lines, corrupt, end, has_tail, doubt }
     }
 }
