@@ -128,8 +128,9 @@ impl<'a> Scanner<'a> {
     }
 
     /// Reads a name, or its first three letters.
+    #[inline]
     fn name(&mut self, name: &str) -> bool {
-        self.word(name).or_else(|| self.word(&name[..3])).is_some()
+        self.word(&name[..3]).map(|()| self.word(&name[3..])).is_some()
     }
 
     pub fn is_pm(&mut self) -> Option<bool> {

@@ -74,6 +74,8 @@ impl Value {
             }
     }
 
+    /// Kept out of line, because [`Self::size`] is not inlined if it is recursive.
+    #[inline(never)]
     fn size_of_parts(&self) -> usize {
         self.parts().iter().map(Self::size).sum()
     }
