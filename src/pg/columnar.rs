@@ -89,7 +89,7 @@ impl Packer {
     /// A list has one dimension, and no bounds of its own.
     fn push_array(&mut self, value: Value, column: &mut export::Column) -> bool {
         if value.is_null() {
-            column.end_list(true);
+            column.push_null_list();
             return true;
         }
         let (Type { oid, length, by_value }, mut count) = (self.data_type, 0);
@@ -113,7 +113,7 @@ impl Packer {
                 is_exact &=
                     self.push_one(Value::new(*datums.add(at), *nulls.add(at), self.data_type), column);
             }
-            column.end_list(false);
+            column.end_list();
             is_exact
         }
     }

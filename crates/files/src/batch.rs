@@ -19,7 +19,7 @@ pub struct Batch {
     /// On the last batch: the file ends within a row, which is left unread.
     pub has_tail: bool,
     /// On the first batch: a warning that the file's layout may have been guessed wrongly.
-    pub doubt: Option<Error>,
+    pub warning: Option<Error>,
 }
 
 pub struct Column {
@@ -49,7 +49,7 @@ pub trait Values: Send {
     }
 
     /// False if another batch should decide the type instead, for example because this one has only `N/A`.
-    fn is_telling(&self, _: &Spelling) -> bool {
+    fn is_conclusive(&self, _: &Spelling) -> bool {
         true
     }
 

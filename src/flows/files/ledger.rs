@@ -82,7 +82,7 @@ impl Record {
     pub fn after_reading(mut self, ending: Ending, rows: u64) -> Self {
         let next_line = ending.progress.position.line + 1;
         let (state, error) = match ending.tail {
-            Tail::None => (State::Loaded, ending.doubt.as_deref().map(describe)),
+            Tail::None => (State::Loaded, ending.warning.as_deref().map(describe)),
             Tail::Fresh => (
                 State::Partial,
                 Some(

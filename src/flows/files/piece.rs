@@ -78,7 +78,8 @@ impl<'a> Placed<'a> {
             field.values.type_name().inspect(|name| schema.take_recorded_type(at, name));
             if schema.slots[at].known.standing == Standing::Blank {
                 let kind = field.infer(spelling);
-                kind.into_iter().for_each(|kind| schema.guess(at, kind, field.values.is_telling(spelling)));
+                kind.into_iter()
+                    .for_each(|kind| schema.guess(at, kind, field.values.is_conclusive(spelling)));
             }
             let slot = &mut schema.slots[at];
             if !slot.is_inferred() {
@@ -87,7 +88,7 @@ impl<'a> Placed<'a> {
             // `12.00` fits an integer, but would lose its digits.
             let other =
                 slot.may_widen().then(|| field.infer(spelling)).flatten().filter(|it| *it != slot.known.kind);
-            let common = other.filter(|_| field.values.is_telling(spelling)).map(|kind| (None, kind));
+            let common = other.filter(|_| field.values.is_conclusive(spelling)).map(|kind| (None, kind));
             let misfits = field.misfits(slot.known.kind, spelling).to_vec();
             let singles = misfits
                 .into_iter()

@@ -61,7 +61,7 @@ fn note(findings: &mut Vec<Finding>, rows: &mut Rows, source: &Source) {
         .map(|it| Seen {
             key: it.key.clone(),
             kind: it.infer(&source.options.spelling),
-            is_telling: it.values.is_telling(&source.options.spelling),
+            is_telling: it.values.is_conclusive(&source.options.spelling),
             type_name: it.values.type_name().map(str::to_owned),
         })
         .collect();

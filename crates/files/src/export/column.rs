@@ -166,10 +166,18 @@ impl Column {
     }
 
     /// Makes a list of the values since the last one.
-    pub fn end_list(&mut self, is_null: bool) {
+    pub fn end_list(&mut self) {
+        self.push_list_offset().append_non_null();
+    }
+
+    pub fn push_null_list(&mut self) {
+        self.push_list_offset().append_null();
+    }
+
+    fn push_list_offset(&mut self) -> &mut NullBufferBuilder {
         let (offsets, nulls) = self.lists.as_mut().expect("it is a column of lists");
         offsets.push(self.nulls.len() as i32);
-        nulls.append(!is_null);
+        nulls
     }
 
     /// Records the server's text for the last row's value, which the column could not hold.

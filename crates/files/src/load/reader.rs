@@ -65,7 +65,7 @@ pub struct Ending {
     pub is_rewritten: bool,
     pub tail: Tail,
     /// A warning that the file's layout may have been guessed wrongly.
-    pub doubt: Option<Box<Error>>,
+    pub warning: Option<Box<Error>>,
 }
 
 /// What is left unread at the end of a file.
@@ -106,8 +106,8 @@ impl Reader {
 
     /// Sends the file's deliveries. Any error, even a decoder's panic, becomes the last one's `ending`.
     pub fn read(&self, job: &Job, outbox: &Outbox<Delivery>) {
-        let (delivery, bytes, open_rows, doubt) = Default::default();
-        let mut load = FileLoad { reader: self, job, outbox, delivery, bytes, open_rows, doubt };
+        let (delivery, bytes, open_rows, warning) = Default::default();
+        let mut load = FileLoad { reader: self, job, outbox, delivery, bytes, open_rows, warning };
         let ending = catch_unwind(AssertUnwindSafe(|| load.run())).unwrap_or_else(|panic| {
             let cause = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
             Err(Error::content(format!("decoding failed: {}", cause.unwrap_or("no cause"))))
@@ -150,7 +150,7 @@ struct FileLoad<'a> {
     bytes: usize,
     /// The open rows of the last load that this one has not decoded again yet.
     open_rows: VecDeque<Rows>,
-    doubt: Option<Box<Error>>,
+    warning: Option<Box<Error>>,
 }
 
 impl FileLoad<'_> {
@@ -208,7 +208,7 @@ impl FileLoad<'_> {
         let is_cheap = storage.location().is_local() || source.is_nearly_hashed(entry.size);
         let hash = (is_cheap && !samples).then(|| source.hash_prefix(entry.size)).transpose()?;
         ending.progress = Progress { size: entry.size, hash, ..ending.progress };
-        Ok(Ending { doubt: self.doubt.take(), ..ending })
+        Ok(Ending { warning: self.warning.take(), ..ending })
     }
 
     fn decode(&mut self, format: Format, source: &HashedFile, reading: Reading) -> Result<Decoded> {
@@ -216,7 +216,7 @@ impl FileLoad<'_> {
             (&self.job.entry, Decoded { end: reading.from, has_rows: false, has_tail: false });
         for batch in format.decode(source.prefix(entry.size), &self.reader.options.text, reading)? {
             let mut batch = batch?;
-            self.doubt = self.doubt.take().or(batch.doubt.take().map(Box::new));
+            self.warning = self.warning.take().or(batch.warning.take().map(Box::new));
             decoded.has_rows |= !batch.lines.is_empty();
             (decoded.end, decoded.has_tail) = (batch.end, batch.has_tail);
             self.add(Rows::new(batch, format, entry.relative()))?;

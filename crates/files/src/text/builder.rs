@@ -52,7 +52,7 @@ pub struct BatchBuilder {
     pub style: Style,
     /// The column whose last value is at the very end of the file, and so may be cut off.
     pub may_be_cut: Option<usize>,
-    pub doubt: Option<Error>,
+    pub warning: Option<Error>,
     text: Vec<u8>,
     columns: Vec<ColumnBuilder>,
     name_bytes: usize,
@@ -180,7 +180,7 @@ impl BatchBuilder {
             let values = Texts { text: text.clone(), rows, first_row, spans, style, declared, may_be_cut };
             Column { name, is_stray, values: Box::new(values) }
         });
-        let (lines, corrupt, doubt) = (self.lines, self.corrupt, self.doubt);
-        Batch { columns: columns.collect(), lines, corrupt, end, has_tail, doubt }
+        let (lines, corrupt, warning) = (self.lines, self.corrupt, self.warning);
+        Batch { columns: columns.collect(), lines, corrupt, end, has_tail, warning }
     }
 }

@@ -78,7 +78,7 @@ impl Values for Texts {
             .or(has_any.then_some(ColumnType::Text))
     }
 
-    fn is_telling(&self, spelling: &Spelling) -> bool {
+    fn is_conclusive(&self, spelling: &Spelling) -> bool {
         let mut inferrer = Inferrer::new(self.style, spelling);
         let (mut whole, _) = self.whole_and_cut(&mut inferrer);
         self.declared.is_some() || whole.any(|row| inferrer.common([self.get(row)].into_iter()).is_some())

@@ -75,7 +75,7 @@ impl<R: RowDecoder> Batcher<R> {
             corrupt: Vec::new(),
             end: Position { offset: self.done, line: self.done },
             has_tail: self.is_over && self.rows.has_tail(),
-            doubt: None,
+            warning: None,
         }))
     }
 

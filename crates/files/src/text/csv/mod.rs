@@ -20,7 +20,7 @@ impl Parser for Option<Csv> {
     fn start_batch(&mut self, text: &[u8]) -> BatchBuilder {
         let Some(csv) = self else { return BatchBuilder::default() };
         let mut rows = BatchBuilder::with_room_for(text, csv.names.len());
-        (rows.style, rows.doubt) = (csv.style, csv.doubt.take());
+        (rows.style, rows.warning) = (csv.style, csv.warning.take());
         for (at, name) in csv.names.iter().enumerate() {
             rows.add_column(if name.is_empty() { numbered(at) } else { name.clone() }, Role::Data);
         }
@@ -51,7 +51,7 @@ pub struct Csv {
     /// The last read took a line that had no line end.
     is_within_line: bool,
     /// A warning for the first batch to carry.
-    doubt: Option<Error>,
+    warning: Option<Error>,
     audit: Audit,
     fields: Vec<Field>,
     scratch: Vec<u8>,
@@ -99,7 +99,7 @@ impl Csv {
             nulls: options.nulls.take().unwrap_or_else(|| vec![r"\N".to_owned()]),
             is_encoding_given: options.encoding.is_some(),
             is_within_line: false,
-            doubt: head.group_names.map(group_names).filter(|_| from.offset == 0),
+            warning: head.group_names.map(group_names).filter(|_| from.offset == 0),
             audit: Audit {
                 open,
                 options,
