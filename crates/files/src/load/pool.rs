@@ -1,6 +1,6 @@
 //! Runs jobs on several threads, and hands their results to one consumer, in the jobs' order and in bounded memory.
 
-use std::collections::VecDeque;
+use std::collections::{LinkedList, VecDeque};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -26,12 +26,13 @@ pub struct Pool<T> {
     has_result: Condvar,
 }
 
+/// Nothing allocates while this is locked: a thread that runs out of memory stops for good, and would keep the lock.
 #[derive(Default)]
 struct State<T> {
     /// The oldest job, whose results the consumer takes next.
     first: usize,
     /// The results of each job that has started, from `first` on, with their sizes.
-    results: VecDeque<VecDeque<(T, usize, Part)>>,
+    results: VecDeque<LinkedList<(T, usize, Part)>>,
     bytes: usize,
     finished_jobs: usize,
     is_stopped: bool,
@@ -42,7 +43,8 @@ struct State<T> {
 
 impl<T: Default> Pool<T> {
     pub fn new(jobs: usize) -> Self {
-        Self { jobs, state: Mutex::default(), has_room: Condvar::new(), has_result: Condvar::new() }
+        let state = State { results: VecDeque::with_capacity(MAX_JOBS_AHEAD), ..State::default() };
+        Self { jobs, state: Mutex::new(state), has_room: Condvar::new(), has_result: Condvar::new() }
     }
 
     /// The body of each thread. `work` must send a last result for its job.
@@ -54,7 +56,7 @@ impl<T: Default> Pool<T> {
             if job == self.jobs {
                 return;
             }
-            state.results.push_back(VecDeque::new());
+            state.results.push_back(LinkedList::new());
             drop(state);
             work(job, &Outbox { pool: self, job });
         }
@@ -63,7 +65,7 @@ impl<T: Default> Pool<T> {
     /// The next result, or `None` if none came within `timeout`. A small result may be delayed for that long.
     pub fn take(&self, timeout: Duration) -> Option<T> {
         let mut state = lock(&self.state);
-        if state.results.front().is_none_or(VecDeque::is_empty) {
+        if state.results.front().is_none_or(LinkedList::is_empty) {
             state.is_consumer_waiting = true;
             state = self.has_result.wait_timeout(state, timeout).unwrap_or_else(PoisonError::into_inner).0;
             state.is_consumer_waiting = false;
@@ -78,7 +80,7 @@ impl<T: Default> Pool<T> {
             || size >= BUDGET / 64
             || part == Part::More;
         if state.waiting_threads > 0
-            && (is_running_low || state.results.front().is_some_and(VecDeque::is_empty))
+            && (is_running_low || state.results.front().is_some_and(LinkedList::is_empty))
         {
             self.has_room.notify_all();
         }
@@ -99,6 +101,7 @@ impl<T: Default> Pool<T> {
             state.waiting_threads -= 1;
         }
         if state.is_stopped {
+            drop(state);
             Err(Error::new(ErrorKind::Cancelled, "the load has stopped"))
         } else {
             Ok(state)
@@ -122,12 +125,13 @@ pub struct Outbox<'a, T> {
 impl<T: Default> Outbox<'_, T> {
     /// Waits for room, and fails once the pool has stopped.
     pub fn send(&self, result: T, size: usize, part: Part) -> Result {
+        let mut entry = LinkedList::from([(result, size, part)]);
         let has_turn = |state: &State<T>| state.first == self.job;
         let mut state = self.pool.wait_until(|state| {
             state.bytes < BUDGET || (has_turn(state) && state.results[0].len() < RESERVED_RESULTS)
         })?;
         let index = self.job - state.first;
-        state.results[index].push_back((result, size, part));
+        state.results[index].append(&mut entry);
         state.bytes += size;
         state.finished_jobs += usize::from(part == Part::Last);
         let is_worth_waking = state.bytes >= WAKE_BYTES
