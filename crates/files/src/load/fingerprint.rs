@@ -7,14 +7,15 @@ use std::sync::{Arc, Mutex};
 use bytes::Bytes;
 use twox_hash::XxHash3_64;
 
-use crate::storage::{Contents, Entry, Storage};
+use crate::Result;
+use crate::mutex::lock;
+use crate::storage::{Contents, Entry, Storage, seekable};
 use crate::text::Open;
-use crate::{Result, lock};
 
 /// A file up to this size is fetched with one read.
 const SMALL_FILE: u64 = 1 << 20;
 
-/// Changes with anything that a listing tells of the file.
+/// A hash of everything that a listing says about the file: path, size, identity and modification time.
 pub fn stamp(entry: &Entry) -> i64 {
     let seed = XxHash3_64::oneshot_with_seed(entry.size, entry.path.as_bytes());
     let seed = XxHash3_64::oneshot_with_seed(seed, entry.identity.as_bytes());
@@ -23,12 +24,12 @@ pub fn stamp(entry: &Entry) -> i64 {
 
 /// The hash of all of a file's bytes.
 pub fn fingerprint(storage: &Storage, entry: &Entry) -> Result<u64> {
-    Source::open(storage, entry)?.hash_through(entry.size)
+    HashedFile::open(storage, entry)?.hash_prefix(entry.size)
 }
 
 /// An open file that hashes its bytes as decoders read them.
 #[derive(Clone)]
-pub(super) enum Source {
+pub(super) enum HashedFile {
     Fetched(Bytes),
     Streamed(Arc<Mutex<Stream>>),
 }
@@ -39,7 +40,7 @@ pub(super) struct Stream {
     hashed: u64,
 }
 
-impl Source {
+impl HashedFile {
     pub fn open(storage: &Storage, entry: &Entry) -> Result<Self> {
         let mut contents = storage.open(entry)?;
         if entry.size > SMALL_FILE {
@@ -53,11 +54,13 @@ impl Source {
     }
 
     /// The file as it was when it had `size` bytes.
-    pub fn through(&self, size: u64) -> Open {
+    pub fn prefix(&self, size: u64) -> Open {
         let source = self.clone();
-        Box::new(move || match &source {
+        Box::new(move || match source.clone() {
             Self::Fetched(bytes) => Box::new(Cursor::new(bytes.slice(..size as usize))),
-            Self::Streamed(stream) => Box::new(View { stream: stream.clone(), position: 0, size }),
+            Self::Streamed(stream) => {
+                seekable(size, move |buffer, offset| lock(&stream).read_at(buffer, offset))
+            }
         })
     }
 
@@ -66,7 +69,7 @@ impl Source {
         matches!(self, Self::Fetched(bytes) if bytes.ends_with(ending))
     }
 
-    /// Whether [`Self::hash_through`] would read little that hasn't been read.
+    /// Whether [`Self::hash_prefix`] would need few bytes that haven't been read yet.
     pub fn is_nearly_hashed(&self, size: u64) -> bool {
         match self {
             Self::Fetched(_) => true,
@@ -75,42 +78,28 @@ impl Source {
     }
 
     /// The hash of the first `size` bytes. Nothing past them may have been read yet.
-    pub fn hash_through(&self, size: u64) -> Result<u64> {
+    pub fn hash_prefix(&self, size: u64) -> Result<u64> {
         let stream = match self {
             Self::Fetched(bytes) => return Ok(XxHash3_64::oneshot(&bytes[..size as usize])),
             Self::Streamed(stream) => stream,
         };
-        let mut rest = View { stream: stream.clone(), position: lock(stream).hashed, size };
-        let mut buffer = vec![0; (size - rest.position).min(SMALL_FILE / 4) as usize];
+        let (mut rest, hashed) = (self.prefix(size)(), lock(stream).hashed);
+        rest.seek(SeekFrom::Start(hashed))?;
+        let mut buffer = vec![0; (size - hashed).min(SMALL_FILE / 4) as usize];
         while rest.read(&mut buffer)? > 0 {}
         Ok(lock(stream).hasher.finish())
     }
 }
 
-struct View {
-    stream: Arc<Mutex<Stream>>,
-    position: u64,
-    size: u64,
-}
-
-impl Read for View {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let wanted = self.size.saturating_sub(self.position).min(buffer.len() as u64) as usize;
-        let stream = &mut *lock(&self.stream);
-        stream.contents.seek(SeekFrom::Start(self.position))?;
-        let count = stream.contents.read(&mut buffer[..wanted])?;
-        if let Some(known) = stream.hashed.checked_sub(self.position).filter(|&known| known < count as u64) {
-            stream.hasher.write(&buffer[known as usize..count]);
-            stream.hashed = self.position + count as u64;
+impl Stream {
+    /// Hashes any bytes that come right after those hashed so far.
+    fn read_at(&mut self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        self.contents.seek(SeekFrom::Start(offset))?;
+        let count = self.contents.read(buffer)?;
+        if let Some(known) = self.hashed.checked_sub(offset).filter(|&known| known < count as u64) {
+            self.hasher.write(&buffer[known as usize..count]);
+            self.hashed = offset + count as u64;
         }
-        self.position += count as u64;
         Ok(count)
-    }
-}
-
-impl Seek for View {
-    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
-        self.position = crate::storage::seek(to, self.position, self.size)?;
-        Ok(self.position)
     }
 }

@@ -11,24 +11,26 @@ use parquet::file::metadata::{
 };
 use parquet::file::reader::{ChunkReader, Length};
 
-use super::{corrupt, thrift};
+use super::error::corrupt;
+use super::thrift;
+use crate::mutex::lock;
 use crate::storage::Contents;
-use crate::typed::{MAX_BLOCK_SIZE, past_limit, too_large};
-use crate::{Error, ErrorKind, Result, lock};
+use crate::typed::limits::{MAX_BLOCK_SIZE, too_large};
+use crate::{Error, Result};
 
 const MAX_FOOTER_SIZE: u64 = 64 << 20;
 /// One read of this much holds most footers, and all of a small file.
 const TAIL_SIZE: u64 = 64 << 10;
 
-pub struct File {
+pub struct ParquetFile {
     contents: Mutex<Box<dyn Contents>>,
     size: u64,
     tail: Window,
-    /// The `parquet` crate turns some errors into text as they pass through it.
+    /// Our first error. The `parquet` crate turns some errors into text, which would lose their kind.
     failure: Mutex<Option<Error>>,
 }
 
-impl File {
+impl ParquetFile {
     pub fn open(mut contents: Box<dyn Contents>) -> Result<Self> {
         let size = contents.seek(SeekFrom::End(0))?;
         let mut file =
@@ -42,10 +44,10 @@ impl File {
         let length = match self.tail.bytes.last_chunk::<8>() {
             Some(&[a, b, c, d, b'P', b'A', b'R', b'1']) => u64::from(u32::from_le_bytes([a, b, c, d])),
             Some([.., b'P', b'A', b'R', b'E']) => {
-                return Err(Error::new(ErrorKind::Content, "encrypted Parquet files are not supported"));
+                return Err(Error::content("encrypted Parquet files are not supported"));
             }
             _ => {
-                return Err(Error::new(ErrorKind::Content, "file does not end with a Parquet footer")
+                return Err(Error::content("file does not end with a Parquet footer")
                     .hint("It may be cut off, still being written, or of another format."));
             }
         };
@@ -53,7 +55,7 @@ impl File {
             .checked_sub(length)
             .ok_or_else(|| corrupt("the footer is longer than the file"))?;
         if length > MAX_FOOTER_SIZE {
-            return Err(past_limit(format!("footer is larger than {} MB", MAX_FOOTER_SIZE >> 20)));
+            return Err(Error::limit(format!("footer is larger than {} MB", MAX_FOOTER_SIZE >> 20)));
         }
         let footer = self.read(start..start + length)?;
         thrift::check_footer(&footer)?;
@@ -74,16 +76,14 @@ impl File {
         Ok(bytes.into())
     }
 
-    /// Keeps an error of ours for [`Self::explain`].
+    /// Saves our error so that [`Self::explain`] can return it unchanged.
     pub fn fail(&self, error: Error) -> ParquetError {
         ParquetError::General(lock(&self.failure).get_or_insert(error).to_string())
     }
 
     pub fn explain(&self, error: ParquetError) -> Error {
         lock(&self.failure).take().unwrap_or_else(|| match error {
-            ParquetError::NYI(what) => {
-                Error::new(ErrorKind::Content, format!("file is not supported: {what}"))
-            }
+            ParquetError::NYI(what) => Error::content(format!("file is not supported: {what}")),
             ParquetError::General(what) | ParquetError::EOF(what) => corrupt(&what),
             error => corrupt(&error.to_string()),
         })
@@ -106,7 +106,7 @@ impl Window {
 /// One column of one row group. It reads ahead, so that an object store isn't asked for each page and each header.
 #[derive(Clone)]
 pub struct Chunk {
-    pub file: Arc<File>,
+    pub file: Arc<ParquetFile>,
     end: u64,
     read_ahead: u64,
     state: Arc<Mutex<ChunkState>>,
@@ -119,11 +119,11 @@ struct ChunkState {
 }
 
 impl Chunk {
-    pub fn new(file: Arc<File>, (start, length): (u64, u64), read_ahead: u64) -> Self {
+    pub fn new(file: Arc<ParquetFile>, (start, length): (u64, u64), read_ahead: u64) -> Self {
         Self { end: start.saturating_add(length).min(file.size), file, read_ahead, state: Arc::default() }
     }
 
-    /// Decompressed, by the last header that was read.
+    /// The decompressed size that the last page header gave.
     pub fn page_size(&self) -> u64 {
         lock(&self.state).page_size
     }
@@ -138,7 +138,7 @@ impl Chunk {
         }
         let window = &mut lock(&self.state).window;
         if window.get(&range).is_none() {
-            // What the window holds of it is not fetched twice.
+            // Bytes that the window already holds are not fetched again.
             let held_end = window.start + window.bytes.len() as u64;
             let held = window.get(&(start..held_end.max(start))).unwrap_or_default();
             let rest =
@@ -168,7 +168,7 @@ impl ChunkReader for Chunk {
     }
 }
 
-/// It is checked when first read: the crate also asks for readers that it doesn't use.
+/// Reads a page header. It is checked on the first read, because the crate also asks for readers that it never uses.
 pub struct PageHeader {
     chunk: Chunk,
     position: u64,

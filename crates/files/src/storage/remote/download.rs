@@ -1,4 +1,4 @@
-//! Reading an object in ranges. They grow while reads follow each other, and the next is then fetched ahead. No
+//! Reading an object in ranges. While reads are sequential, the ranges grow and the next is fetched ahead. No
 //! request stays open while the server is busy.
 
 use std::ops::Range;
@@ -6,8 +6,9 @@ use std::ops::Range;
 use bytes::Bytes;
 use object_store::{GetOptions, ObjectMeta};
 
-use super::remote::{Object, Request, etag};
-use super::{Entry, ReadAt};
+use super::object::{Object, Request, etag};
+use crate::storage::Entry;
+use crate::storage::store::ReadAt;
 use crate::{ErrorKind, Result};
 
 const FIRST_BLOCK: u64 = 256 << 10;
@@ -16,11 +17,11 @@ const LARGEST_BLOCK: u64 = 8 << 20;
 pub struct Download {
     object: Object,
     entry: Entry,
-    /// Every answer must be of the version that the first was of.
+    /// The version in the first answer. Later answers must have the same.
     version: Option<ObjectMeta>,
     start: u64,
     block: Bytes,
-    /// For the block that follows.
+    /// The request for the next block, if it was started ahead.
     ahead: Option<Request<(ObjectMeta, Bytes)>>,
 }
 
@@ -35,8 +36,7 @@ impl Download {
 
     fn request(&self, start: u64, length: u64) -> Request<(ObjectMeta, Bytes)> {
         let range = start..self.entry.size.min(start + length.clamp(FIRST_BLOCK, LARGEST_BLOCK));
-        let (client, key) = (self.object.client(), self.object.key.clone());
-        self.object.start(async move {
+        self.object.request(|client, key| async move {
             let options = GetOptions { range: Some(range.into()), ..GetOptions::default() };
             let answer = client.get_opts(&key, options).await?;
             Ok((answer.meta.clone(), answer.bytes().await?))
