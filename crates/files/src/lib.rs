@@ -1,4 +1,4 @@
-//! Files, with no server: where they are stored, how they are decoded, and which types their values have.
+//! Lists, decodes and writes files, and infers the types of their values. README.md gives the design and the terms.
 //!
 //! ```text
 //! storage ──bytes──▶ format ──▶ Batch ──infer, fit──▶ Cells
@@ -10,11 +10,12 @@ pub mod avro;
 mod batch;
 mod cells;
 mod column_type;
+mod decimal;
 mod error;
 pub mod export;
 mod format;
-mod given;
 pub mod load;
+mod mutex;
 mod names;
 mod numeric;
 mod options;
@@ -23,9 +24,8 @@ mod spelling;
 pub mod storage;
 pub mod text;
 mod typed;
+mod user_option;
 mod varint;
-
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use batch::{Batch, Batches, Column, Fitted, Position, Values};
 pub use cells::{Cell, Cells};
@@ -35,8 +35,3 @@ pub use format::Format;
 pub use names::column_name;
 pub use options::{Evolution, Options};
 pub use spelling::Spelling;
-
-/// A decoder's panic fails only its file, so it must not make a lock useless.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

@@ -72,26 +72,30 @@ impl Kind for View {
 
     fn define(&self, work: Work, target: &Name, _: String, options: &CreateOptions) -> Result {
         let Work::View { query, refresh_mode, .. } = work else { unreachable!("another kind's clause") };
-        super::create(&target.to_string(), &query.0, RefreshMode::named(&refresh_mode)?, options)
+        super::create(&target.to_string(), query.as_str(), RefreshMode::named(&refresh_mode)?, options)
     }
 
     fn describe(&self, _: &Dataset, flow: &Flow) -> Work {
         let query = Text::trimmed(&Query::of_view(flow.query).text());
-        Work::View { query, unlisted: None, refresh_mode: declaration::word(engine::refresh_mode(flow)) }
+        Work::View {
+            query,
+            unwrapped_query: None,
+            refresh_mode: declaration::word(engine::refresh_mode(flow)),
+        }
     }
 
     /// A list of columns that only repeats the query's, as for their comments, is no reason to rebuild the view.
     fn normalize(&self, work: &mut Work) -> Result {
-        let Work::View { query, unlisted: Some(unlisted), .. } = work else { return Ok(()) };
-        let columns = |text: &Text| define::analyze(&text.0, "query").map(|it| it.columns());
-        let (own, listed) = (columns(unlisted)?, columns(query)?);
+        let Work::View { query, unwrapped_query: Some(unwrapped), .. } = work else { return Ok(()) };
+        let columns = |text: &Text| define::analyze(text.as_str(), "query").map(|it| it.columns());
+        let (own, listed) = (columns(unwrapped)?, columns(query)?);
         if own.len() != listed.len() {
             let message =
                 format!("the query has {} columns, but the declaration lists {}", own.len(), listed.len());
             return Err(Error::new(SqlState::ERRCODE_INVALID_COLUMN_REFERENCE, message));
         }
         if own.iter().zip(&listed).all(|(own, listed)| own.name == listed.name && own.has_type_of(listed)) {
-            *query = unlisted.clone();
+            *query = unwrapped.clone();
         }
         Ok(())
     }
@@ -99,7 +103,7 @@ impl Kind for View {
     /// The catalog has no text of a view's query, so the analysed queries are compared.
     fn is_defined_as(&self, work: &Work, dataset: &Dataset, flow: &Flow) -> Result<Option<bool>> {
         let Work::View { query, refresh_mode, .. } = work else { unreachable!("another kind's clause") };
-        let query = engine::with_storable_arrays(define::analyze(&query.0, "query")?)?;
+        let query = engine::with_storable_arrays(define::analyze(query.as_str(), "query")?)?;
         let mode = RefreshMode::named(refresh_mode)?;
         Ok(Some(flow.kind == FLOW_KIND && super::define::is_defined_as(dataset, flow, &query, mode)))
     }

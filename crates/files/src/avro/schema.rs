@@ -1,11 +1,11 @@
-//! A file's schema. Types refer to each other by number, as a record may hold its own kind.
+//! A file's schema. Types refer to each other by index, because a record may contain itself.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use serde_json::Value as Json;
 
-use super::corrupt;
+use super::primitives::corrupt;
 use crate::typed::{Blob, Meaning, Unit};
 use crate::{ColumnType, Result};
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 /// Shares the memory of the page or block that it came from.
 pub use parquet::data_type::ByteArray as Blob;
 
-use crate::ColumnType;
+use crate::{ColumnType, decimal};
 
 pub const VALUE_SIZE: usize = size_of::<Value>();
 pub const NANOS_PER_DAY: i64 = 86_400_000_000_000;
@@ -20,7 +20,7 @@ pub enum Value {
         unscaled: i128,
         scale: u32,
     },
-    /// A decimal of more than 128 bits, written out.
+    /// A decimal as text, if it has more than 128 bits or a negative scale.
     Digits(String),
     /// Days since 1970.
     Date(i64),
@@ -36,9 +36,9 @@ pub enum Value {
         millis: u32,
     },
     Uuid([u8; 16]),
-    /// It claims to be UTF-8.
+    /// The file says that it is UTF-8, which is not checked yet.
     Text(Blob),
-    /// It claims to be JSON.
+    /// The file says that it is JSON, which is not checked yet.
     Json(Blob),
     Bytes(Blob),
     List(Vec<Value>),
@@ -48,6 +48,18 @@ pub enum Value {
 }
 
 impl Value {
+    /// From the arguments of [`decimal::write`], and with its limits.
+    #[inline]
+    pub fn of_decimal(bytes: &[u8], scale: i64) -> Option<Self> {
+        if let Some(unscaled) =
+            decimal::to_i128(bytes).filter(|_| (0..=decimal::MAX_SCALE.into()).contains(&scale))
+        {
+            return Some(Self::Decimal { unscaled, scale: scale as u32 });
+        }
+        let mut digits = String::new();
+        decimal::write(bytes, scale, &mut digits).map(|()| Self::Digits(digits))
+    }
+
     /// About how much memory it takes, decoded or written out.
     #[inline]
     pub fn size(&self) -> usize {
@@ -62,21 +74,15 @@ impl Value {
             }
     }
 
+    /// Kept out of line, because [`Self::size`] is not inlined if it is recursive.
+    #[inline(never)]
     fn size_of_parts(&self) -> usize {
         self.parts().iter().map(Self::size).sum()
     }
 
     pub fn owns_memory(&self) -> bool {
-        matches!(
-            self,
-            Self::Digits(_)
-                | Self::Text(_)
-                | Self::Json(_)
-                | Self::Bytes(_)
-                | Self::List(_)
-                | Self::Record(..)
-                | Self::Map(_)
-        )
+        use Value::{Bytes, Digits, Json, List, Map, Record, Text};
+        matches!(self, Digits(_) | Text(_) | Json(_) | Bytes(_) | List(_) | Record(..) | Map(_))
     }
 
     pub fn parts(&self) -> &[Value] {
