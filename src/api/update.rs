@@ -1,8 +1,8 @@
 //! `sql/versions/`
 
-use crate::catalog::Dataset;
+use crate::catalog::{Dataset, Topic};
 use crate::error::Result;
-use crate::pg::{Call, Topic};
+use crate::pg::Call;
 
 crate::export!(finish_update);
 

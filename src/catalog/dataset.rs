@@ -5,10 +5,10 @@ use serde::{Deserialize, Serialize};
 use weir_core::sql::suffixed;
 
 use super::rows::Rows;
-use super::{objects, stored, version};
+use super::{Object, Topic, objects, stored, version};
 use crate::error::{Error, Result};
-use crate::pg::lock::{Mode, Object};
-use crate::pg::{Row, Sql, Table, Topic};
+use crate::pg::lock::Mode;
+use crate::pg::{Row, Sql, Table};
 
 const ROWS: Rows = Rows("datasets", &["id", "target", "kind", "definition", "state_tables", "declaration"]);
 

@@ -1,6 +1,7 @@
 //! Where a table's feed stopped when it was disabled.
 
-use crate::pg::{Snapshot, Sql, Stamp, Table};
+use super::Stamp;
+use crate::pg::{Snapshot, Sql, Table};
 
 /// Also forgets the tables that have been dropped.
 pub fn record(source: Table, end: Stamp) {

@@ -4,10 +4,10 @@ use serde::{Deserialize, Serialize};
 use weir_core::sql::suffixed;
 
 use super::rows::{self, Rows};
-use super::{Dataset, Flow, objects, stored};
+use super::{Dataset, Flow, Topic, objects, stored};
 use crate::error::{Error, Result};
 use crate::pg::session::Settings;
-use crate::pg::{Query, Row, Sql, Table, Topic};
+use crate::pg::{Query, Row, Sql, Table};
 
 const EXPECTATIONS: Rows = Rows("expectations", &["id", "name", "condition", "on_violation", "settings"]);
 const BINDINGS: Rows = Rows("bindings", &["flow", "expectation", "query", "columns", "lookups"]);

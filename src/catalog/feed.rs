@@ -1,8 +1,9 @@
 //! A captured table and its log.
 
+use super::Stamp;
 use super::objects::private_name;
 use super::rows::Rows;
-use crate::pg::{Interval, Oid, Row, Sql, Stamp, Table};
+use crate::pg::{Interval, Oid, Row, Sql, Table};
 
 /// How many segments a log can have at once: one to write, one to age, and one to free.
 pub const RING: i32 = 3;

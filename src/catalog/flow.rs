@@ -5,10 +5,10 @@ use serde::de::DeserializeOwned;
 use weir_core::sql::{Ident, suffixed};
 
 use super::rows::Rows;
-use super::{Binding, Dataset, objects, stored};
+use super::{Binding, Dataset, Topic, objects, stored};
 use crate::error::Result;
 use crate::pg::session::{self, Settings};
-use crate::pg::{Query, Row, Sql, Table, ToValue, Topic, Value};
+use crate::pg::{Query, Row, Sql, Table, ToValue, Value};
 
 const ROWS: Rows = Rows(
     "flows",

@@ -1,9 +1,9 @@
 //! A table that a flow reads, and how far.
 
 use super::rows::Rows;
-use super::{Dataset, Flow};
-use crate::pg::lock::{Mode, Object};
-use crate::pg::{Row, Sql, Table, ToValue, Topic, Value};
+use super::{Dataset, Flow, Object, Topic};
+use crate::pg::lock::Mode;
+use crate::pg::{Row, Sql, Table, ToValue, Value};
 
 const ROWS: Rows =
     Rows("inputs", &["flow", "source", "is_captured", "columns", "version", "in_flight", "gaps"]);

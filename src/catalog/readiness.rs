@@ -3,8 +3,9 @@
 //! The sign is an event trigger that does nothing and is no member of the extension. A dump restores event
 //! triggers after everything else, even in parallel, and `--clean` drops them first.
 
+use super::Object;
 use crate::error::{Error, Result};
-use crate::pg::lock::{Mode, Object};
+use crate::pg::lock::Mode;
 use crate::pg::{Snapshot, Sql, Watch, ddl};
 
 const SIGN: &str = "pg_weir_is_ready";

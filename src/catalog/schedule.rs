@@ -3,10 +3,10 @@
 use serde::{Deserialize, Serialize};
 use weir_core::schedule::{Cron, Period, SECOND};
 
-use super::Dataset;
 use super::rows::Rows;
+use super::{Dataset, Topic};
 use crate::error::{Error, Result};
-use crate::pg::{Interval, Row, Sql, TimeZone, Timestamp, Topic, commit_counters, session, transaction};
+use crate::pg::{Interval, Row, Sql, TimeZone, Timestamp, commit_counters, session, transaction};
 
 const CONTINUOUS: &str = "continuous";
 const LONGEST_INTERVAL: i64 = 100 * 366 * 86_400 * SECOND;
@@ -50,7 +50,7 @@ impl Schedule {
         };
         let every = if is_continuous(&text) {
             None
-        } else if Cron::is_meant(&text) {
+        } else if Cron::looks_like(&text) {
             text.parse::<Cron>().map_err(|cause| invalid(cause.to_string()))?;
             None
         } else {

@@ -3,7 +3,7 @@
 use super::conditions::{self, SetAside};
 use super::rewrite::Rewrite;
 use super::{log, members, unread};
-use crate::catalog::{Binding, Dataset, Feed, Flow, Input, objects};
+use crate::catalog::{Binding, Dataset, Feed, Flow, Input, Topic, objects};
 use crate::error::{Error, Result};
 use crate::feed::capture::triggers::{self, Health};
 use crate::feed::capture::{self, detaching, gaps};
@@ -13,7 +13,7 @@ use crate::flow::{ColumnChanges, broken, kinds};
 use crate::flows::{append, fact, history};
 use crate::pg::ddl::Alteration;
 use crate::pg::lock::Mode;
-use crate::pg::{self, Column, Query, Snapshot, Sql, Table, Topic, transaction};
+use crate::pg::{self, Column, Query, Snapshot, Sql, Table, transaction};
 use crate::writer;
 
 pub struct Before {

@@ -6,11 +6,11 @@ use std::ops::RangeInclusive;
 use super::capture::ChangeKind;
 use super::capture::log::{BATCH, Commit, STEP};
 use super::commits::{self, Commits};
-use crate::catalog::{Cursor, Feed, Segment};
+use crate::catalog::{Cursor, Feed, Segment, Stamp};
 use crate::error::{Error, Result, SqlState};
 use crate::pg::lock::Mode;
 use crate::pg::log_table::BlockReader;
-use crate::pg::{Column, RowSet, Stamp, Type, Value};
+use crate::pg::{Column, RowSet, Type, Value};
 use crate::progress;
 
 /// How many commit rows are read in one pass over their blocks.

@@ -7,10 +7,10 @@
 
 use super::capture::gaps;
 use super::commits::{self, Commits};
-use crate::catalog::{Dataset, Feed, Flow, Input, Segment};
+use crate::catalog::{Dataset, Feed, Flow, Input, Object, Segment, Stamp};
 use crate::error::{Result, remark};
-use crate::pg::lock::{Mode, Object};
-use crate::pg::{Seek, Snapshot, Sql, Stamp, Table, Timestamp, transaction};
+use crate::pg::lock::Mode;
+use crate::pg::{Seek, Snapshot, Sql, Table, Timestamp, transaction};
 
 /// A segment that only flows need is sealed at this size or this age, whichever comes first.
 const SEAL_BLOCKS: u32 = 1024;

@@ -2,10 +2,10 @@
 
 use super::capture;
 use super::capture::log::{COMMIT_COLUMNS, Commit};
-use crate::catalog::{Cursor, Feed, RING, Segment};
+use crate::catalog::{Cursor, Feed, RING, Segment, Stamp};
 use crate::error::{Error, Result};
 use crate::pg::lock::Mode;
-use crate::pg::{IndexProbe, Seek, Snapshot, Stamp, Timestamp, Value, Watch, transaction};
+use crate::pg::{IndexProbe, Seek, Snapshot, Timestamp, Value, Watch, transaction};
 
 /// The commit rows of one segment, in order of version.
 pub struct Commits(IndexProbe);

@@ -7,9 +7,9 @@ use super::capture::log::STEP;
 use super::capture::{self, gaps, setup, triggers};
 use super::changes::{Changes, VERSION};
 use super::{commits, security, view};
-use crate::catalog::{Cursor, Feed, ended_feed, readiness};
+use crate::catalog::{Cursor, Feed, Object, ended_feed, readiness};
 use crate::error::{Error, Result};
-use crate::pg::lock::{Mode, Object};
+use crate::pg::lock::Mode;
 use crate::pg::{Column, Interval, RowSet, Sql, Table};
 
 /// Enabling a feed again sets its retention, and makes its view if that is missing.
@@ -44,7 +44,7 @@ pub fn enable(source: Table, retention: Interval, view_name: Option<&str>) -> Re
         feed.changes_view = Some(view::create(&feed, &name)?);
     }
     feed.save();
-    crate::pg::Topic::Catalog.announce();
+    crate::catalog::Topic::Catalog.announce();
     Ok(())
 }
 

@@ -1,8 +1,9 @@
 //! A feed shows a role only what the table would.
 
 use super::changes::{Change, Changes};
+use crate::catalog::Stamp;
 use crate::error::Result;
-use crate::pg::{Column, RowSet, Stamp, policy};
+use crate::pg::{Column, RowSet, policy};
 
 /// Like [`Changes::stamped`], for the current role: it needs `SELECT` on the columns, and sees only the rows that
 /// the table's policies let it. The result may have more columns than were asked for.

@@ -4,12 +4,12 @@ use weir_core::sql::{QualifiedName, list, suffixed};
 
 use super::source::source_of;
 use super::{Profile, RefreshOptions, engine, kinds, locks};
-use crate::catalog::{Dataset, Flow, Input, Schedule, graph, schedule};
+use crate::catalog::{Dataset, Flow, Input, Schedule, Topic, graph, schedule};
 use crate::error::{Error, Result, SqlState};
 use crate::feed::capture::{self, setup};
 use crate::feed::commits;
 use crate::pg::timer::DeadlockVictim;
-use crate::pg::{Call, Query, Snapshot, Sql, Table, Topic, transaction};
+use crate::pg::{Call, Query, Snapshot, Sql, Table, transaction};
 use crate::writer;
 
 /// The arguments that every `create_*` function takes.

@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 
 use super::{Profile, RefreshOptions, kinds, locks, source};
-use crate::catalog::{Binding, Dataset, Expectation, Flow, OnViolation, readiness};
+use crate::catalog::{Binding, Dataset, Expectation, Flow, OnViolation, Topic, readiness};
 use crate::error::{Error, Result, SqlState, remark};
 use crate::expectations::{Condition, bind_text};
 use crate::pg::session::Settings;
-use crate::pg::{Snapshot, Table, Topic};
+use crate::pg::{Snapshot, Table};
 
 /// Each expectation takes a column of the queries that check it, and the server allows only so many.
 const MAX_EXPECTATIONS: usize = 200;

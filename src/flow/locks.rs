@@ -4,8 +4,8 @@
 //! wait for datasets before we hold any table, and wait for a table only after letting go of what we took.
 
 use super::{kinds, order};
-use crate::catalog::{Dataset, graph, lookups};
-use crate::pg::lock::{Mode, Object};
+use crate::catalog::{Dataset, Object, graph, lookups};
+use crate::pg::lock::Mode;
 use crate::pg::{Snapshot, Table, Watch};
 
 /// One that a refresh only tries for.

@@ -16,7 +16,7 @@ pub fn hash_memory_limit() -> usize {
 }
 
 /// Raises an error if recursion has used up the stack.
-pub(super) fn check_stack_depth() {
+pub fn check_stack_depth() {
     // SAFETY: only compares two addresses.
     unsafe { pgrx::pg_sys::check_stack_depth() }
 }

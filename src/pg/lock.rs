@@ -3,7 +3,6 @@
 use pgrx::pg_sys;
 
 use super::session::current_database;
-pub use super::transitional::Object;
 
 /// The server's lock modes that we use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,10 +4,10 @@ use serde::{Deserialize, Serialize};
 
 use super::log::{Failure, Kind};
 use super::{Place, Report};
-use crate::catalog::{Dataset, readiness};
+use crate::catalog::{Dataset, Topic, readiness};
 use crate::error::{Error, Result, SqlState};
 use crate::flow::{RefreshOptions, notifications};
-use crate::pg::{Timestamp, Topic, notify, one_shot_worker, report, transaction, worker};
+use crate::pg::{Timestamp, notify, one_shot_worker, report, transaction, worker};
 
 #[derive(Serialize, Deserialize)]
 struct Message {

@@ -13,14 +13,14 @@ pub use log::Report;
 pub use running::is_running;
 pub use supervise::Place;
 
-use crate::catalog::{Dataset, Feed, Flow, readiness, version};
+use crate::catalog::{Dataset, Feed, Flow, Topic, readiness, version};
 use crate::error::{Error, Result, SqlState};
 use crate::feed::capture::{self, gaps, setup, triggers};
 use crate::feed::cleanup::{self, Effort};
 use crate::flow::{Kind, Outcome, RefreshOptions, Run, Source, Strategy, engine, kinds, locks, order};
 use crate::flows;
 use crate::pg::timer::DeadlockVictim;
-use crate::pg::{Snapshot, Table, Timestamp, Topic, transaction};
+use crate::pg::{Snapshot, Table, Timestamp, transaction};
 
 /// Every kind of flow. No other place lists them.
 const KINDS: &[&dyn Kind] = &[

@@ -5,7 +5,8 @@ use std::time::Duration;
 use super::job::{Attempt, Job, Reply};
 use super::timetable::Timetable;
 use super::{Alarm, after, back_off};
-use crate::pg::{Oid, Timestamp, Topic};
+use crate::catalog::Topic;
+use crate::pg::{Oid, Timestamp};
 
 /// Catches what no news tells of, such as a definition that a prepared transaction commits.
 const SURVEY_PERIOD: Duration = Duration::from_secs(300);

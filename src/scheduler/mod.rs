@@ -21,8 +21,9 @@ pub use upkeep::clean_up;
 
 use std::time::Duration;
 
+use crate::catalog::Topic;
 use crate::pg::object_hook::{self, Ddl};
-use crate::pg::{self, Setting, Sql, Timestamp, Topic, commit_counters};
+use crate::pg::{self, Setting, Sql, Timestamp, commit_counters};
 use crate::progress;
 use crate::refresh::log;
 

@@ -10,10 +10,10 @@ use std::time::Duration;
 
 use super::job::{Attempt, Entry};
 use super::{Alarm, after};
-use crate::catalog::Schedule;
 use crate::catalog::schedule::Timing;
+use crate::catalog::{Schedule, Topic};
 use crate::pg::commit_counters::Counter;
-use crate::pg::{Oid, Timestamp, Topic};
+use crate::pg::{Oid, Timestamp};
 
 /// Under a stream of commits, `'continuous'` takes them in batches of this long.
 const SHORTEST_GAP: Duration = Duration::from_millis(20);

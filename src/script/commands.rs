@@ -1,6 +1,6 @@
 //! The statements that declare nothing, and so act each time.
 
-use weir_core::script::{Command, Effect, Kind, Name, Ordinary, Rehearsal};
+use weir_core::script::{Command, DryRunAction, Effect, Kind, Name, Ordinary};
 
 use super::{Action, Progress, require_kind, settings};
 use crate::catalog::{Dataset, Flow};
@@ -79,11 +79,11 @@ fn run_ordinary(ordinary: &Ordinary, progress: &mut Progress) -> Result {
         .try_for_each(|(name, properties)| settings::set_properties(require(name), properties).map(drop))
 }
 
-fn rehearse(sql: &str, progress: &mut Progress) {
-    match Rehearsal::of(sql) {
-        Rehearsal::Run => return Sql::new(&String::from(sql)).run_as_client(),
-        Rehearsal::Check(check) => Sql::new(&check).run_as_client(),
-        Rehearsal::Skip => {}
+fn rehearse(sql: &weir_core::sql::Fragment, progress: &mut Progress) {
+    match DryRunAction::of(sql) {
+        DryRunAction::Run => return Sql::new(sql).run_as_client(),
+        DryRunAction::Check(check) => Sql::new(check).run_as_client(),
+        DryRunAction::Skip => {}
     }
     progress.has_left_out = true;
 }

@@ -39,7 +39,7 @@ pub fn definition(dataset: &Dataset) -> Result<String> {
     if it.kind == Kind::MaterializedView && it.flow.iter().all(|flow| flow.renames.is_empty()) {
         let names: Vec<_> = placed(dataset, stored.first()).into_iter().map(|it| it.0).collect();
         if names.iter().any(|name| comment(name.clone()).is_some()) {
-            it.elements = names.iter().map(|name| Text(Ident(name).to_string())).collect();
+            it.elements = names.iter().map(|name| Text(weir_core::sql::Fragment::of(Ident(name)))).collect();
         }
     }
     it.properties = script::Properties {
@@ -55,7 +55,7 @@ pub fn definition(dataset: &Dataset) -> Result<String> {
     it.expectations = Expectation::of(dataset).iter().map(expectation).collect();
     it.schedule = schedule::of(dataset).map(|it| {
         let needs_zone =
-            weir_core::schedule::Cron::is_meant(&it.text) || it.time_zone != session::setting("TimeZone");
+            weir_core::schedule::Cron::looks_like(&it.text) || it.time_zone != session::setting("TimeZone");
         script::Schedule { text: it.text, time_zone: needs_zone.then_some(it.time_zone) }
     });
     (it.time_limit, it.channel) =

@@ -1,7 +1,7 @@
 //! The formats, and the choice of one for a file.
 
 use crate::text::{self, Open, Reading, TextFormat, TextOptions};
-use crate::{Batches, Error, ErrorKind, Result};
+use crate::{Batches, Error, Result};
 
 const CHOICES: &str = "The formats are json, csv, tsv, parquet, avro and debezium.";
 
@@ -14,17 +14,17 @@ pub enum Format {
 
 impl Format {
     pub fn named(name: &str) -> Result<Self> {
-        let unknown = || Error::new(ErrorKind::Argument, format!("format \"{name}\" is not recognized"));
+        let unknown = || Error::argument(format!("format \"{name}\" is not recognized"));
         Self::find(&name.to_lowercase()).ok_or_else(|| unknown().hint(CHOICES))
     }
 
-    /// By the file's extension, behind that of any compression.
+    /// Chooses by the file's extension, ignoring that of a compression: `a.csv.gz` is CSV.
     pub fn of_file(path: &str) -> Result<Self> {
         let name = path.rsplit('/').next().unwrap_or(path).to_lowercase();
         let is_compression = |it: &&str| ["gz", "gzip", "zst", "zstd"].contains(it);
         let extension = name.split('.').skip(1).filter(|it| !is_compression(it)).last();
         extension.and_then(Self::find).ok_or_else(|| {
-            Error::new(ErrorKind::Argument, "the file's name does not tell its format")
+            Error::argument("the file's name does not tell its format")
                 .hint(format!("Pass format, or a glob that leaves the file out. {CHOICES}"))
         })
     }
@@ -41,7 +41,7 @@ impl Format {
         })
     }
 
-    /// Whether each row names its own fields, so that two spellings of a name in one batch are one field.
+    /// Whether each row names its own fields. If so, `ID` and `id` in one batch are the same field.
     pub(crate) fn names_fields_in_rows(self) -> bool {
         matches!(self, Self::Text(TextFormat::Json | TextFormat::Debezium))
     }

@@ -6,11 +6,11 @@
 use super::log::{Commit, Extent};
 use super::moves::{Departure, MOVED, Moves};
 use super::{ChangeKind, Tap};
-use crate::catalog::Segment;
+use crate::catalog::{Segment, Stamp};
 use crate::error::Result;
 use crate::pg::lock::Mode;
 use crate::pg::log_table::{Buffer, Layout, Position};
-use crate::pg::{Snapshot, Stamp, Tuple, Value, Watch};
+use crate::pg::{Snapshot, Tuple, Value, Watch};
 
 /// A batch's rows are inserted together once they take this many bytes.
 const FLUSH_BYTES: usize = 128 * 1024;

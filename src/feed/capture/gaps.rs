@@ -2,10 +2,10 @@
 //! start anew.
 
 use super::{close_batches, draw_stamp, setup, triggers};
-use crate::catalog::Feed;
+use crate::catalog::{Feed, Object, Topic};
 use crate::error::{Error, Result};
-use crate::pg::lock::{Mode, Object};
-use crate::pg::{Snapshot, Sql, Table, Topic};
+use crate::pg::lock::Mode;
+use crate::pg::{Snapshot, Sql, Table};
 
 pub fn record(feed: &Feed) -> Result {
     close_batches();

@@ -2,9 +2,9 @@
 
 use weir_core::sql::{Ident, list};
 
-use crate::catalog::{Feed, objects};
-use crate::pg::lock::{Mode, Object};
-use crate::pg::{Column, Sql, Stamp, Table, Value, session};
+use crate::catalog::{Feed, Object, Stamp, objects};
+use crate::pg::lock::Mode;
+use crate::pg::{Column, Sql, Table, Value, session};
 
 /// No column of a captured table may begin like this.
 pub const RESERVED_PREFIX: &str = "__weir_";

@@ -1,11 +1,11 @@
 //! Starting and stopping capture, and keeping the log to the columns that someone reads.
 
 use super::{close_batches, detaching, gaps, log, triggers};
-use crate::catalog::{Feed, Input, readiness};
+use crate::catalog::{Feed, Input, Object, Stamp, readiness};
 use crate::error::{Error, Result, SqlState, remark};
 use crate::feed::view;
-use crate::pg::lock::{Mode, Object};
-use crate::pg::{Column, Snapshot, Stamp, Table, transaction};
+use crate::pg::lock::Mode;
+use crate::pg::{Column, Snapshot, Table, transaction};
 
 /// A table of this many blocks takes long enough to load that blocked writers will notice.
 const LARGE_TABLE_BLOCKS: u32 = 12_800;

@@ -8,13 +8,13 @@ use hashbrown::HashMap;
 use super::moves::Sight;
 use super::retracting::{RETRACTED, Retracting};
 use super::{ChangeKind, transaction, triggers};
-use crate::catalog::{Feed, Segment};
+use crate::catalog::{Feed, Segment, Stamp};
 use crate::error::Result;
 use crate::feed::commits;
 use crate::pg::lock::Mode;
 use crate::pg::log_table::Layout;
 use crate::pg::trigger::Trigger;
-use crate::pg::{Oid, RowChange, Snapshot, Stamp, Table, Value, Watch};
+use crate::pg::{Oid, RowChange, Snapshot, Table, Value, Watch};
 
 /// What a writer needs from the catalog. It is kept across transactions, until the table or the log changes.
 pub struct Tap {

@@ -5,13 +5,13 @@ use std::cell::RefCell;
 
 use super::Tap;
 use super::batch::Batch;
-use crate::catalog::Feed;
+use crate::catalog::{Feed, Object, Stamp, Topic};
 use crate::error::Result;
 use crate::feed::commits;
-use crate::pg::lock::{Mode, Object};
+use crate::pg::lock::Mode;
 use crate::pg::log_table::Appender;
 use crate::pg::transaction::{self, Event};
-use crate::pg::{Snapshot, Stamp, Table, Topic};
+use crate::pg::{Snapshot, Table};
 
 #[derive(Default)]
 struct Batches {

@@ -60,13 +60,14 @@ impl ColumnWriter {
 
     /// A list has one dimension, and no bounds of its own.
     fn push_array(&self, array: ArrayType, value: Value, column: &mut export::Column) -> bool {
-        let mut is_exact = true;
-        if !value.is_null() {
-            let shape = array.for_each(value, |element| is_exact &= self.push_one(element, column));
-            is_exact &= shape == ArrayShape::List;
+        if value.is_null() {
+            column.push_null_list();
+            return true;
         }
-        column.end_list(value.is_null());
-        is_exact
+        let mut is_exact = true;
+        let shape = array.for_each(value, |element| is_exact &= self.push_one(element, column));
+        column.end_list();
+        is_exact && shape == ArrayShape::List
     }
 }
 

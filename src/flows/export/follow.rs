@@ -1,10 +1,10 @@
 //! Keeping an export in step with DDL on its source and on its manifest.
 
 use super::{Definition, METADATA, State, manifest};
-use crate::catalog::{Dataset, Flow};
+use crate::catalog::{Dataset, Flow, Topic};
 use crate::error::Result;
 use crate::flow::{ColumnChanges, broken};
-use crate::pg::{Column, Topic, Type};
+use crate::pg::{Column, Type};
 
 pub fn takes_new_columns(flow: &Flow) -> bool {
     flow.definition::<Definition>().options().columns.is_none()

@@ -7,8 +7,9 @@ use weir_files::export::{self, Batch, Delivery, Encoder, Folder, Written};
 
 use super::columns::ColumnWriter;
 use super::{Definition, METADATA};
+use crate::catalog::Stamp;
 use crate::error::{Error, Result, SqlState};
-use crate::pg::{Column, Stamp, Type, Value, thread};
+use crate::pg::{Column, Type, Value, thread};
 use crate::storage::Opened;
 
 const BATCH_ROWS: usize = 8192;

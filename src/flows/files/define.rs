@@ -11,12 +11,12 @@ use super::schema::incoming_columns;
 use super::schema::{Carried, FILE_PATH, Schema, Standing, State};
 use super::survey::survey;
 use super::{Arguments, Definition, Source, ledger, query};
-use crate::catalog::{Dataset, Flow};
+use crate::catalog::{Dataset, Flow, Topic};
 use crate::error::{Error, Result, SqlState};
 use crate::expectations;
 use crate::flow::define::{self, CreateOptions};
 use crate::flow::{appended, locks};
-use crate::pg::{Column, Snapshot, Table, Topic, session};
+use crate::pg::{Column, Snapshot, Table, session};
 
 /// How many rows the first columns are taken from. The first refresh then has the last word on their types.
 const QUICK_SAMPLE: usize = 1000;

@@ -8,7 +8,7 @@ use super::outlived::{self, Keeper};
 use super::plan::{Plan, SIGN};
 use super::shape::{Origin, State};
 use super::unread::Unread;
-use crate::catalog::{Cursor, Dataset, Feed, Flow};
+use crate::catalog::{Cursor, Dataset, Feed, Flow, Stamp};
 use crate::error::{Error, Result, SqlState};
 use crate::expectations::Batch;
 use crate::feed::changes::Changes;
@@ -16,7 +16,7 @@ use crate::feed::{capture, commits};
 use crate::flow::source::is_finished;
 use crate::flow::{Outcome, RefreshOptions, Run, Source, Strategy, data_loss, table};
 use crate::netting::{self, Difference};
-use crate::pg::{Column, Comparator, Row, RowSet, Scalar, Sql, Stamp, Timestamp, Type, Value};
+use crate::pg::{Column, Comparator, Row, RowSet, Scalar, Sql, Timestamp, Type, Value};
 
 /// Runs one flow, or for a full refresh all of the dataset's together.
 pub fn refresh(dataset: &Dataset, runs: &mut [Run], options: RefreshOptions) -> Result<Vec<Outcome>> {

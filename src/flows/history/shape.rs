@@ -5,8 +5,8 @@ use weir_core::sql::Ident;
 
 use super::Arguments;
 use super::outlived::Dropped;
-use crate::catalog::Dataset;
-use crate::pg::{Stamp, Table};
+use crate::catalog::{Dataset, Stamp};
+use crate::pg::Table;
 
 /// The table's columns and rules, which all its flows share.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,9 +1,17 @@
-//! Cutting SQL into tokens that remember their place, with each opening bracket tied to its closing one.
+//! Splits SQL into tokens. Each knows its offset, and each opening bracket knows its closing one.
 
 use sqlparser::tokenizer::{Location, Token as Lexed, Tokenizer};
 
-use super::cursor::Cursor;
-use super::{Dialect, Error, Fault, MAX_NESTING, Result};
+use super::{Error, ErrorKind, Result};
+
+/// How deep parentheses and brackets may be nested.
+pub const MAX_NESTING: usize = 1000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dialect {
+    Postgres,
+    Databricks,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
@@ -20,7 +28,7 @@ pub struct Token<'a> {
     pub raw: &'a str,
     pub start: usize,
     pub line: usize,
-    /// The index of the last token of its group, which is its own unless it opens one.
+    /// For an opening bracket, the index of the closing one. For any other token, its own index.
     pub last: usize,
 }
 
@@ -56,7 +64,7 @@ impl<'a> Tokens<'a> {
         let mut offsets = Offsets { rest: &masked, offset: 0, location: Location::new(1, 1) };
         let lexed = Tokenizer::new(&Rules(dialect), &masked).tokenize_with_location().map_err(|error| {
             let message = error.message.to_lowercase().replace("eof", "the end of the script");
-            Error::at(offsets.of(error.location), Fault::Syntax, message)
+            Error::at(offsets.of(error.location), ErrorKind::Syntax, message)
         })?;
         let (mut list, mut open) = (Vec::<Token>::new(), Vec::new());
         for token in &lexed {
@@ -64,11 +72,11 @@ impl<'a> Tokens<'a> {
             let (start, end) = (offsets.of(token.span.start), offsets.of(token.span.end));
             let (raw, line, last) =
                 (source[start..end].trim_ascii_end(), token.span.start.line as usize, list.len());
-            let refuse = |fault, message| Err(Error::at(start, fault, message));
+            let refuse = |kind, message| Err(Error::at(start, kind, message));
             match raw {
                 "(" | "[" if open.len() == MAX_NESTING => {
                     return refuse(
-                        Fault::Limit,
+                        ErrorKind::Limit,
                         format!("parentheses can be nested at most {MAX_NESTING} deep"),
                     );
                 }
@@ -77,11 +85,11 @@ impl<'a> Tokens<'a> {
                     Some(at) if closer(list[at].raw) == raw => list[at].last = last,
                     Some(at) => {
                         return refuse(
-                            Fault::Syntax,
+                            ErrorKind::Syntax,
                             format!("expected \"{}\", found \"{raw}\"", closer(list[at].raw)),
                         );
                     }
-                    None => return refuse(Fault::Syntax, format!("\"{raw}\" closes nothing")),
+                    None => return refuse(ErrorKind::Syntax, format!("\"{raw}\" closes nothing")),
                 },
                 _ => {}
             }
@@ -89,13 +97,9 @@ impl<'a> Tokens<'a> {
         }
         if let Some(Token { raw, start, .. }) = open.pop().map(|at| list[at]) {
             let message = format!("expected a \"{}\" to close this \"{raw}\"", closer(raw));
-            return Err(Error::at(start, Fault::Syntax, message));
+            return Err(Error::at(start, ErrorKind::Syntax, message));
         }
         Ok(Self { source, dialect, list })
-    }
-
-    pub fn cursor(&self) -> Cursor<'_> {
-        Cursor { tokens: self, at: 0, end: self.list.len() }
     }
 }
 
@@ -126,21 +130,27 @@ pub fn string_value(raw: &str) -> Option<String> {
     }
 }
 
-/// Text with the same tokens in the same places, without what the tokenizer refuses and PostgreSQL takes: `(a)._b`,
-/// `E'\xc3\xa9'`, and a comment that a lone carriage return ends.
+/// Replaces the characters that sqlparser would refuse, or read otherwise than PostgreSQL does: those in `(a)._b`, in
+/// `E'\xc3\xa9'`, a lone carriage return that ends a comment, and an operator that a comment follows, as in `a |/* */ b`.
+/// No offset changes.
 fn mask(source: &str) -> String {
     let mut bytes = source.as_bytes().to_vec();
     for at in 1..bytes.len() {
         match (bytes[at - 1], bytes[at]) {
             (b'.', b'_') | (b'\\', b'x' | b'u' | b'U' | b'0'..=b'7') => bytes[at] = b'z',
             (b'\r', next) if next != b'\n' => bytes[at - 1] = b'\n',
+            (b'|' | b'#' | b'@' | b'?' | b'<', _)
+                if matches!(bytes[at..], [b'-', b'-', ..] | [b'/', b'*', ..]) =>
+            {
+                bytes[at - 1] = b'+'
+            }
             _ => {}
         }
     }
     String::from_utf8(bytes).expect("only ASCII has changed")
 }
 
-/// Turns rising lines and columns into offsets, in one pass.
+/// Turns lines and columns into byte offsets in one pass, so they must be asked for in order.
 struct Offsets<'a> {
     rest: &'a str,
     offset: usize,
@@ -159,7 +169,8 @@ impl Offsets<'_> {
     }
 }
 
-/// Only where names, strings and comments end. The library's own dialects also judge operators, which is the server's job.
+/// Tells sqlparser only where names, strings and comments end. Its own dialects also refuse some operators, which is
+/// the server's job.
 #[derive(Debug)]
 struct Rules(Dialect);
 

@@ -3,31 +3,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::escape::{push_json_string, spelled_out};
-use super::fit::Fitter;
+use super::escape::escaped;
+use super::fit::TextFitter;
 use super::infer::Inferrer;
-use crate::spelling::number::{DecimalMark, Form, Number};
+use super::kind::{Kind, Style, push_json};
 use crate::{Cells, ColumnType, Fitted, Spelling, Values};
-
-/// What the file's syntax says of a value.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Kind {
-    Null,
-    /// A CSV field, which may spell anything.
-    Field,
-    /// A JSON string, which is no number or boolean unless its column is one.
-    String,
-    Number,
-    Boolean,
-    /// A JSON object or list.
-    Nested,
-    /// Its type is known from a schema.
-    Typed(ColumnType),
-    /// Debezium's word for a value that it doesn't have, which says nothing of the column's type.
-    Placeholder,
-    /// The server can't hold it as it is, so it is spelled out and can only be rescued.
-    Unstorable,
-}
 
 #[derive(Clone, Copy)]
 pub(super) struct Span {
@@ -40,23 +20,7 @@ impl Span {
     pub const NULL: Self = Self { start: 0, end: 0, kind: Kind::Null };
 }
 
-/// A file's habits.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Style {
-    pub decimal_mark: DecimalMark,
-    /// Whether the usual words for a missing value are NULL where they can't be text.
-    pub has_null_words: bool,
-}
-
-impl Style {
-    /// `NA` is also Namibia, so a text column keeps such words.
-    pub fn is_missing(self, kind: Kind, trimmed: &str) -> bool {
-        let is_word =
-            matches!(trimmed, "" | "NULL" | "null" | "Null" | "NA" | "N/A" | "n/a" | "#N/A" | "None");
-        kind == Kind::Field && is_word && (self.has_null_words || trimmed.is_empty())
-    }
-}
-
+#[derive(Default)]
 pub struct Texts {
     pub(super) text: Arc<String>,
     pub(super) rows: usize,
@@ -64,9 +28,9 @@ pub struct Texts {
     pub(super) first_row: usize,
     pub(super) spans: Vec<Span>,
     pub(super) style: Style,
-    /// Its type if no value tells.
+    /// The type from the file's schema, used if the values show none.
     pub(super) declared: Option<ColumnType>,
-    /// Its last value ends the file, with nothing to show that it is whole.
+    /// Its last value is at the very end of the file, and so may be cut off.
     pub(super) may_be_cut: bool,
 }
 
@@ -75,24 +39,13 @@ impl Texts {
     pub fn from_strings<'a>(strings: impl Iterator<Item = Option<&'a str>>) -> Self {
         let mut text = String::new();
         let mut span = |string: &str| {
-            let (start, kept) = (text.len() as u32, spelled_out(string.as_bytes()));
+            let (start, kept) = (text.len() as u32, escaped(string.as_bytes()));
             text.push_str(&kept);
-            Span {
-                start,
-                end: text.len() as u32,
-                kind: if kept == string { Kind::Field } else { Kind::Unstorable },
-            }
+            let kind = if kept == string { Kind::Field } else { Kind::Unstorable };
+            Span { start, end: text.len() as u32, kind }
         };
         let spans: Vec<_> = strings.map(|string| string.map_or(Span::NULL, &mut span)).collect();
-        Self {
-            text: Arc::new(text),
-            rows: spans.len(),
-            first_row: 0,
-            spans,
-            style: Style::default(),
-            declared: None,
-            may_be_cut: false,
-        }
+        Self { text: Arc::new(text), rows: spans.len(), spans, ..Self::default() }
     }
 
     #[inline]
@@ -101,10 +54,11 @@ impl Texts {
         (span.kind, &self.text[span.start as usize..span.end as usize])
     }
 
-    /// The rows whose values have a say in the column's type, and the one that may be only the start of a value.
+    /// The rows that decide the column's type, and the last row separately if its value looks cut off.
     fn whole_and_cut(&self, inferrer: &mut Inferrer) -> (Range<usize>, Option<usize>) {
         let end = self.first_row + self.spans.len();
-        let cut = end.checked_sub(1).filter(|last| self.may_be_cut && inferrer.is_stump(self.get(*last).1));
+        let cut =
+            end.checked_sub(1).filter(|last| self.may_be_cut && inferrer.may_be_truncated(self.get(*last).1));
         (self.first_row..cut.unwrap_or(end), cut)
     }
 }
@@ -124,14 +78,14 @@ impl Values for Texts {
             .or(has_any.then_some(ColumnType::Text))
     }
 
-    fn is_telling(&self, spelling: &Spelling) -> bool {
+    fn is_conclusive(&self, spelling: &Spelling) -> bool {
         let mut inferrer = Inferrer::new(self.style, spelling);
         let (mut whole, _) = self.whole_and_cut(&mut inferrer);
         self.declared.is_some() || whole.any(|row| inferrer.common([self.get(row)].into_iter()).is_some())
     }
 
     fn fit(&self, to: ColumnType, spelling: &Spelling) -> Fitted {
-        let mut fitter = Fitter::new(to, self.style, spelling);
+        let mut fitter = TextFitter::new(to, self.style, spelling);
         let (mut cells, mut misfits) = (Cells::with_capacity(self.rows), Vec::new());
         if matches!(to, ColumnType::Text | ColumnType::Numeric) {
             cells.reserve(self.spans.iter().map(|span| (span.end - span.start) as usize).sum());
@@ -171,16 +125,4 @@ pub fn do_elements_fit(literal: &str, to: ColumnType) -> bool {
     let elements = literal.split(['{', '}', '[', ']', '(', ')', ',', '"', '\\']);
     let elements = elements.filter(|it| !matches!(it.trim(), "NULL" | "empty")).map(Some);
     Texts::from_strings(elements).fit(to, &Spelling::default()).misfits.is_empty()
-}
-
-pub(super) fn push_json(json: &mut String, kind: Kind, text: &str) {
-    use ColumnType::{BigInt, Boolean, Double, Integer, Jsonb, Numeric, Real, SmallInt};
-    let is_json = match kind {
-        Kind::Boolean | Kind::Nested | Kind::Typed(Boolean | Jsonb) => true,
-        Kind::Number | Kind::Typed(SmallInt | Integer | BigInt | Real | Double | Numeric) => {
-            Number::plain(text).is_some_and(|number| number.form != Form::NotFinite)
-        }
-        _ => false,
-    };
-    if is_json { json.push_str(text) } else { push_json_string(json, text.as_bytes()) }
 }
