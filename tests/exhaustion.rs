@@ -99,36 +99,42 @@ fn a_row_that_capture_has_no_room_for_fails_its_statement() {
 
 /// Repeats a refresh under ever higher caps, so that it runs out at one place after another.
 #[track_caller]
-fn assert_survives_every_cap(s: &mut Session, dataset: &str) {
-    let mut ended_connections = 0;
+fn assert_survives_every_cap(cluster: &Cluster, s: &mut Session, dataset: &str) {
     for megabytes in (1..).map(|step| step * 8) {
         let mut capped = s.another();
         capped.run("SET work_mem = '1GB'");
         cap_memory(&mut capped, megabytes);
         let Err(error) = capped.try_rows(&format!("SELECT weir.refresh('{dataset}')")) else { break };
-        assert!(error.sqlstate.starts_with("53") && megabytes < 1000, "{error}");
-        ended_connections += usize::from(error.detail.contains("has to end this connection"));
+        // The client library may notice that the connection has closed before it has read why.
+        assert!(
+            (error.sqlstate.starts_with("53") || error.sqlstate.is_empty()) && megabytes < 1000,
+            "{error}"
+        );
     }
-    assert!(ended_connections > 0, "no allocation of ours failed");
+    assert!(cluster.log().contains("has to end this connection"), "no allocation of ours failed");
+    // A crash would have ended this session too.
     s.assert_rows(&format!("SELECT * FROM weir.verify('{dataset}')"), &[]);
 }
 
 #[test]
 fn a_refresh_that_runs_out_of_memory_ends_only_its_connection() {
-    let mut s = Cluster::start().create_database().connect();
-    s.run("CREATE TABLE t (id int, note text); SELECT weir.create_materialized_view('v', 'TABLE t', 'incremental')");
-    s.run("INSERT INTO t SELECT n, repeat('x', 500) FROM generate_series(1, 40000) n");
-    assert_survives_every_cap(&mut s, "v");
+    let cluster = Cluster::start();
+    let mut s = cluster.create_database().connect();
+    s.run("CREATE TABLE t AS SELECT id, repeat('x', 1000) AS note FROM generate_series(1, 30000) id");
+    // Comparing the view with its query holds the rows that differ in memory of our own.
+    s.run("SELECT weir.create_materialized_view('v', 'TABLE t', 'full'); DELETE FROM t");
+    assert_survives_every_cap(&cluster, &mut s, "v");
 }
 
 #[test]
 fn so_does_a_thread_that_decodes_a_file() {
-    let mut s = Cluster::start().create_database().connect();
+    let cluster = Cluster::start();
+    let mut s = cluster.create_database().connect();
     let folder = Folder::new(&s);
     folder.write("small.csv", "id,note\n1,a\n");
     s.run(&format!("SELECT weir.create_file_flow('loaded', '{folder}')"));
     folder.write("large.csv", format!("id,note\n2,{}\n", "x".repeat(12_000_000)));
-    assert_survives_every_cap(&mut s, "loaded");
+    assert_survives_every_cap(&cluster, &mut s, "loaded");
 }
 
 #[test]

@@ -15,7 +15,7 @@ const LAYERS: &[&[&str]] = &[
     &["writer"],
     &["feed"],
     &["catalog", "netting"],
-    &["progress"],
+    &["progress", "volatility"],
     &["pg", "error"],
 ];
 

@@ -41,12 +41,8 @@ pub fn named(dataset_kind: &str) -> impl Iterator<Item = &'static dyn Kind> {
 }
 
 /// Where several kinds can write into one table, the first speaks for the table.
-pub fn first_named(dataset_kind: &str) -> &'static dyn Kind {
-    named(dataset_kind).next().unwrap_or_else(|| unknown(dataset_kind))
-}
-
 pub fn of(dataset: &Dataset) -> &'static dyn Kind {
-    first_named(&dataset.kind)
+    named(&dataset.kind).next().unwrap_or_else(|| unknown(&dataset.kind))
 }
 
 pub fn of_flow(flow: &Flow) -> &'static dyn Kind {

@@ -49,7 +49,8 @@ fn plainer_spellings(character: char) -> Vec<String> {
 
 /// Unicode doesn't take the stroke off `ø` or `ł`, nor `æ` apart, so every Latin letter is a candidate for those.
 fn base_letters(unaccented: &str) -> Vec<String> {
-    let is_latin = |letter| matches!(letter, '\u{c0}'..='\u{24f}' | '\u{1e00}'..='\u{1eff}');
+    // In Turkish, `ı` is itself the plainest spelling of `I`.
+    let is_latin = |letter| letter != 'ı' && matches!(letter, '\u{c0}'..='\u{24f}' | '\u{1e00}'..='\u{1eff}');
     let candidates =
         ('a'..='z').chain('A'..='Z').map(String::from).chain(["ae", "oe", "AE", "OE"].map(String::from));
     if unaccented.chars().any(is_latin) { candidates.collect() } else { Vec::new() }
