@@ -16,11 +16,12 @@ const LAYERS: &[&[&str]] = &[
     &["feed"],
     &["catalog", "netting"],
     &["progress", "volatility"],
-    &["pg", "error"],
+    &["pg"],
+    &["error"],
 ];
 
 /// The folders whose children may not import each other in a circle, and neither may those of any folder inside.
-const WITHOUT_CIRCLES: &[&str] = &["crates"];
+const WITHOUT_CIRCLES: &[&str] = &["crates", "src/pg"];
 
 #[test]
 fn layers_import_only_from_below() {
