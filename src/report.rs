@@ -4,7 +4,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use weir_core::report::{Dataset, Expectation, Failure, Node, Outcome, Pipeline, Report, RowCount, Run};
-use weir_core::sql::{Literal, list};
+use weir_core::sql::{Fragment, Literal, list, sql};
 
 use crate::flow::{Kind, kinds};
 use crate::pg::lock::Mode;
@@ -48,9 +48,8 @@ pub fn outline() -> (Pipeline, Vec<Table>) {
     let mut edges: BTreeSet<_> = lineage.iter().filter_map(|row| place(row, 0).zip(place(row, 1))).collect();
     let file_kinds = kinds::all().map(Kind::profile).filter(|it| it.reads_files).flat_map(|it| it.flow_kinds);
     let file_kinds = list(file_kinds.map(|name| Literal(name)));
-    let folders = format!(
-        "SELECT definition ->> 'path', dataset FROM weir.flows WHERE kind IN ({file_kinds}) ORDER BY 1"
-    );
+    let folders =
+        sql!("SELECT definition ->> 'path', dataset FROM weir.flows WHERE kind IN ({file_kinds}) ORDER BY 1");
     for row in query(&folders) {
         let name = row.get(0);
         if nodes[tables.len()..].last().is_none_or(|folder| folder.name != name) {
@@ -85,7 +84,7 @@ fn rows_of(table: Table) -> Option<RowCount> {
     let is_countable = row.get::<Option<bool>>(1)? && table.try_lock(Mode::AccessShare) && table.exists();
     if is_countable && table.is_table() && table.open(Mode::Held).blocks() <= COUNTED_BLOCKS {
         return Some(RowCount::Counted(count(
-            &query(&format!("SELECT count(*) FROM {}", table.qualified()))[0],
+            &query(sql!("SELECT count(*) FROM {}", table.qualified()))[0],
             0,
         )));
     }
@@ -117,7 +116,7 @@ fn runs_of(dataset: Table) -> Vec<Run> {
 }
 
 fn failures() -> Vec<Failure> {
-    let rows = query(&format!(
+    let rows = query(sql!(
         "SELECT dataset, error, count(*), date_part('epoch', clock_timestamp() - max(started_at)) FROM weir.refresh_log
          WHERE status = 'failed' GROUP BY 1, 2 ORDER BY max(started_at) DESC LIMIT {FAILURES}"
     ));
@@ -144,12 +143,12 @@ fn expectations() -> Vec<Expectation> {
 }
 
 /// Runs as the caller, whatever their search path.
-fn query(text: &str) -> Vec<Row> {
+fn query(text: impl Into<Fragment>) -> Vec<Row> {
     let settings = session::become_role(Role::current());
     settings.set("search_path", session::SAFE_SEARCH_PATH);
     // The planner's guess at the views' cost would have it compile them.
     settings.set("jit", "off");
-    Sql::new(&String::from(text)).rows()
+    Sql::new(text).rows()
 }
 
 fn count(row: &Row, column: usize) -> u64 {

@@ -1,5 +1,7 @@
 //! `sql/60_export.sql`
 
+use weir_core::sql::sql;
+
 use crate::error::Result;
 use crate::flow::RefreshOptions;
 use crate::flow::define::CreateOptions;
@@ -31,6 +33,6 @@ fn run_export(call: &Call) -> Result {
 fn drop_export(call: &Call) -> Result {
     transaction::require_writable("weir.drop_export()");
     let dataset = export::named(&call.required::<String>("name")?)?;
-    Sql::new(&format!("DROP TABLE {}", dataset.table.qualified())).run();
+    Sql::new(sql!("DROP TABLE {}", dataset.table.qualified())).run();
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! `sql/03_feeds.sql`
 
-use weir_core::sql::list;
+use weir_core::sql::sql;
 
 use crate::catalog::readiness;
 use crate::error::{Error, Result};
@@ -41,11 +41,8 @@ fn table_changes(call: &Call) -> Result {
         through: Vec::from_iter(Moment::of(call.argument("end_at"))),
     };
     let columns = feed.source.columns();
-    let data = format!(
-        "(SELECT pg_catalog.to_jsonb(r.*) FROM (SELECT {}) r)",
-        list(columns.iter().map(Column::ident))
-    );
-    let output = [ChangeKind::name_sql(STEP), VERSION.to_owned(), TIME.to_owned(), data];
+    let data = sql!("(SELECT pg_catalog.to_jsonb(r.*) FROM (SELECT {}) r)", Column::list(&columns));
+    let output = [ChangeKind::name_sql(STEP), VERSION.into(), TIME.into(), data];
     let mut add_row = call.result_rows();
     public::select(&feed, &bounds, &columns, &output)?.for_each(|values| {
         add_row(values);

@@ -1,5 +1,7 @@
 //! `sql/81_schedules.sql`
 
+use weir_core::sql::sql;
+
 use crate::catalog::{Dataset, Schedule, schedule};
 use crate::error::Result;
 use crate::pg::lock::Mode;
@@ -37,8 +39,8 @@ fn set_notify_channel(call: &Call) -> Result {
 fn cancel(call: &Call) -> Result<bool> {
     let table = Dataset::owned(call.required("dataset")?)?.table;
     let running = "SELECT pid FROM weir.datasets WHERE dataset OPERATOR(pg_catalog.=) $1";
-    let cancel = format!("SELECT pg_catalog.pg_cancel_backend(({running})) IS TRUE");
-    Ok(Sql::new(&cancel).bind(table).value())
+    let cancel = sql!("SELECT pg_catalog.pg_cancel_backend(({running})) IS TRUE");
+    Ok(Sql::new(cancel).bind(table).value())
 }
 
 /// Keeps it from being dropped, but doesn't wait for a refresh.

@@ -1,5 +1,7 @@
 //! `sql/20_views.sql`
 
+use weir_core::sql::Fragment;
+
 use crate::error::Result;
 use crate::flow::define::CreateOptions;
 use crate::flow::engine::RefreshMode;
@@ -11,12 +13,8 @@ crate::export!(create_materialized_view, row_hash);
 fn create_materialized_view(call: &Call) -> Result {
     transaction::require_writable("weir.create_materialized_view()");
     let (name, query): (String, String) = (call.required("name")?, call.required("query")?);
-    view::create(
-        &name,
-        &query,
-        RefreshMode::named(&call.required::<String>("refresh_mode")?)?,
-        &CreateOptions::of(call)?,
-    )
+    let refresh_mode = RefreshMode::named(&call.required::<String>("refresh_mode")?)?;
+    view::create(&name, &Fragment::from_user(query), refresh_mode, &CreateOptions::of(call)?)
 }
 
 #[inline]

@@ -2,7 +2,7 @@
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use weir_core::sql::suffixed;
+use weir_core::sql::{SqlText, sql, suffixed};
 
 use super::rows::Rows;
 use super::{Object, Topic, objects, stored, version};
@@ -89,11 +89,11 @@ impl Dataset {
 
     /// Creates a private table that belongs to the dataset and to its owner. `definition` is what follows the
     /// name in `CREATE TABLE`, and must hold no user's expression.
-    pub fn create_state_table(&mut self, purpose: &str, definition: &str) -> Table {
+    pub fn create_state_table(&mut self, purpose: &str, definition: impl SqlText) -> Table {
         let name = suffixed(&self.table.qualified().name, &format!("_{}_{purpose}", self.id));
         let table = objects::create_table(&objects::private_name(name), definition);
         // A publication `FOR ALL TABLES` refuses to let a table without an identity be updated.
-        Sql::system(&format!("ALTER TABLE {} REPLICA IDENTITY FULL", table.qualified())).run();
+        Sql::system(sql!("ALTER TABLE {} REPLICA IDENTITY FULL", table.qualified())).run();
         objects::give_to(table, self.table.owner());
         self.state_tables.push(table);
         self.save_state_tables();

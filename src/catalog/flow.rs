@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use weir_core::sql::{Ident, suffixed};
+use weir_core::sql::{Ident, sql, suffixed};
 
 use super::rows::Rows;
 use super::{Binding, Dataset, Topic, objects, stored};
@@ -84,7 +84,7 @@ impl Flow {
     pub fn rename(mut self, name: &str) {
         self.name = name.to_owned();
         Sql::catalog("UPDATE weir_internal.flows SET name = $2 WHERE id = $1").bind(self.id).bind(name).run();
-        Sql::system(&format!("ALTER VIEW {} RENAME TO {}", self.query.qualified(), Ident(&self.view_name())))
+        Sql::system(sql!("ALTER VIEW {} RENAME TO {}", self.query.qualified(), Ident(&self.view_name())))
             .run();
     }
 

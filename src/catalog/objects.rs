@@ -1,6 +1,6 @@
 //! Making and dropping the tables and views in our private schema.
 
-use weir_core::sql::{Ident, QualifiedName};
+use weir_core::sql::{Fragment, Ident, QualifiedName, SqlText, sql};
 
 use crate::error::Result;
 use crate::pg::{Query, RelationKind, Role, Sql, Table};
@@ -12,8 +12,8 @@ pub fn private_name(name: impl Into<String>) -> QualifiedName {
 }
 
 /// Creates a table that only superusers can read. `definition` is what follows the name in `CREATE TABLE`.
-pub fn create_table(name: &QualifiedName, definition: &str) -> Table {
-    Sql::system(&format!("CREATE TABLE {name} {definition}")).run();
+pub fn create_table(name: &QualifiedName, definition: impl SqlText) -> Table {
+    Sql::system(sql!("CREATE TABLE {name} {definition}")).run();
     let table = Table::find(name).expect("just created");
     revoke_default_privileges(table);
     table
@@ -35,14 +35,14 @@ pub fn revoke_default_privileges(table: Table) {
     )
     .bind(table)
     .column();
-    for grantee in grantees {
-        Sql::system(&format!("REVOKE ALL ON {} FROM {grantee}", table.qualified())).run();
+    for grantee in grantees.into_iter().map(Fragment::from_server) {
+        Sql::system(sql!("REVOKE ALL ON {} FROM {grantee}", table.qualified())).run();
     }
 }
 
 pub fn give_to(table: Table, owner: Role) {
     if table.owner() != owner {
-        Sql::system(&format!("ALTER TABLE {} OWNER TO {}", table.qualified(), Ident(&owner.name()))).run();
+        Sql::system(sql!("ALTER TABLE {} OWNER TO {}", table.qualified(), Ident(&owner.name()))).run();
     }
 }
 
@@ -54,7 +54,6 @@ pub fn drop(table: Table, cascade: bool) {
             RelationKind::ForeignTable => "FOREIGN TABLE",
             _ => "TABLE",
         };
-        Sql::system(&format!("DROP {kind} {} {}", table.qualified(), if cascade { "CASCADE" } else { "" }))
-            .run();
+        Sql::system(sql!("DROP {kind} {} {}", table.qualified(), if cascade { "CASCADE" } else { "" })).run();
     }
 }

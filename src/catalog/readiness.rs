@@ -3,6 +3,8 @@
 //! The sign is an event trigger that does nothing and is no member of the extension. A dump restores event
 //! triggers after everything else, even in parallel, and `--clean` drops them first.
 
+use weir_core::sql::sql;
+
 use super::Object;
 use crate::error::{Error, Result};
 use crate::pg::lock::Mode;
@@ -40,7 +42,7 @@ pub fn prepare_for_definition() -> Result {
     Watch::catch_up();
     if !is_ready() && is_catalog_empty() {
         let event = "table_rewrite WHEN TAG IN ('ALTER TYPE')";
-        Sql::system(&format!(
+        Sql::system(sql!(
             "CREATE EVENT TRIGGER {SIGN} ON {event} EXECUTE FUNCTION weir_internal.do_nothing()"
         ))
         .run();
@@ -70,7 +72,7 @@ pub fn tidy() {
     if is_catalog_empty() && Object::Catalog.try_lock(Mode::Exclusive) && is_catalog_empty() {
         Watch::catch_up();
         if is_ready() {
-            Sql::system(&format!("DROP EVENT TRIGGER {SIGN}")).run();
+            Sql::system(sql!("DROP EVENT TRIGGER {SIGN}")).run();
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use weir_core::sql::list;
+use weir_core::sql::{SqlText, list, sql};
 
 use super::objects;
 use crate::pg::{
@@ -48,11 +48,11 @@ impl Rows {
         let (table, types) = (self.table(), self.table().columns());
         let assignment = |((name, _), number): (&(&str, Row), usize)| {
             let column = types.iter().find(|it| it.name == *name).expect("one of its columns");
-            format!("{} = {}", column.ident(), column.assign(&format!("${number}")))
+            sql!("{} = {}", column.ident(), column.assign(sql!("${number}")))
         };
         let assignments = list(changes.iter().zip(2..).map(assignment));
-        let update = format!("UPDATE {} SET {assignments} WHERE ctid = $1", table.qualified());
-        let sql = Sql::system(&update).bind_value(id.values()[1]);
+        let update = sql!("UPDATE {} SET {assignments} WHERE ctid = $1", table.qualified());
+        let sql = Sql::system(update).bind_value(id.values()[1]);
         changes.iter().fold(sql, |sql, (_, value)| sql.bind_value(value.value(0))).run();
     }
 
@@ -75,9 +75,8 @@ impl Rows {
     }
 
     /// `rest` follows the `FROM` clause.
-    pub fn select(&self, rest: &str, bind: impl FnOnce(Sql) -> Sql) -> Vec<Row> {
-        bind(Sql::catalog(&format!("SELECT {} FROM {}.{} {rest}", list(self.1), objects::SCHEMA, self.0)))
-            .rows()
+    pub fn select(&self, rest: impl SqlText, bind: impl FnOnce(Sql) -> Sql) -> Vec<Row> {
+        bind(Sql::catalog(sql!("SELECT {} FROM {}.{} {rest}", list(self.1), objects::SCHEMA, self.0))).rows()
     }
 }
 

@@ -1,5 +1,7 @@
 //! `ALTER TABLE` and its kin, followed by comparing the tables before and after.
 
+use weir_core::sql::Fragment;
+
 use super::conditions::{self, SetAside};
 use super::rewrite::Rewrite;
 use super::{log, members, unread};
@@ -22,7 +24,7 @@ pub struct Before {
     tables: Vec<(Table, Vec<(i16, Column)>)>,
     feeds: Vec<FeedBefore>,
     /// A view blocks a change of type, so these flows' hidden views were dropped. Each comes with its query.
-    remade: Vec<(i32, String)>,
+    remade: Vec<(i32, Fragment)>,
     conditions: SetAside,
     places: Vec<history::Places>,
 }
@@ -84,7 +86,7 @@ fn with_typed_tables(table: Table) -> Vec<Table> {
         .column()
 }
 
-fn set_views_aside(tables: &[Table], retyped: &[String]) -> Vec<(i32, String)> {
+fn set_views_aside(tables: &[Table], retyped: &[String]) -> Vec<(i32, Fragment)> {
     if retyped.is_empty() {
         return Vec::new();
     }

@@ -1,5 +1,7 @@
 //! Keeping expectations bound while the tables that they read are altered.
 
+use weir_core::sql::Fragment;
+
 use crate::catalog::{Binding, Dataset, Expectation, Flow, objects};
 use crate::error::{Error, Result};
 use crate::expectations::{bind, of_expectation};
@@ -26,7 +28,7 @@ fn breaks(dataset: &Dataset, flow: &Flow, error: &Error) -> Error {
 
 /// Conditions whose hidden views are gone for the length of a statement, as a view blocks a change of type.
 #[derive(Default)]
-pub struct SetAside(Vec<(Binding, String)>);
+pub struct SetAside(Vec<(Binding, Fragment)>);
 
 impl SetAside {
     pub fn looking_in(tables: &[Table]) -> Self {

@@ -1,6 +1,6 @@
 //! `DROP`: what belongs to a table goes with it, and no user's table goes with anything of ours.
 
-use weir_core::sql::QualifiedName;
+use weir_core::sql::{QualifiedName, sql};
 
 use super::{alter, members};
 use crate::catalog::{Dataset, Feed, Flow, objects, readiness};
@@ -54,7 +54,7 @@ pub fn before(tables: &[Table]) -> Result<Vec<Table>> {
 /// One that a user has put to further use stays.
 pub fn drop_unused_types(types: &[Table]) {
     for composite in types.iter().filter(|composite| composite.exists()) {
-        _ = transaction::attempt(|| Ok(Sql::system(&format!("DROP TYPE {}", composite.qualified())).run()));
+        _ = transaction::attempt(|| Ok(Sql::system(sql!("DROP TYPE {}", composite.qualified())).run()));
     }
 }
 

@@ -1,6 +1,6 @@
 //! Giving a log, and the view of it, the columns that its source now has.
 
-use weir_core::sql::{Ident, Literal};
+use weir_core::sql::{Fragment, Ident, Literal, sql};
 
 use super::rewrite::{self, Rewrite, cast};
 use crate::catalog::{Dataset, Feed, Flow, Input, objects};
@@ -22,7 +22,7 @@ pub fn follow(feed: &Feed, changes: &ColumnChanges, rewrite: Rewrite, cascade: b
     let logged = log::columns(feed);
     let is_logged = |name: &String| logged.iter().any(|column| column.name == *name);
     for (old, new) in changes.renamed.iter().filter(|(old, _)| is_logged(old)) {
-        log::alter(feed, &format!("RENAME {} TO {}", Ident(old), Ident(new)));
+        log::alter(feed, sql!("RENAME {} TO {}", Ident(old), Ident(new)));
         view::rename_column(feed, old, new);
     }
     let dropped: Vec<_> = changes.dropped.iter().filter(|name| is_logged(name)).cloned().collect();
@@ -50,25 +50,25 @@ pub fn follow(feed: &Feed, changes: &ColumnChanges, rewrite: Rewrite, cascade: b
 
 /// Casts the logged values. Says false if it had to discard them instead.
 fn retype(feed: &Feed, old: &Column, new: &Column) -> Result<bool> {
-    let (name, stored, was) = (new.ident().to_string(), log::stored(new), log::stored(old));
-    let alter = |value: &str| {
+    let (name, stored, was) = (new.ident(), log::stored(new), log::stored(old));
+    let alter = |value: Fragment| {
         let _system = session::become_system();
         log::alter(
             feed,
-            &format!("ALTER {name} TYPE {}{} USING {value}", stored.type_name(), stored.collate_clause()),
+            sql!("ALTER {name} TYPE {}{} USING {value}", stored.type_name(), stored.collate_clause()),
         );
     };
     // Rounding and padding must match the table's, but an old string may be longer than a new one can be.
     let target = if stored.data_type == Type::VARCHAR { stored.clone() } else { new.without_domain() };
     // A superuser alters the log, so it must run no user's cast or constraint.
     let value = if was.data_type == stored.data_type && target.modifier < 0 {
-        Some(name.clone())
+        Some(Fragment::of(name))
     } else {
         stored.data_type.is_parsed_by_c().then(|| cast(old, &target))
     };
-    let is_cast = |value: String| {
+    let is_cast = |value: Fragment| {
         transaction::attempt(|| {
-            alter(&value);
+            alter(value);
             Ok(())
         })
         .is_ok()
@@ -86,7 +86,7 @@ fn retype(feed: &Feed, old: &Column, new: &Column) -> Result<bool> {
             return Err(broken(&flow, &dataset, detail).hint("Refresh it first."));
         }
     }
-    alter("NULL");
+    alter(sql!("NULL"));
     Ok(false)
 }
 
@@ -103,8 +103,8 @@ fn add_columns(feed: &Feed, changes: &ColumnChanges) -> Result<Vec<String>> {
         let stored = log::stored(&column);
         if let Some(initial) = initial.filter(|_| stored.data_type.is_parsed_by_c()) {
             // It is as if the column had always been there, which is what the table says too.
-            log::alter(feed, &format!("ADD {} DEFAULT {}", stored.declaration(), Literal(initial)));
-            log::alter(feed, &format!("ALTER {} DROP DEFAULT", stored.ident()));
+            log::alter(feed, sql!("ADD {} DEFAULT {}", stored.declaration(), Literal(initial)));
+            log::alter(feed, sql!("ALTER {} DROP DEFAULT", stored.ident()));
             continue;
         }
         log::add_columns(feed, std::slice::from_ref(&column));

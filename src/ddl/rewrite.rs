@@ -1,6 +1,6 @@
 //! Logging the rows that `ALTER TABLE` changes, for which no trigger fires.
 
-use weir_core::sql::{Ident, Literal, join, list};
+use weir_core::sql::{Fragment, Ident, Literal, join, list, sql};
 
 use crate::catalog::Feed;
 use crate::error::Result;
@@ -27,11 +27,7 @@ impl Rewrite {
         {
             return Ok(Self::default());
         }
-        let select = format!(
-            "SELECT {} FROM {}",
-            list(log::columns(feed).iter().map(Column::ident)),
-            feed.source.qualified()
-        );
+        let select = sql!("SELECT {} FROM {}", Column::list(&log::columns(feed)), feed.source.qualified());
         // The rewrite takes the TOAST table with it.
         let mut rows = RowSet::new(
             log::columns(feed).iter().map(|it| feed.source.column(&it.name)).collect::<Result<_>>()?,
@@ -43,29 +39,29 @@ impl Rewrite {
 
 /// The source is read as the role that alters it, and never as a superuser: even planning a scan runs the functions
 /// in its indexes and constraints. Where a policy would still hide a row, the scan fails.
-fn visit_every_row(table: Table, select: &str, visit: impl FnMut(&[Value])) {
+fn visit_every_row(table: Table, select: &Fragment, visit: impl FnMut(&[Value])) {
     let settings = session::keep_role();
     settings.set("row_security", "off");
-    Sql::new(&String::from(select)).unforced(table).visit(visit);
+    Sql::new(select).unforced(table).visit(visit);
 }
 
 /// SQL for the column's old value in its new type. Unless the cast is built in it goes by text, as from one enum to
 /// another.
-pub fn cast(old: &Column, new: &Column) -> String {
-    let (name, from, new) = (old.ident().to_string(), old.without_domain().data_type, new.without_domain());
+pub fn cast(old: &Column, new: &Column) -> Fragment {
+    let (name, from, new) = (old.ident(), old.without_domain().data_type, new.without_domain());
     let to = new.data_type;
     let is_direct =
         (from == to && new.modifier < 0) || (from.is_built_in() && to.is_built_in() && from.casts_to(to));
-    let value = new.assign(&if is_direct { name.clone() } else { format!("pg_catalog.concat({name})") });
-    format!("CASE WHEN pg_catalog.num_nulls({name}) = 0 THEN {value} END")
+    let value = new.assign(if is_direct { Fragment::of(name) } else { sql!("pg_catalog.concat({name})") });
+    sql!("CASE WHEN pg_catalog.num_nulls({name}) = 0 THEN {value} END")
 }
 
 /// SQL for whether the column's old value is lost by casting it to the new type.
-fn is_changed_by_cast(old: &Column, new: &Column) -> String {
-    let (name, old, new) = (old.ident().to_string(), old.without_domain(), new.without_domain());
+fn is_changed_by_cast(old: &Column, new: &Column) -> Fragment {
+    let (name, old, new) = (old.ident(), old.without_domain(), new.without_domain());
     let cast = cast(&old, &new);
     let back = if new.data_type.casts_to(old.data_type) { old.assign(&cast) } else { cast };
-    format!("{name}::text COLLATE pg_catalog.\"C\" IS DISTINCT FROM ({back})::text COLLATE pg_catalog.\"C\"")
+    sql!("{name}::text COLLATE pg_catalog.\"C\" IS DISTINCT FROM ({back})::text COLLATE pg_catalog.\"C\"")
 }
 
 /// Logs each row whose values the statement changed. Says false if the old rows can't be cast to compare them.
@@ -79,13 +75,13 @@ pub fn record(feed: &Feed, rewrite: Rewrite, changes: &ColumnChanges, filled: &[
     let old_value = |column: &Column| match changes.added.iter().find(|(added, _)| added.name == column.name)
     {
         Some((_, Some(initial))) if !filled.contains(&column.name) => {
-            column.without_domain().assign(&Literal(initial).to_string())
+            column.without_domain().assign(Literal(initial))
         }
         Some(_) => column.null(),
         None => match changes.retyped.iter().find(|(old, _)| old.name == column.name) {
             // The same cast as the log's, or the images would not cancel.
             Some((old, _)) if rewrite.old_rows.is_some() => cast(old, column),
-            _ => column.ident().to_string(),
+            _ => Fragment::of(column.ident()),
         },
     };
     let (source, old_values) = (feed.source.qualified(), list(columns.iter().map(old_value)));
@@ -97,18 +93,18 @@ pub fn record(feed: &Feed, rewrite: Rewrite, changes: &ColumnChanges, filled: &[
         Netting::new([&columns[..], &[Column::new("is_rounded", Type::BOOL)]].concat(), Vec::new());
     if let Some(rows) = &rewrite.old_rows {
         // As the user, whose cast back to the old type it may be.
-        let cast = format!("SELECT {old_values}, {is_rounded} FROM old_rows");
+        let cast = sql!("SELECT {old_values}, {is_rounded} FROM old_rows");
         let cast = transaction::attempt(|| Ok(Sql::new(&cast).with("old_rows", rows).collect()));
         let Ok(rows) = cast else { return Ok(false) };
         Sql::system("SELECT * FROM old_rows")
             .with("old_rows", &rows)
             .visit(|values| netting.add(values, &[], -1));
     } else {
-        let select = format!("SELECT {old_values}, false FROM {source}");
+        let select = sql!("SELECT {old_values}, false FROM {source}");
         visit_every_row(feed.source, &select, |values| netting.add(values, &[], -1));
     }
-    let names = list(columns.iter().map(Column::ident));
-    let select = format!("SELECT {names}, false FROM {source}");
+    let names = Column::list(&columns);
+    let select = sql!("SELECT {names}, false FROM {source}");
     visit_every_row(feed.source, &select, |values| netting.add(values, &[], 1));
     let mut differences = RowSet::new([&columns[..], &[Column::new("__weir_sign", Type::INT4)]].concat());
     netting.for_each(|values, _, count| {
@@ -124,13 +120,13 @@ pub fn record(feed: &Feed, rewrite: Rewrite, changes: &ColumnChanges, filled: &[
     let (is_update, order) = match has_key {
         true => (
             "count(*) OVER key = 2 AND sum(__weir_sign) OVER key = 0",
-            format!("WINDOW key AS (PARTITION BY {key}) ORDER BY {key},"),
+            sql!("WINDOW key AS (PARTITION BY {key}) ORDER BY {key},"),
         ),
-        false => ("false", "ORDER BY".to_owned()),
+        false => ("false", sql!("ORDER BY")),
     };
     let tap = Tap::of(member, feed.id)?.expect("the feed is there");
-    let select = format!("SELECT __weir_sign > 0, {is_update}, {names} FROM differences {order} __weir_sign");
-    Sql::system(&select).with("differences", &differences).for_each(|row| {
+    let select = sql!("SELECT __weir_sign > 0, {is_update}, {names} FROM differences {order} __weir_sign");
+    Sql::system(select).with("differences", &differences).for_each(|row| {
         let kind = match (row[0].get(), row[1].get()) {
             (true, true) => ChangeKind::Postimage,
             (false, true) => ChangeKind::Preimage,

@@ -3,7 +3,7 @@
 //! Its hidden view selects it from one made-up row, of the columns that it reads. The server then keeps its
 //! functions, types and tables bound, while any rows at all can take that row's place.
 
-use weir_core::sql::list;
+use weir_core::sql::{Fragment, list, sql};
 
 use crate::catalog::{Binding, Dataset, Expectation, Flow, graph};
 use crate::error::{Error, Result, SqlState};
@@ -17,7 +17,7 @@ pub(super) const IS_MET: &str = "is_met";
 
 pub struct Condition {
     /// A `SELECT` of [`IS_MET`] that lacks its `FROM`.
-    select: String,
+    select: Fragment,
     /// The columns that it reads, as they were when it was bound.
     pub columns: Vec<Column>,
 }
@@ -27,18 +27,18 @@ impl Condition {
     pub fn parse(dataset: &Dataset, expectation: &Expectation, incoming: &[Column]) -> Result<Query> {
         let owner = session::become_role(dataset.table.owner());
         expectation.settings.apply(&owner);
-        let text = &expectation.condition;
+        let text = Fragment::from_user(&expectation.condition);
         let mut condition =
-            Self { select: format!("SELECT ({text}\n) IS TRUE AS {IS_MET}"), columns: incoming.to_vec() };
+            Self { select: sql!("SELECT ({text}\n) IS TRUE AS {IS_MET}"), columns: incoming.to_vec() };
         let read = transaction::attempt(|| {
             // As a `WHERE` it can hold no aggregate, and reading with no parentheses it can't reach beyond them.
-            let filter = Self { select: "SELECT".to_owned(), columns: incoming.to_vec() };
-            Query::analyze(&format!("{} WHERE {text}", filter.over(Column::null)), "condition")?;
+            let filter = Self { select: sql!("SELECT"), columns: incoming.to_vec() };
+            Query::analyze(sql!("{} WHERE {text}", filter.over(Column::null)), "condition")?;
             Ok(condition.analyze()?.columns_read())
         });
         let read = read.map_err(|error| match error.state {
             SqlState::ERRCODE_UNDEFINED_COLUMN if error.hint.is_none() => {
-                error.hint(format!("The incoming columns are {}.", list(incoming.iter().map(Column::ident))))
+                error.hint(format!("The incoming columns are {}.", Column::list(incoming)))
             }
             _ => error,
         });
@@ -74,13 +74,13 @@ impl Condition {
     }
 
     /// A `SELECT` of [`IS_MET`], given SQL for the value of each of its columns.
-    pub fn over(&self, mut value: impl FnMut(&Column) -> String) -> String {
-        let row = list(self.columns.iter().map(|column| format!("{} AS {}", value(column), column.ident())));
-        format!("{} FROM (SELECT {row}) {ALIAS}", self.select)
+    pub fn over(&self, mut value: impl FnMut(&Column) -> Fragment) -> Fragment {
+        let row = list(self.columns.iter().map(|column| sql!("{} AS {}", value(column), column.ident())));
+        sql!("{} FROM (SELECT {row}) {ALIAS}", self.select)
     }
 
     fn analyze(&self) -> Result<Query> {
-        Query::analyze(&self.over(Column::null), "condition")
+        Query::analyze(self.over(Column::null), "condition")
     }
 }
 

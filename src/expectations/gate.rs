@@ -2,7 +2,7 @@
 //!
 //! Such a query has the incoming row in its `FROM` as [`ROW`], followed by [`Gate::joins`].
 
-use weir_core::sql::{join, list};
+use weir_core::sql::{Fragment, SqlText, join, list, sql};
 
 use super::condition::{Condition, IS_MET, bind_text};
 use super::inspection::{Batch, Counts, Inspection};
@@ -19,7 +19,7 @@ pub struct Gate {
     pub(super) flow: String,
     pub(super) checks: Vec<Check>,
     incoming: Vec<Column>,
-    joins: String,
+    joins: Fragment,
 }
 
 pub(super) struct Check {
@@ -27,7 +27,7 @@ pub(super) struct Check {
     /// The incoming columns that it reads.
     columns: Vec<String>,
     /// Whether the row meets it, or NULL for a row that doesn't face it.
-    verdict: String,
+    verdict: Fragment,
     /// Why one row may get different verdicts at different times.
     unsteady: Option<String>,
 }
@@ -37,7 +37,7 @@ impl Gate {
     pub fn of(dataset: &Dataset, flow: &Flow, incoming: &[Column]) -> Result<Option<Self>> {
         // Callers keep the gate until the catalog changes, so it mustn't be made from an older snapshot.
         let _latest = Snapshot::latest();
-        let (bindings, mut checks, mut joins) = (Binding::of(flow), Vec::new(), String::new());
+        let (bindings, mut checks, mut joins) = (Binding::of(flow), Vec::new(), Fragment::default());
         for expectation in Expectation::of(dataset) {
             let binding = bindings.iter().find(|binding| binding.expectation == expectation.id).cloned();
             let binding =
@@ -49,14 +49,14 @@ impl Gate {
             let select = Condition::of(query).over(|bound| {
                 let name = names.next().expect("each column has a name");
                 let column = incoming.iter().find(|column| column.name == *name);
-                column.map_or_else(|| bound.null(), |column| format!("{ROW}.{}", column.ident()))
+                column.map_or_else(|| bound.null(), |column| sql!("{ROW}.{}", column.ident()))
             });
-            let alias = format!("__weir_check_{}", checks.len());
-            joins += &format!(", LATERAL ({select}) {alias}");
+            let alias = sql!("__weir_check_{}", checks.len());
+            joins += sql!(", LATERAL ({select}) {alias}");
             checks.push(Check {
                 expectation,
                 columns: binding.columns,
-                verdict: format!("{alias}.{IS_MET}"),
+                verdict: sql!("{alias}.{IS_MET}"),
                 unsteady,
             });
         }
@@ -65,10 +65,10 @@ impl Gate {
     }
 
     /// Rows for which `condition` holds face only the expectations that read nothing but `columns`.
-    pub fn exempt(&mut self, condition: &str, columns: &[String]) {
+    pub fn exempt(&mut self, condition: impl SqlText, columns: &[String]) {
         for check in self.checks.iter_mut().filter(|it| it.columns.iter().any(|name| !columns.contains(name)))
         {
-            check.verdict = format!("CASE WHEN NOT {condition} THEN {} END", check.verdict);
+            check.verdict = sql!("CASE WHEN NOT {condition} THEN {} END", check.verdict);
         }
     }
 
@@ -79,27 +79,27 @@ impl Gate {
             .find_map(|it| Some(format!("expectation \"{}\" {}", it.expectation.name, it.unsteady.as_ref()?)))
     }
 
-    pub fn joins(&self) -> &str {
+    pub fn joins(&self) -> &Fragment {
         &self.joins
     }
 
     /// A condition for the rows that no expectation discards.
-    pub fn is_kept(&self) -> String {
+    pub fn is_kept(&self) -> Fragment {
         self.meets(OnViolation::discards)
     }
 
     /// `value`, which is left unevaluated for a row that won't be written, as that needn't fit the target's types.
-    pub fn if_written(&self, value: &str, column: &Column) -> String {
+    pub fn if_written(&self, value: impl SqlText, column: &Column) -> Fragment {
         let is_written = self.meets(|on_violation| on_violation != OnViolation::Warn);
-        format!("CASE WHEN {is_written} THEN {value} ELSE {} END", column.null())
+        sql!("CASE WHEN {is_written} THEN {value} ELSE {} END", column.null())
     }
 
     /// The columns that [`Inspection::admits`] takes. `key` holds the digests to erase a quarantined row by.
-    pub fn verdicts(&self, key: Option<&str>) -> String {
+    pub fn verdicts(&self, key: Option<Fragment>) -> Fragment {
         let is_unseen = self.meets(|it| matches!(it, OnViolation::Quarantine | OnViolation::Fail));
-        let row = format!("weir_internal.row_as_jsonb(pg_catalog.to_json({ROW}.*))");
-        let shown = [&row, key.unwrap_or("NULL::pg_catalog.bytea")]
-            .map(|value| format!("CASE WHEN NOT {is_unseen} THEN {value} END"));
+        let row = sql!("weir_internal.row_as_jsonb(pg_catalog.to_json({ROW}.*))");
+        let shown = [row, key.unwrap_or("NULL::pg_catalog.bytea".into())]
+            .map(|value| sql!("CASE WHEN NOT {is_unseen} THEN {value} END"));
         list(self.checks.iter().map(|check| &check.verdict).chain(&shown))
     }
 
@@ -108,23 +108,23 @@ impl Gate {
     }
 
     /// The rows of `select` that no expectation discards. Nothing is counted or quarantined.
-    pub fn kept(&self, select: &str) -> String {
-        format!("SELECT {ROW}.* FROM ({select}) {ROW}{} WHERE {}", self.joins, self.is_kept())
+    pub fn kept(&self, select: impl SqlText) -> Fragment {
+        sql!("SELECT {ROW}.* FROM ({select}) {ROW}{} WHERE {}", self.joins, self.is_kept())
     }
 
     /// Inspects `rows`, which start with the incoming columns, and gives those that are kept.
     pub fn filter(&self, rows: &RowSet, batch: Batch, counts: &mut Counts) -> Result<RowSet> {
         let width = rows.columns().len();
         let incoming =
-            list(self.incoming.iter().enumerate().map(|(at, it)| format!("r.v{at} AS {}", it.ident())));
-        let query = format!(
+            list(self.incoming.iter().enumerate().map(|(at, it)| sql!("r.v{at} AS {}", it.ident())));
+        let query = sql!(
             "SELECT r.*, {} FROM __weir_rows r ({}), LATERAL (SELECT {incoming}) {ROW}{}",
             self.verdicts(None),
-            list((0..width).map(|at| format!("v{at}"))),
+            list((0..width).map(|at| sql!("v{at}"))),
             self.joins
         );
         let (mut kept, mut inspection) = (RowSet::new(rows.columns().to_vec()), self.inspect(batch));
-        Sql::new(&query).kept().with("__weir_rows", rows).for_each(|row| {
+        Sql::new(query).kept().with("__weir_rows", rows).for_each(|row| {
             let (values, verdicts) = row.split_at(width);
             let leaves = batch == Batch::Signed && values[width - 1].get::<i32>() < 0;
             if if leaves { inspection.would_keep(verdicts) } else { inspection.admits(verdicts)? } {
@@ -136,9 +136,9 @@ impl Gate {
         Ok(kept)
     }
 
-    fn meets(&self, is_wanted: impl Fn(OnViolation) -> bool) -> String {
+    fn meets(&self, is_wanted: impl Fn(OnViolation) -> bool) -> Fragment {
         let checks = self.checks.iter().filter(|check| is_wanted(check.expectation.on_violation));
-        let parts = checks.map(|check| format!("{} IS NOT FALSE", check.verdict)).chain(["true".to_owned()]);
-        format!("({})", join(parts, " AND "))
+        let parts = checks.map(|check| sql!("{} IS NOT FALSE", check.verdict)).chain([sql!("true")]);
+        sql!("({})", join(parts, " AND "))
     }
 }

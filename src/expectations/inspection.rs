@@ -1,6 +1,7 @@
 //! Acting on the verdicts that a flow's query gives: counting them, quarantining rows, and failing the refresh.
 
 use serde::Serialize;
+use weir_core::sql::sql;
 
 use super::Gate;
 use crate::catalog::{Dataset, Expectation, OnViolation};
@@ -95,13 +96,13 @@ impl<'a> Inspection<'a> {
             }
             Batch::New | Batch::Signed | Batch::Rehearsed => "",
         };
-        let insert = format!(
+        let insert = sql!(
             "INSERT INTO weir_internal.quarantine (dataset, flow, expectations, data, key)
              SELECT $1, $2, * FROM (TABLE violators {known}) v
              WHERE key IS NULL
                 OR NOT EXISTS (SELECT FROM weir_internal.erased_rows WHERE dataset = $1 AND digest = {ROW_DIGEST})"
         );
-        Sql::system(&insert).bind(self.gate.dataset).bind(&self.gate.flow).with("violators", rows).run();
+        Sql::system(insert).bind(self.gate.dataset).bind(&self.gate.flow).with("violators", rows).run();
     }
 
     fn handle_violation(&mut self, verdicts: &[Value]) -> Result<bool> {
@@ -143,10 +144,10 @@ impl<'a> Inspection<'a> {
 
 /// Removes the quarantined rows whose key has one of these digests.
 pub fn erase(dataset: &Dataset, digests: Value) {
-    let delete = format!(
+    let delete = sql!(
         "WITH gone AS (DELETE FROM weir_internal.quarantine USING unnest($2) digest
                        WHERE dataset = $1 AND position(digest IN key) > 0 RETURNING data)
          INSERT INTO weir_internal.erased_rows SELECT $1, {ROW_DIGEST} FROM gone ON CONFLICT DO NOTHING"
     );
-    Sql::catalog(&delete).bind(dataset.id).bind_value(digests).run();
+    Sql::catalog(delete).bind(dataset.id).bind_value(digests).run();
 }

@@ -1,6 +1,6 @@
 //! A table's past state: its present rows, with the later changes taken back.
 
-use weir_core::sql::{Ident, list};
+use weir_core::sql::{Ident, list, sql};
 
 use super::bounds::Moment;
 use super::capture::log::STEP;
@@ -22,16 +22,16 @@ pub fn for_each_row(source: Table, at: Moment, mut visit: impl FnMut(&[Value])) 
     capture::close_batches();
     let version = at.retained_version(&feed)?.ok_or_else(|| at.too_old(&feed))?;
     let (after, columns) = (Cursor::after(version), source.open(Mode::AccessShare).columns());
-    let names = list(columns.iter().map(Column::ident));
+    let names = Column::list(&columns);
     let step_and_names = list([Ident(STEP)].into_iter().chain(columns.iter().map(Column::ident)));
     let later = Changes { feed: &feed, after: &after, through: commits::unread(&feed, &after)?.next.version };
     let later = security::visible(later, &columns)?;
 
     let mut past = Netting::new(columns.clone(), Vec::new());
-    Sql::new(&format!("SELECT {step_and_names} FROM __weir_change"))
+    Sql::new(sql!("SELECT {step_and_names} FROM __weir_change"))
         .with("__weir_change", &later)
         .visit(|values| past.add(&values[1..], &[], -i64::from(ChangeKind::of_step(values[0].get()).sign())));
-    Sql::new(&format!("SELECT {names} FROM {}", source.qualified())).visit(|values| past.add(values, &[], 1));
+    Sql::new(sql!("SELECT {names} FROM {}", source.qualified())).visit(|values| past.add(values, &[], 1));
     past.for_each(|values, _, count| {
         (0..count).for_each(|_| visit(values));
         Ok(())

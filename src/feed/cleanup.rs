@@ -5,6 +5,8 @@
 //! 2. It is *retired* when its last writer is gone, every flow has read it, and its retention is over.
 //! 3. It is *truncated* when no snapshot from before its retirement is left.
 
+use weir_core::sql::sql;
+
 use super::capture::gaps;
 use super::commits::{self, Commits};
 use crate::catalog::{Dataset, Feed, Flow, Input, Object, Segment, Stamp};
@@ -97,7 +99,7 @@ fn truncate_retired(feed: &mut Feed) -> bool {
         if !(rows.try_lock(Mode::AccessExclusive) && commits.try_lock(Mode::AccessExclusive)) {
             return false;
         }
-        Sql::system(&format!("TRUNCATE {}, {}", rows.qualified(), commits.qualified())).run();
+        Sql::system(sql!("TRUNCATE {}, {}", rows.qualified(), commits.qualified())).run();
         feed.freed_segments += 1;
     }
     true

@@ -1,6 +1,6 @@
 //! The feed that users ask for: publishing it, and reading it within bounds.
 
-use weir_core::sql::{list, suffixed};
+use weir_core::sql::{Fragment, list, sql, suffixed};
 
 use super::bounds::Bounds;
 use super::capture::log::STEP;
@@ -97,9 +97,9 @@ pub fn current_version(feed: &Feed) -> Result<i64> {
 
 /// The expressions `output` for each change within `bounds`, in commit order. They may use `columns`, and what
 /// [`Changes::stamped`] adds.
-pub fn select(feed: &Feed, bounds: &Bounds, columns: &[Column], output: &[String]) -> Result<RowSet> {
+pub fn select(feed: &Feed, bounds: &Bounds, columns: &[Column], output: &[Fragment]) -> Result<RowSet> {
     let (after, through) = bounds.versions(feed)?;
     let changes = security::visible(Changes { feed, after: &Cursor::after(after), through }, columns)?;
-    let query = format!("SELECT {} FROM __weir_change ORDER BY {VERSION}, {STEP}", list(output));
-    Ok(Sql::new(&query).with("__weir_change", &changes).collect())
+    let query = sql!("SELECT {} FROM __weir_change ORDER BY {VERSION}, {STEP}", list(output));
+    Ok(Sql::new(query).with("__weir_change", &changes).collect())
 }

@@ -1,9 +1,11 @@
 //! What users add to a feed's view, and must outlast its being made anew: grants and comments.
 
+use weir_core::sql::{Fragment, sql};
+
 use crate::pg::{Sql, Table};
 
 /// Statements, each with the column that it needs.
-pub struct Trimmings(Vec<(Option<String>, String)>);
+pub struct Trimmings(Vec<(Option<String>, Fragment)>);
 
 impl Trimmings {
     pub fn of(view: Table) -> Self {
@@ -22,15 +24,15 @@ impl Trimmings {
         )
         .bind(view)
         .rows();
-        Self(rows.iter().map(|row| (row.get(0), row.get(1))).collect())
+        Self(rows.iter().map(|row| (row.get(0), Fragment::from_server(row.get(1)))).collect())
     }
 
     /// `view` has the name of the one that they came from.
     pub fn put_on(self, view: Table) {
-        Sql::system(&format!("REVOKE ALL ON {} FROM PUBLIC", view.qualified())).run();
+        Sql::system(sql!("REVOKE ALL ON {} FROM PUBLIC", view.qualified())).run();
         for (column, statement) in self.0 {
             if column.is_none_or(|name| view.column(&name).is_ok()) {
-                Sql::system(&statement).run();
+                Sql::system(statement).run();
             }
         }
     }

@@ -2,7 +2,7 @@
 //!
 //! Anyone may select from both: the scan itself checks the reader's rights on the source.
 
-use weir_core::sql::{Ident, QualifiedName, list};
+use weir_core::sql::{Fragment, Ident, QualifiedName, list, sql};
 
 use super::bounds::{Bounds, Moment};
 use super::capture::log::STEP;
@@ -40,10 +40,10 @@ pub fn create(feed: &Feed, name: &QualifiedName) -> Result<Table> {
         .hint("Pass another view_name."));
     }
     create_foreign_table(feed);
-    Sql::new(&format!("CREATE VIEW {name} AS {}", definition(feed))).run();
+    Sql::new(sql!("CREATE VIEW {name} AS {}", definition(feed))).run();
     let view = Table::find(name).expect("just created");
     objects::give_to(view, feed.source.owner());
-    Sql::system(&format!("GRANT SELECT ON {name} TO PUBLIC")).run();
+    Sql::system(sql!("GRANT SELECT ON {name} TO PUBLIC")).run();
     Ok(view)
 }
 
@@ -80,16 +80,15 @@ fn create_foreign_table(feed: &Feed) {
     let (_system, name) = (session::become_system(), foreign_name(feed));
     let metadata = METADATA.map(|(_, name, data_type)| Column::new(name, data_type));
     let columns = list(feed.source.columns().iter().chain(&metadata).map(Column::declaration));
-    Sql::system(&format!("CREATE FOREIGN TABLE {name} ({columns}) SERVER pg_weir_changes")).run();
-    Sql::system(&format!("GRANT SELECT ON {name} TO PUBLIC")).run();
+    Sql::system(sql!("CREATE FOREIGN TABLE {name} ({columns}) SERVER pg_weir_changes")).run();
+    Sql::system(sql!("GRANT SELECT ON {name} TO PUBLIC")).run();
 }
 
-fn definition(feed: &Feed) -> String {
+fn definition(feed: &Feed) -> Fragment {
     let columns = feed.source.columns();
-    let own =
-        columns.iter().map(|it| format!("{} AS {}", it.ident(), Ident(&shown_name(&it.name, &columns))));
-    let metadata = METADATA.iter().map(|(shown, name, _)| format!("{name} AS {shown}"));
-    format!("SELECT {} FROM {}", list(own.chain(metadata)), foreign_name(feed))
+    let own = columns.iter().map(|it| sql!("{} AS {}", it.ident(), Ident(&shown_name(&it.name, &columns))));
+    let metadata = METADATA.iter().map(|(shown, name, _)| sql!("{name} AS {shown}"));
+    sql!("SELECT {} FROM {}", list(own.chain(metadata)), foreign_name(feed))
 }
 
 /// A column that is named like one of the metadata gets `_source` appended.
@@ -106,11 +105,10 @@ fn shown_name(name: &str, columns: &[Column]) -> String {
 pub fn rename_column(feed: &Feed, old: &str, new: &str) {
     let Some(view) = feed.changes_view.filter(|view| view.exists()) else { return };
     let (foreign, columns) = (foreign_name(feed), feed.source.columns());
-    Sql::system(&format!("ALTER TABLE {foreign} RENAME {} TO {}", Ident(old), Ident(new))).run();
+    Sql::system(sql!("ALTER TABLE {foreign} RENAME {} TO {}", Ident(old), Ident(new))).run();
     let (old, new) = (shown_name(old, &columns), shown_name(new, &columns));
     if view.column(&old).is_ok() {
-        Sql::system(&format!("ALTER VIEW {} RENAME {} TO {}", view.qualified(), Ident(&old), Ident(&new)))
-            .run();
+        Sql::system(sql!("ALTER VIEW {} RENAME {} TO {}", view.qualified(), Ident(&old), Ident(&new))).run();
     }
 }
 
@@ -149,13 +147,13 @@ fn append_columns(feed: &Feed, name: &QualifiedName) -> Option<()> {
     let (mut present, wanted) = (Table::find(&foreign)?.columns(), feed.source.columns());
     let selected = present.iter().zip(feed.changes_view?.columns());
     let mut select: Vec<_> =
-        selected.map(|(from, shown)| format!("{} AS {}", from.ident(), shown.ident())).collect();
+        selected.map(|(from, shown)| sql!("{} AS {}", from.ident(), shown.ident())).collect();
     present.retain(|column| !METADATA.iter().any(|it| it.1 == column.name));
     for column in wanted.strip_prefix(&present[..])? {
-        Sql::system(&format!("ALTER TABLE {foreign} ADD {}", column.declaration())).run();
-        select.push(format!("{} AS {}", column.ident(), Ident(&shown_name(&column.name, &wanted))));
+        Sql::system(sql!("ALTER TABLE {foreign} ADD {}", column.declaration())).run();
+        select.push(sql!("{} AS {}", column.ident(), Ident(&shown_name(&column.name, &wanted))));
     }
-    Sql::system(&format!("CREATE OR REPLACE VIEW {name} AS SELECT {} FROM {foreign}", list(select))).run();
+    Sql::system(sql!("CREATE OR REPLACE VIEW {name} AS SELECT {} FROM {foreign}", list(select))).run();
     Some(())
 }
 
@@ -191,7 +189,7 @@ pub fn scan(table: Table, used: &[Column], conditions: &[Condition]) -> Result<R
     let own = used.iter().filter(|column| !METADATA.iter().any(|it| it.1 == column.name));
     let own = own.map(|column| feed.source.column(&column.name)).collect::<Result<Vec<_>>>()?;
     let output = |it: &Column| {
-        if it.name == CHANGE_TYPE { ChangeKind::name_sql(STEP) } else { it.ident().to_string() }
+        if it.name == CHANGE_TYPE { ChangeKind::name_sql(STEP) } else { Fragment::of(it.ident()) }
     };
     public::select(&feed, &bounds, &own, &used.iter().map(output).collect::<Vec<_>>())
 }

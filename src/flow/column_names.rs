@@ -1,7 +1,5 @@
 //! Finding the columns that a flow's arguments name.
 
-use weir_core::sql::list;
-
 use crate::error::{Error, Result, SqlState};
 use crate::pg::Column;
 
@@ -13,7 +11,7 @@ pub fn find_column(argument: &str, name: &str, available: &[Column]) -> Result<C
             SqlState::ERRCODE_UNDEFINED_COLUMN,
             format!("{argument}: column \"{name}\" does not exist"),
         )
-        .hint(format!("The columns are {}.", list(available.iter().map(Column::ident))))
+        .hint(format!("The columns are {}.", Column::list(available)))
     })
 }
 

@@ -5,6 +5,7 @@
 
 use serde::Serialize;
 use weir_core::script::{Name, Text};
+use weir_core::sql::{Fragment, sql};
 
 use super::source::source_of;
 use super::text::spell;
@@ -20,17 +21,17 @@ pub fn enter(dataset: &Dataset) -> Guard {
 }
 
 /// Replaces `given` with `bound`, unless both make the same query in `frame`.
-pub fn update(given: &mut Text, bound: Option<String>, frame: impl Fn(&str) -> String) {
+pub fn update(given: &mut Text, bound: Option<Fragment>, frame: impl Fn(&Fragment) -> Fragment) {
     let Some(bound) = bound else { return };
-    let analyze = |text: &str| Query::analyze(&frame(text), "query");
-    if !transaction::attempt(|| Ok(analyze(given.as_str())?.is_same_as(&analyze(&bound)?))).unwrap_or(false) {
+    let analyze = |text: &Fragment| Query::analyze(frame(text), "query");
+    if !transaction::attempt(|| Ok(analyze(&given.0)?.is_same_as(&analyze(&bound)?))).unwrap_or(false) {
         *given = Text::trimmed(&bound);
     }
 }
 
 /// For a query that is the whole hidden view.
 pub fn update_query(given: &mut Text, flow: &Flow) {
-    update(given, Some(Query::of_view(flow.query).text()), str::to_owned);
+    update(given, Some(Query::of_view(flow.query).text()), Fragment::clone);
 }
 
 pub fn find(name: &Name) -> Option<Table> {
@@ -54,7 +55,7 @@ pub fn normalize_name(name: &mut Name) {
 
 /// Gives a constant of a built-in type the one spelling that the catalog has.
 pub fn normalize_constant(text: &mut String, data_type: &'static str) {
-    let row = Sql::new(&format!("SELECT $1::pg_catalog.{data_type}")).bind(&*text).row();
+    let row = Sql::new(sql!("SELECT $1::pg_catalog.{data_type}")).bind(&*text).row();
     *text = spell(row.expect("a cast gives a row").value(0));
 }
 

@@ -1,6 +1,6 @@
 //! The steps that every kind of definition shares: finding its target, giving a flow its inputs, starting it, and removing it.
 
-use weir_core::sql::{QualifiedName, list, suffixed};
+use weir_core::sql::{Fragment, QualifiedName, list, sql, suffixed};
 
 use super::source::source_of;
 use super::{Profile, RefreshOptions, engine, kinds, locks};
@@ -47,8 +47,9 @@ pub fn table_name(argument: &str, text: &str) -> Result<QualifiedName> {
 }
 
 /// Analyses `text`, and names the argument in the server's errors too.
-pub fn analyze(text: &str, argument: &str) -> Result<Query> {
-    transaction::attempt(|| Query::analyze(text, argument).map(drop)).map_err(|error| {
+pub fn analyze(text: impl Into<Fragment>, argument: &str) -> Result<Query> {
+    let text = text.into();
+    transaction::attempt(|| Query::analyze(&text, argument).map(drop)).map_err(|error| {
         match error.message.starts_with(argument) {
             true => error,
             false => Error { message: format!("{argument}: {}", error.message), ..error },
@@ -95,15 +96,19 @@ pub fn is_vacant(target: &QualifiedName) -> bool {
 }
 
 /// Makes a vacant target. `elements` are its columns and constraints, and `storage` is as in `WITH (...)`.
-pub fn create_table(name: &QualifiedName, elements: &[String], storage: Option<&str>) -> Result<Table> {
+pub fn create_table(
+    name: &QualifiedName,
+    elements: &[Fragment],
+    storage: Option<&'static str>,
+) -> Result<Table> {
     let statement = if Table::find(name).is_some() {
-        let additions = elements.iter().map(|element| format!("ADD {element}"));
-        format!("ALTER TABLE {name} {}", list(additions.chain(storage.map(|it| format!("SET ({it})")))))
+        let additions = elements.iter().map(|element| sql!("ADD {element}"));
+        sql!("ALTER TABLE {name} {}", list(additions.chain(storage.map(|it| sql!("SET ({it})")))))
     } else {
-        let with = storage.map(|it| format!("WITH ({it})")).unwrap_or_default();
-        format!("CREATE TABLE {name} ({}) {with}", list(elements))
+        let with = storage.map(|it| sql!("WITH ({it})")).unwrap_or_default();
+        sql!("CREATE TABLE {name} ({}) {with}", list(elements))
     };
-    Sql::new(&statement).run();
+    Sql::new(statement).run();
     let table = Table::find(name).expect("just created");
     require_lasting(table).map(|()| table)
 }

@@ -1,5 +1,7 @@
 //! Dimensions and the facts that look them up, as each sees the other.
 
+use weir_core::sql::{Fragment, SqlText, join, sql};
+
 use super::{kinds, notifications};
 use crate::catalog::{Dataset, lookups};
 use crate::error::{Error, Result, SqlState};
@@ -109,20 +111,20 @@ impl Dimension {
     }
 
     /// SQL for a fact's `given` column, read by `value`, as the part `key` of the business key.
-    pub fn key_from(&self, value: &str, given: &Column, key: &Column) -> Result<String> {
+    pub fn key_from(&self, value: impl SqlText, given: &Column, key: &Column) -> Result<Fragment> {
         let (from, to) = (given.without_domain().data_type, key.without_domain().data_type);
         if self.is_calendar && from.is_time() {
-            return Ok(format!("CASE WHEN pg_catalog.isfinite({value}) THEN {value}::pg_catalog.date END"));
+            return Ok(sql!("CASE WHEN pg_catalog.isfinite({value}) THEN {value}::pg_catalog.date END"));
         }
         let are_both = |test: fn(Type) -> bool| test(from) && test(to);
         if !(from.widens_to(to) || are_both(Type::is_integer) || are_both(Type::is_text)) {
             return Err(self.mismatch(given, key));
         }
-        Ok(if given.has_type_of(key) { value.to_owned() } else { key.without_domain().assign(value) })
+        Ok(if given.has_type_of(key) { Fragment::of(value) } else { key.without_domain().assign(value) })
     }
 
     /// SQL for a fact's time as a sequence, such that a version had begun by then if its start is no greater.
-    pub fn sequence_from(&self, value: &str, given: &Column) -> Result<String> {
+    pub fn sequence_from(&self, value: impl SqlText, given: &Column) -> Result<Fragment> {
         let start = self.start().expect("a type 2 dimension").without_domain().without_modifier();
         let (from, parts) = (given.without_domain().data_type, start.data_type.fields());
         if parts.is_empty() || from == start.data_type {
@@ -130,17 +132,17 @@ impl Dimension {
         }
         // NULLs sort last, so only the first part decides.
         let first = self.sequence_part_from(value, given, &parts[0].without_domain().without_modifier())?;
-        Ok(start.assign(&format!("ROW({first}{})", ", NULL".repeat(parts.len() - 1))))
+        Ok(start.assign(sql!("ROW({first}{})", join(parts[1..].iter().map(|_| ", NULL"), ""))))
     }
 
-    fn sequence_part_from(&self, value: &str, given: &Column, part: &Column) -> Result<String> {
+    fn sequence_part_from(&self, value: impl SqlText, given: &Column, part: &Column) -> Result<Fragment> {
         let (from, to) = (given.without_domain().data_type, part.data_type);
         if !from.is_assignable_to(to) || from.is_text() != to.is_text() {
             return Err(self.mismatch(given, part));
         }
         // A cast would round up.
         let is_fraction = to.is_integer() && !from.is_integer();
-        Ok(part.assign(&if is_fraction { format!("pg_catalog.floor({value})") } else { value.to_owned() }))
+        Ok(part.assign(if is_fraction { sql!("pg_catalog.floor({value})") } else { Fragment::of(value) }))
     }
 
     fn mismatch(&self, given: &Column, stored: &Column) -> Error {

@@ -1,7 +1,5 @@
 //! Showing how a table differs from its recomputation, for `weir.verify`.
 
-use weir_core::sql::list;
-
 use crate::catalog::Flow;
 use crate::error::{Result, remark};
 use crate::netting::{self, Difference};
@@ -55,7 +53,7 @@ impl Findings {
     pub fn show(&self, words: [&str; 2], visit: Visit) -> u64 {
         if !self.ignored.is_empty() {
             remark(format!("some columns of {} are not compared", self.table))
-                .detail(format!("The sources' rows don't decide these: {}.", list(&self.ignored)))
+                .detail(format!("The sources' rows don't decide these: {}.", self.ignored.join(", ")))
                 .notice();
         }
         // Rows that differ only in ignored columns cancel out. So do rows that differ only in bytes which their text

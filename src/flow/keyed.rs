@@ -1,6 +1,6 @@
 //! Tables whose rows are found by a key: the indexes that they need, and probes of those.
 
-use weir_core::sql::{Ident, list};
+use weir_core::sql::{Ident, list, sql};
 
 use super::table::ensure_replica_identity;
 use crate::error::{Error, Result};
@@ -39,9 +39,9 @@ pub fn ensure_index(table: Table, columns: &[&str], is_unique: bool) -> Result {
             let is_plain = table.kind() == RelationKind::Table;
             let (on, columns) =
                 (if is_plain { member } else { table }.qualified(), list(columns.iter().map(|it| Ident(it))));
-            Sql::new(&match is_unique && is_plain {
-                true => format!("CREATE UNIQUE INDEX ON {on} ({columns}) NULLS NOT DISTINCT"),
-                false => format!("CREATE INDEX ON {on} ({columns})"),
+            Sql::new(match is_unique && is_plain {
+                true => sql!("CREATE UNIQUE INDEX ON {on} ({columns}) NULLS NOT DISTINCT"),
+                false => sql!("CREATE INDEX ON {on} ({columns})"),
             })
             .run();
         }

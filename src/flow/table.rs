@@ -1,6 +1,6 @@
 //! A flow's target: what it holds, and altering it, as the current role, to hold what the flow sends.
 
-use weir_core::sql::{Ident, Literal, join, list};
+use weir_core::sql::{Fragment, Ident, Literal, SqlText, join, list, sql};
 
 use super::broken;
 use crate::catalog::{Dataset, Flow};
@@ -11,9 +11,9 @@ pub fn has_rows(table: Table) -> bool {
     has_rows_where(table, "true")
 }
 
-pub fn has_rows_where(table: Table, condition: &str) -> bool {
-    let query = format!("SELECT EXISTS (SELECT FROM {} WHERE {condition})", table.qualified());
-    Sql::new(&query).unforced(table).value()
+pub fn has_rows_where(table: Table, condition: impl SqlText) -> bool {
+    let query = sql!("SELECT EXISTS (SELECT FROM {} WHERE {condition})", table.qualified());
+    Sql::new(query).unforced(table).value()
 }
 
 /// Runs as the flow until the guard is dropped, and converts values as the statement that is being followed did.
@@ -27,10 +27,10 @@ pub fn enter_to_follow(dataset: &Dataset, flow: &Flow) -> session::Guard {
 
 /// Adds a column whose existing rows hold `initial`.
 pub fn add_column(table: Table, column: &Column, initial: Option<&str>) {
-    let default = initial.map(|text| format!("DEFAULT {}", Literal(text))).unwrap_or_default();
-    Sql::new(&format!("ALTER TABLE {} ADD {} {default}", table.qualified(), column.declaration())).run();
+    let default = initial.map(|text| sql!("DEFAULT {}", Literal(text))).unwrap_or_default();
+    table.alter(sql!("ADD {} {default}", column.declaration()));
     if initial.is_some() {
-        Sql::new(&format!("ALTER TABLE {} ALTER {} DROP DEFAULT", table.qualified(), column.ident())).run();
+        table.alter(sql!("ALTER {} DROP DEFAULT", column.ident()));
     }
 }
 
@@ -40,7 +40,7 @@ pub fn ensure_replica_identity(table: Table) {
         "SELECT relreplident = 'd' AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = $1 AND indisprimary AND indimmediate)
                     FROM pg_class WHERE oid = $1";
     if Sql::catalog(has_none).bind(table).value() {
-        Sql::new(&format!("ALTER TABLE {} REPLICA IDENTITY FULL", table.qualified())).run();
+        table.alter("REPLICA IDENTITY FULL");
     }
 }
 
@@ -93,11 +93,11 @@ pub fn accommodate(
 /// Whether every value in these columns, whose type is that of `stored`, survives a round trip through `given`.
 pub fn values_fit(table: Table, names: &[&str], stored: &Column, given: &Column) -> bool {
     let is_changed = |name: &&str| {
-        let name = Ident(name).to_string();
-        format!("({})::text IS DISTINCT FROM {name}::text", cast(&cast(&name, stored, given), given, stored))
+        let name = Ident(name);
+        sql!("({})::text IS DISTINCT FROM {name}::text", cast(cast(name, stored, given), given, stored))
     };
     let is_changed = join(names.iter().map(is_changed), " OR ");
-    let any_changes = format!("SELECT EXISTS (SELECT FROM {} WHERE {is_changed})", table.qualified());
+    let any_changes = sql!("SELECT EXISTS (SELECT FROM {} WHERE {is_changed})", table.qualified());
     transaction::attempt(|| Ok(Sql::new(&any_changes).unforced(table).value::<bool>())).is_ok_and(|any| !any)
 }
 
@@ -105,22 +105,22 @@ pub fn retype(table: Table, columns: impl Iterator<Item = Column>) {
     let stored = table.columns();
     let action = |new: Column| {
         let old = stored.iter().find(|old| old.name == new.name).expect("one of the table's columns");
-        let value = cast(&old.ident().to_string(), old, &new);
-        format!("ALTER {} TYPE {}{} USING {value}", new.ident(), new.type_name(), new.collate_clause())
+        let value = cast(old.ident(), old, &new);
+        sql!("ALTER {} TYPE {}{} USING {value}", new.ident(), new.type_name(), new.collate_clause())
     };
-    Sql::new(&format!("ALTER TABLE {} {}", table.qualified(), list(columns.map(action)))).run();
+    table.alter(list(columns.map(action)));
 }
 
 /// `expression`, which gives values of the column `given`, as `stored` takes them.
-pub fn convert(expression: &str, given: &Column, stored: &Column) -> String {
-    if given.has_type_of(stored) { expression.to_owned() } else { stored.assign(expression) }
+pub fn convert(expression: impl SqlText, given: &Column, stored: &Column) -> Fragment {
+    if given.has_type_of(stored) { Fragment::of(expression) } else { stored.assign(expression) }
 }
 
 /// Goes by way of text where there is no cast, as from one enum to another.
-pub fn cast(expression: &str, from: &Column, to: &Column) -> String {
+pub fn cast(expression: impl SqlText, from: &Column, to: &Column) -> Fragment {
     if from.data_type.casts_to(to.data_type) {
         to.assign(expression)
     } else {
-        to.assign(&format!("({expression})::text"))
+        to.assign(sql!("({expression})::text"))
     }
 }

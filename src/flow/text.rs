@@ -1,6 +1,6 @@
 //! Values as text: to be stored, or to be shown in an error.
 
-use weir_core::sql::list;
+use weir_core::text::comma_list;
 
 use crate::pg::{Role, Value, session};
 
@@ -21,5 +21,5 @@ pub fn spelling_exactly() -> session::Guard {
 /// `(id, name)=(1, lamp)`, for as many of the `names` as there are values.
 pub fn show_row(names: &[&str], values: &[Value]) -> String {
     let shown = |value: &Value| value.to_text().chars().take(64).collect::<String>();
-    format!("({})=({})", list(&names[..values.len()]), list(values.iter().map(shown)))
+    format!("({})=({})", names[..values.len()].join(", "), comma_list(values.iter().map(shown)))
 }

@@ -115,7 +115,7 @@ impl Cast {
                 let (from, oid) = (pg_sys::exprType(value), to.data_type.oid);
                 let cast =
                     pg_sys::coerce_to_target_type(null_mut(), value, from, oid, to.modifier, how, form, -1);
-                assert!(!cast.is_null(), "{} has no cast", to.type_sql());
+                assert!(!cast.is_null(), "{} has no cast", to.type_name());
                 cast
             });
             (pg_sys::ExecInitExpr(cast.cast(), null_mut()), pg_sys::CreateStandaloneExprContext())

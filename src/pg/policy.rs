@@ -1,6 +1,6 @@
 //! Applying a table's row security to rows that are no longer in it.
 
-use weir_core::sql::{Fragment, sql};
+use weir_core::sql::{list, sql};
 
 use super::lock::Mode;
 use super::plan_policies::Policies;
@@ -39,7 +39,7 @@ pub fn filter(table: Table, rows: &RowSet) -> RowSet {
         Some((_, column)) => sql!("c.{}", column.ident()),
         None => "NULL".into(),
     };
-    let row = Fragment::list((1..=columns.last().map_or(0, |(number, _)| *number)).map(field));
+    let row = list((1..=columns.last().map_or(0, |(number, _)| *number)).map(field));
     let query = sql!("SELECT c.* FROM __weir_rows c, LATERAL (SELECT {row}) r WHERE false");
     Sql::new(query).with("__weir_rows", rows).under(&policies).collect()
 }

@@ -4,7 +4,7 @@
 use std::ptr::{null, null_mut};
 
 use pgrx::pg_sys::{self, NodeTag, Oid};
-use weir_core::sql::{Fragment, QualifiedName, sql};
+use weir_core::sql::{Fragment, QualifiedName, list, sql};
 
 use super::lock::Mode;
 use super::memory::{Arena, from_server, to_server};
@@ -19,7 +19,8 @@ pub struct Query {
 
 impl Query {
     /// Analyses a user's text as the current role. `argument` names it in errors.
-    pub fn from_sql(text: &Fragment, argument: &str) -> Result<Self> {
+    pub fn analyze(text: impl Into<Fragment>, argument: &str) -> Result<Self> {
+        let text: Fragment = text.into();
         let text = text.as_str();
         // Other arguments are short, and come inside a statement of ours, whose lines would mean nothing to the user.
         let author = if argument == "query" { Author::User } else { Author::Extension };
@@ -77,10 +78,10 @@ impl Query {
                     .hint("Give one another name with AS."));
             }
         }
-        let null = |it: &Column| sql!("NULL::{}{} AS {}", it.type_sql(), it.collate_sql(), it.ident());
+        let null = |it: &Column| sql!("NULL::{}{} AS {}", it.type_name(), it.collate_clause(), it.ident());
         let placeholder = {
             let _system = super::session::become_system();
-            sql!("CREATE VIEW {name} AS SELECT {}", Fragment::list(columns.iter().map(null)))
+            sql!("CREATE VIEW {name} AS SELECT {}", list(columns.iter().map(null)))
         };
         Sql::system(placeholder).run();
         let view = Table::find(name).expect("just created");
@@ -120,7 +121,7 @@ impl Query {
     }
 
     /// The query as SQL that means the same under the current search path.
-    pub fn to_sql(&self) -> Fragment {
+    pub fn text(&self) -> Fragment {
         let _exact = super::session::print_constants_exactly();
         // SAFETY: deparses a copy, as the deparser changes its input while it takes locks.
         Fragment::from_server(self.memory.run(|| unsafe {
@@ -128,11 +129,11 @@ impl Query {
         }))
     }
 
-    /// Like [`Self::to_sql`], for a `SELECT` that ends with its `FROM`, which is left out.
-    pub fn into_sql_without_from(self) -> Fragment {
+    /// Like [`Self::text`], for a `SELECT` that ends with its `FROM`, which is left out.
+    pub fn text_without_from(self) -> Fragment {
         // SAFETY: the query is ours to change, and the deparser finds its columns' names elsewhere.
         unsafe { (*(*self.tree()).jointree).fromlist = null_mut() };
-        self.to_sql()
+        self.text()
     }
 
     /// The query with only the column `name`, and without its `WHERE`. The result can only be deparsed, not run.
@@ -186,7 +187,7 @@ impl Query {
     /// Whether the two are the same query, however each was written.
     pub fn is_same_as(&self, other: &Self) -> bool {
         // Version 15 deparses a view's query with qualified names, and the same query by itself without.
-        let normalized = |query: &Self| Self::from_sql(&query.to_sql(), "query").ok().map(|it| it.to_sql());
+        let normalized = |query: &Self| Self::analyze(query.text(), "query").ok().map(|it| it.text());
         normalized(self).is_some_and(|own| Some(own) == normalized(other))
     }
 

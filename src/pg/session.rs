@@ -117,6 +117,7 @@ fn resolved_search_path() -> String {
         schemas.filter_map(|schema| optional_from_server(pg_sys::get_namespace_name(schema))).collect()
     };
     list(["pg_catalog"].into_iter().chain(schemas.iter().map(String::as_str)).chain(["pg_temp"]).map(Ident))
+        .to_string()
 }
 
 pub fn setting(name: &str) -> String {

@@ -9,7 +9,7 @@ use std::rc::Rc;
 
 use pgrx::pg_guard;
 use pgrx::pg_sys::{self, Oid};
-use weir_core::sql::Fragment;
+use weir_core::sql::{Fragment, SqlText, sql};
 
 use super::memory::{Arena, to_server};
 use super::plan_policies::{self, Policies};
@@ -38,6 +38,13 @@ pub struct Sql<'a> {
     parallel: bool,
     has_statistics: bool,
     fires_triggers: bool,
+}
+
+impl Table {
+    /// Runs `ALTER TABLE` as the current role.
+    pub fn alter(self, actions: impl SqlText) {
+        Sql::new(sql!("ALTER TABLE {} {actions}", self.qualified())).run();
+    }
 }
 
 impl<'a> Sql<'a> {

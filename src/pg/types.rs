@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 
 use pgrx::pg_sys::{self, Oid};
-use weir_core::sql::{Fragment, Ident, sql};
+use weir_core::sql::{Fragment, Ident, SqlText, list, sql};
 
 use super::compat;
 use super::memory::{from_server, to_server};
@@ -231,8 +231,13 @@ impl Column {
         (self.data_type, self.modifier, self.collation) == (other.data_type, other.modifier, other.collation)
     }
 
+    /// The columns' names, with commas between them.
+    pub fn list(columns: &[Self]) -> Fragment {
+        list(columns.iter().map(Self::ident))
+    }
+
     /// The type as a cast names it: `numeric(10,2)`. Callers compare it, so no setting changes it.
-    pub fn type_sql(&self) -> Fragment {
+    pub fn type_name(&self) -> Fragment {
         let flags = (pg_sys::FORMAT_TYPE_TYPEMOD_GIVEN | pg_sys::FORMAT_TYPE_FORCE_QUALIFY) as u16;
         // SAFETY: reads a setting.
         let _unquoted = unsafe { pg_sys::quote_all_identifiers }.then(|| {
@@ -253,7 +258,7 @@ impl Column {
     }
 
     /// ` COLLATE "C"`, or nothing for a type without collations.
-    pub fn collate_sql(&self) -> Fragment {
+    pub fn collate_clause(&self) -> Fragment {
         if self.collation == Oid::INVALID {
             return Fragment::default();
         }
@@ -265,18 +270,18 @@ impl Column {
     }
 
     /// The column as `CREATE TABLE` declares it.
-    pub fn declaration_sql(&self) -> Fragment {
-        sql!("{} {}{}", self.ident(), self.type_sql(), self.collate_sql())
+    pub fn declaration(&self) -> Fragment {
+        sql!("{} {}{}", self.ident(), self.type_name(), self.collate_clause())
     }
 
     /// A NULL of this column's type and collation. It has no domain, as that might refuse NULL.
-    pub fn null_sql(&self) -> Fragment {
-        sql!("NULL::{}{}", self.without_domain().type_sql(), self.collate_sql())
+    pub fn null(&self) -> Fragment {
+        sql!("NULL::{}{}", self.without_domain().type_name(), self.collate_clause())
     }
 
     /// `expression` as this column would store it: unlike a bare cast, it never cuts a string short.
-    pub fn assignment_sql(&self, expression: impl Into<Fragment>) -> Fragment {
-        let (base, mut value) = (self.without_domain(), expression.into());
+    pub fn assign(&self, expression: impl SqlText) -> Fragment {
+        let (base, mut value) = (self.without_domain(), Fragment::of(expression));
         let length_check = match base.data_type.oid {
             _ if base.modifier < 0 => None,
             pg_sys::VARCHAROID => Some("varchar"),
@@ -288,7 +293,7 @@ impl Column {
         if let Some(name) = length_check.map(Ident) {
             value = sql!("pg_catalog.{name}(({value})::pg_catalog.{name}, {}, false)", base.modifier);
         }
-        sql!("({value})::{}{}", self.type_sql(), self.collate_sql())
+        sql!("({value})::{}{}", self.type_name(), self.collate_clause())
     }
 }
 

@@ -1,7 +1,7 @@
 //! A streaming table's declared columns, and the names that a table has for a flow's columns.
 
 use weir_core::script::{Text, split_list};
-use weir_core::sql::{Fragment, Ident, join};
+use weir_core::sql::{Fragment, Ident, list, sql};
 
 use crate::catalog::{Dataset, Declaration};
 use crate::error::Result;
@@ -36,7 +36,7 @@ pub fn elements(table: Table) -> Vec<Text> {
 
 /// As `weir.create_streaming_table` takes them.
 pub fn spell<'a>(elements: impl IntoIterator<Item = &'a Text>) -> Option<String> {
-    Some(join(elements, ", ")).filter(|columns| !columns.is_empty())
+    Some(list(elements).to_string()).filter(|columns| !columns.is_empty())
 }
 
 /// Adds the elements that the table lacks, and says whether there were any.
@@ -81,7 +81,7 @@ pub fn converge(mut dataset: Dataset, wanted: &[Text]) -> Result<bool> {
 
 /// The column, if the element gives only a name and a type.
 fn plain(element: &Text) -> Option<Column> {
-    let select = format!("SELECT * FROM pg_catalog.json_to_record(NULL) AS element ({element})");
+    let select = sql!("SELECT * FROM pg_catalog.json_to_record(NULL) AS element ({element})");
     transaction::attempt(|| Ok(Query::analyze(&select, "columns")?.columns().pop())).ok()?
 }
 
@@ -89,7 +89,7 @@ fn plain(element: &Text) -> Option<Column> {
 pub fn rename<'a>(table: Table, pairs: impl Iterator<Item = (&'a str, &'a str)>) -> bool {
     let (pairs, name): (Vec<_>, _) = (pairs.filter(|(from, to)| from != to).collect(), table.qualified());
     let alter = |from: &str, to: &str| {
-        _ = Sql::new(&format!("ALTER TABLE {name} RENAME {} TO {}", Ident(from), Ident(to))).run()
+        _ = Sql::new(sql!("ALTER TABLE {name} RENAME {} TO {}", Ident(from), Ident(to))).run()
     };
     let is_in_the_way = |from: &str| pairs.iter().any(|(_, to)| *to == from);
     let aside = |at: usize, from: &str| {

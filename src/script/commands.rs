@@ -1,6 +1,7 @@
 //! The statements that declare nothing, and so act each time.
 
 use weir_core::script::{Command, DryRunAction, Effect, Kind, Name, Ordinary};
+use weir_core::sql::{Fragment, sql};
 
 use super::{Action, Progress, require_kind, settings};
 use crate::catalog::{Dataset, Flow};
@@ -34,7 +35,7 @@ pub(super) fn run(command: &Command, progress: &mut Progress) -> Result {
             (name.to_string(), Action::Unchanged)
         }
         Command::Drop { kind, name, .. } => {
-            Sql::new(&format!("DROP TABLE {}", dataset(*kind, name)?.table.qualified())).run();
+            Sql::new(sql!("DROP TABLE {}", dataset(*kind, name)?.table.qualified())).run();
             (name.to_string(), Action::Drop)
         }
         Command::DropFlow { name, target, if_exists } => (name.clone(), drop_flow(name, target, *if_exists)?),
@@ -79,7 +80,7 @@ fn run_ordinary(ordinary: &Ordinary, progress: &mut Progress) -> Result {
         .try_for_each(|(name, properties)| settings::set_properties(require(name), properties).map(drop))
 }
 
-fn rehearse(sql: &weir_core::sql::Fragment, progress: &mut Progress) {
+fn rehearse(sql: &Fragment, progress: &mut Progress) {
     match DryRunAction::of(sql) {
         DryRunAction::Run => return Sql::new(sql).run_as_client(),
         DryRunAction::Check(check) => Sql::new(check).run_as_client(),
@@ -96,13 +97,13 @@ fn make_way(name: &Name) -> Result {
         .or_else(|| Sql::new("SELECT pg_catalog.current_schema()::pg_catalog.text").value());
     let Some(table) = find(&Name { schema, name: name.name.clone() }) else { return Ok(()) };
     // Taken first, so that no flow starts to read it after the check.
-    Sql::new(&format!("LOCK TABLE {}", table.qualified())).run();
+    Sql::new(sql!("LOCK TABLE {}", table.qualified())).run();
     let _latest = Snapshot::latest();
     let reason = match Flow::reading(&[table]).first() {
         Some(flow) => format!("flow \"{}\" of {} reads it", flow.name, Dataset::of_flow(flow).table),
         None if Dataset::of(table).is_some() => "pg_weir keeps it".to_owned(),
         None => {
-            Sql::new(&format!("DROP TABLE {}", table.qualified())).run();
+            Sql::new(sql!("DROP TABLE {}", table.qualified())).run();
             return Ok(());
         }
     };

@@ -5,7 +5,7 @@
 
 use weir_core::script::deparsed::{self, Select};
 use weir_core::script::{Rename, Text};
-use weir_core::sql::list;
+use weir_core::sql::{Fragment, list, sql};
 
 use super::describe::placed;
 use crate::catalog::{Binding, Dataset, Expectation, Flow};
@@ -55,9 +55,9 @@ pub fn condition(dataset: &Dataset, expectation: &Expectation) -> Text {
         deparsed::rebind(&deparsed::strip_is_true(tested)?, alias, Some(alias), &renames)
     });
     let row =
-        list(columns.iter().map(|it| format!("{} AS {}", it.bound.null(), it.bound.named(&it.name).ident())));
-    declaration::update(&mut given, deparsed, |text| {
-        format!("SELECT ({text}) IS TRUE FROM (SELECT {row}) incoming")
+        list(columns.iter().map(|it| sql!("{} AS {}", it.bound.null(), it.bound.named(&it.name).ident())));
+    declaration::update(&mut given, deparsed.map(Fragment::from_server), |text| {
+        sql!("SELECT ({text}) IS TRUE FROM (SELECT {row}) incoming")
     });
     given
 }

@@ -1,7 +1,7 @@
 //! Saying a dataset's declaration, with the names that things have now.
 
 use weir_core::script::{self, Command, Declaration, Dialect, Kind, Name, Rename, Text, Work};
-use weir_core::sql::Ident;
+use weir_core::sql::{Fragment, Ident};
 
 use super::{columns, condition, kind_of, settings};
 use crate::catalog::{Dataset, Expectation, Flow, schedule};
@@ -39,7 +39,7 @@ pub fn definition(dataset: &Dataset) -> Result<String> {
     if it.kind == Kind::MaterializedView && it.flow.iter().all(|flow| flow.renames.is_empty()) {
         let names: Vec<_> = placed(dataset, stored.first()).into_iter().map(|it| it.0).collect();
         if names.iter().any(|name| comment(name.clone()).is_some()) {
-            it.elements = names.iter().map(|name| Text(weir_core::sql::Fragment::of(Ident(name)))).collect();
+            it.elements = names.iter().map(|name| Text(Fragment::of(Ident(name)))).collect();
         }
     }
     it.properties = script::Properties {

@@ -6,7 +6,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use weir_core::script::{Command, Name, Statement};
-use weir_core::sql::join;
+use weir_core::text::comma_list;
 
 use super::dataset::Wanted;
 use super::{Progress, commands};
@@ -104,11 +104,12 @@ impl<'a> Section<'a> {
 
     fn cycle(&self, members: Vec<usize>) -> Error {
         let wanted = || members.iter().map(|&at| &self.nodes[at].wanted);
-        let names = join(wanted().chain(wanted().take(1)).map(|it| it.name), " -> ");
+        let names =
+            wanted().chain(wanted().take(1)).map(|it| it.name.to_string()).collect::<Vec<_>>().join(" -> ");
         Error::new(SqlState::ERRCODE_INVALID_RECURSION, format!("the declarations form a cycle: {names}"))
             .detail(format!(
                 "Each reads the next. Their lines are {}.",
-                join(wanted().map(|it| it.line), ", ")
+                comma_list(wanted().map(|it| it.line))
             ))
     }
 

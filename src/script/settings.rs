@@ -3,7 +3,7 @@
 //! Each function says whether it has changed something.
 
 use weir_core::script::{self, Declaration, Properties, Text};
-use weir_core::sql::{Ident, Literal};
+use weir_core::sql::{Ident, Literal, sql};
 
 use crate::catalog::{Dataset, Expectation, Feed, OnViolation, Schedule, schedule};
 use crate::error::{Result, SqlState};
@@ -26,9 +26,8 @@ fn set_comment(table: Table, column: Option<&str>, text: Option<&str>) -> bool {
     let differs = comment(table, column).as_deref() != text.filter(|text| !text.is_empty());
     if differs {
         let name = table.qualified();
-        let object =
-            column.map_or_else(|| format!("TABLE {name}"), |it| format!("COLUMN {name}.{}", Ident(it)));
-        Sql::new(&format!("COMMENT ON {object} IS {}", Literal(text.unwrap_or_default()))).run();
+        let object = column.map_or_else(|| sql!("TABLE {name}"), |it| sql!("COLUMN {name}.{}", Ident(it)));
+        Sql::new(sql!("COMMENT ON {object} IS {}", Literal(text.unwrap_or_default()))).run();
     }
     differs
 }

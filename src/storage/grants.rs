@@ -1,6 +1,6 @@
 //! Granting a local folder: `USAGE` on a foreign server that is made for it.
 
-use weir_core::sql::{Ident, Literal};
+use weir_core::sql::{Ident, Literal, sql};
 use weir_files::storage::{Location, require_no_links};
 
 use super::Access;
@@ -15,7 +15,7 @@ pub fn grant(location: &str, grantee: &str, access: Access) -> Result {
         Some(name) => name,
         None => create_server(&location, access),
     };
-    Sql::system(&format!("GRANT USAGE ON FOREIGN SERVER {} TO {}", Ident(&name), Ident(grantee))).run();
+    Sql::system(sql!("GRANT USAGE ON FOREIGN SERVER {} TO {}", Ident(&name), Ident(grantee))).run();
     Ok(())
 }
 
@@ -25,16 +25,12 @@ pub fn revoke(location: &str, grantee: &str, access: Option<Access>) -> Result {
     let mut had_grant = false;
     for name in servers(&location, access)? {
         let before = grantee_count(&name);
-        Sql::system(&format!(
-            "REVOKE USAGE ON FOREIGN SERVER {} FROM {} CASCADE",
-            Ident(&name),
-            Ident(grantee)
-        ))
-        .run();
+        Sql::system(sql!("REVOKE USAGE ON FOREIGN SERVER {} FROM {} CASCADE", Ident(&name), Ident(grantee)))
+            .run();
         let after = grantee_count(&name);
         had_grant |= after < before;
         if after == 0 {
-            Sql::system(&format!("DROP SERVER {}", Ident(&name))).run();
+            Sql::system(sql!("DROP SERVER {}", Ident(&name))).run();
         }
     }
     if !had_grant {
@@ -73,8 +69,8 @@ fn create_server(location: &Location, access: Access) -> String {
             Sql::catalog("SELECT left(encode(sha256(textsend($1)), 'hex'), 12)").bind(path).value();
         name = format!("{access} {hash} ...{}", &path[path.ceil_char_boundary(path.len() - 40)..]);
     }
-    let options = format!("url {}, access '{access}'", Literal(path));
-    Sql::system(&format!("CREATE SERVER {} FOREIGN DATA WRAPPER pg_weir OPTIONS ({options})", Ident(&name)))
+    let options = sql!("url {}, access '{access}'", Literal(path));
+    Sql::system(sql!("CREATE SERVER {} FOREIGN DATA WRAPPER pg_weir OPTIONS ({options})", Ident(&name)))
         .run();
     name
 }

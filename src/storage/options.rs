@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use weir_core::sql::list;
 use weir_files::storage::{Connection, Credentials, Location, SECRET_NAMES, Scheme};
 
 use super::Access;
@@ -81,7 +80,7 @@ pub fn by_name(options: &[String], known: &[&str]) -> Result<BTreeMap<String, St
         let hint = match known {
             _ if SECRET_NAMES.contains(&name) => "Credentials belong in a user mapping.".to_owned(),
             [] => "Only foreign servers and user mappings take options.".to_owned(),
-            _ => format!("Valid options here are: {}.", list(known)),
+            _ => format!("Valid options here are: {}.", known.join(", ")),
         };
         Err(Error::new(SqlState::ERRCODE_FDW_INVALID_OPTION_NAME, format!("invalid option \"{name}\""))
             .hint(hint))

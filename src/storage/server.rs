@@ -1,6 +1,7 @@
 //! Foreign servers, as the current role sees them.
 
-use weir_core::sql::{Ident, list};
+use weir_core::sql::Ident;
+use weir_core::text::comma_list;
 use weir_files::storage::{Connection, Credentials, Location};
 
 use super::Access;
@@ -67,7 +68,10 @@ impl Server {
             }
             ([_], _) => Ok(servers.remove(0)),
             _ => Err(Error::invalid_argument(format!("several foreign servers cover \"{location}\"")).hint(
-                format!("Set the option \"server\" to one of: {}.", list(servers.iter().map(|it| &it.name))),
+                format!(
+                    "Set the option \"server\" to one of: {}.",
+                    comma_list(servers.iter().map(|it| &it.name))
+                ),
             )),
         }
     }

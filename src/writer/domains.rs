@@ -1,11 +1,13 @@
 //! Keeping out the NULLs that a restore would refuse. A query can put one, as by an outer join, where a domain rejects it.
 
+use weir_core::sql::{Fragment, sql};
+
 use crate::error::{Error, Result, SqlState};
 use crate::pg::{self, Column, Sql, Table, Type, Value, transaction};
 
 /// A `CHECK` can do so as well as `NOT NULL`, so only trying tells.
-pub fn rejects_null(domain: &str) -> bool {
-    let cast = transaction::attempt(|| Ok(Sql::new(&format!("SELECT NULL::{domain}")).run()));
+pub fn rejects_null(domain: &Fragment) -> bool {
+    let cast = transaction::attempt(|| Ok(Sql::new(sql!("SELECT NULL::{domain}")).run()));
     cast.is_err()
 }
 
@@ -30,7 +32,7 @@ impl NullCheck {
             let known = self.met.len();
             pg::with_scratch_memory(|| values[*at].find_null_domains(column.data_type, &mut self.met));
             let mut new = self.met[known..].iter().map(|&domain| Column::new("", domain).type_name());
-            if let Some(domain) = new.find(|domain| rejects_null(domain)) {
+            if let Some(domain) = new.find(rejects_null) {
                 let message = format!(
                     "column \"{}\" of {} would hold a null of domain {domain}",
                     column.name, self.table

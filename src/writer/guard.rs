@@ -2,6 +2,8 @@
 
 use std::cell::RefCell;
 
+use weir_core::sql::sql;
+
 use crate::catalog::{Dataset, objects};
 use crate::error::{Error, Result};
 use crate::pg::lock::Mode;
@@ -44,9 +46,9 @@ fn guards(table: Table) -> &'static [(&'static str, &'static str, &'static str)]
 pub fn protect(table: Table) {
     let (name, call) = (table.qualified(), "EXECUTE FUNCTION weir_internal.refuse_direct_write()");
     for (guard, events, level) in guards(table) {
-        Sql::system(&format!("CREATE OR REPLACE TRIGGER {guard} {events} ON {name} FOR EACH {level} {call}"))
+        Sql::system(sql!("CREATE OR REPLACE TRIGGER {guard} {events} ON {name} FOR EACH {level} {call}"))
             .run();
-        Sql::system(&format!("ALTER TABLE {name} ENABLE ALWAYS TRIGGER {guard}")).run();
+        Sql::system(sql!("ALTER TABLE {name} ENABLE ALWAYS TRIGGER {guard}")).run();
     }
 }
 
@@ -58,7 +60,7 @@ pub fn is_protected(table: Table) -> bool {
 pub fn unprotect(table: Table) {
     let present = table.open(Mode::AccessShare).trigger_names();
     for (guard, ..) in guards(table).iter().filter(|it| present.iter().any(|name| name == it.0)) {
-        Sql::system(&format!("DROP TRIGGER {guard} ON {}", table.qualified())).run();
+        Sql::system(sql!("DROP TRIGGER {guard} ON {}", table.qualified())).run();
     }
 }
 

@@ -1,6 +1,6 @@
 //! Writing through SQL, for tables that need the executor.
 
-use weir_core::sql::list;
+use weir_core::sql::{Fragment, list, sql};
 
 use super::guard::Admission;
 use crate::error::{Error, Result, SqlState};
@@ -16,7 +16,7 @@ pub type Mend<'a> = Option<&'a dyn Fn() -> Result>;
 
 struct Deferrable {
     /// Quoted, and with its schema.
-    name: String,
+    name: Fragment,
     schema: String,
     is_deferred: bool,
     /// Whether the current role can name it.
@@ -24,8 +24,8 @@ struct Deferrable {
 }
 
 impl Deferrable {
-    fn set(&self, when: &str) {
-        Sql::new(&format!("SET CONSTRAINTS {} {when}", self.name)).run();
+    fn set(&self, when: &'static str) {
+        Sql::new(sql!("SET CONSTRAINTS {} {when}", self.name)).run();
     }
 }
 
@@ -72,7 +72,7 @@ impl SqlWriter {
         let rows =
             select.bind(self.table.with_descendants(Mode::RowExclusive)).bind(Role::current().oid()).rows();
         let constraints = rows.iter().map(|row| Deferrable {
-            name: row.get(0),
+            name: Fragment::from_server(row.get(0)),
             schema: row.get(1),
             is_deferred: row.get(2),
             may_be_set: row.get(3),
@@ -118,10 +118,10 @@ impl SqlWriter {
     }
 
     /// The delete, the update and the insert. Each ends in a condition.
-    fn statements(&self) -> [String; 3] {
+    fn statements(&self) -> [Fragment; 3] {
         let table = self.table.qualified();
-        let [table_id, row_id] = RowId::columns().map(|column| column.name);
-        let same_row = format!("t.ctid = c.{row_id} AND t.tableoid = c.{table_id}");
+        let [table_id, row_id] = RowId::columns();
+        let same_row = sql!("t.ctid = c.{} AND t.tableoid = c.{}", row_id.ident(), table_id.ident());
         let special = Sql::catalog(
             "SELECT attname::text, attgenerated <> '' FROM pg_attribute
              WHERE attrelid = $1 AND NOT attisdropped AND (attgenerated <> '' OR attidentity = 'a')",
@@ -132,21 +132,21 @@ impl SqlWriter {
             special.iter().find(|row| row.get::<String>(0) == column.name).map(|row| row.get::<bool>(1))
         };
         let is_changed = |column: &Column| {
-            let differs = format!("t.{0} IS DISTINCT FROM c.{0}", column.ident());
+            let differs = sql!("t.{0} IS DISTINCT FROM c.{0}", column.ident());
             let any =
-                format!("SELECT EXISTS (SELECT FROM {table} t, {UPDATES} c WHERE {same_row} AND {differs})");
+                sql!("SELECT EXISTS (SELECT FROM {table} t, {UPDATES} c WHERE {same_row} AND {differs})");
             self.sql(&any).with(UPDATES, &self.updates).value::<bool>()
         };
         let given: Vec<_> =
             self.inserts.columns().iter().filter(|it| is_generated(it) != Some(true)).collect();
         // The server refuses to assign even its own value to a column that is always an identity.
         let assigned = given.iter().filter(|it| is_generated(it).is_none() || is_changed(it));
-        let assignments = list(assigned.map(|column| format!("{0} = c.{0}", column.ident())));
+        let assignments = list(assigned.map(|column| sql!("{0} = c.{0}", column.ident())));
         let names = list(given.iter().map(|column| column.ident()));
         [
-            format!("DELETE FROM {table} t USING {DELETES} c WHERE {same_row}"),
-            format!("UPDATE {table} t SET {assignments} FROM {UPDATES} c WHERE {same_row}"),
-            format!(
+            sql!("DELETE FROM {table} t USING {DELETES} c WHERE {same_row}"),
+            sql!("UPDATE {table} t SET {assignments} FROM {UPDATES} c WHERE {same_row}"),
+            sql!(
                 "INSERT INTO {table} ({names}) OVERRIDING SYSTEM VALUE SELECT {names} FROM {INSERTS} WHERE true"
             ),
         ]
@@ -158,19 +158,16 @@ impl SqlWriter {
     }
 
     /// As one statement, so that foreign keys are checked only when all rows are in place.
-    fn run_together(&self, [delete, update, insert]: &[String; 3], mend: Mend) -> Result {
+    fn run_together(&self, [delete, update, insert]: &[Fragment; 3], mend: Mend) -> Result {
         let update = if self.updates.is_empty() {
-            "SELECT 1 WHERE false".to_owned()
+            sql!("SELECT 1 WHERE false")
         } else {
-            format!("{update} AND (SELECT count(*) FROM deleted) >= 0 RETURNING 1")
+            sql!("{update} AND (SELECT count(*) FROM deleted) >= 0 RETURNING 1")
         };
         let changed = "(SELECT count(*) FROM deleted) + (SELECT count(*) FROM updated)";
-        let insert = if self.inserts.is_empty() {
-            "SELECT".to_owned()
-        } else {
-            format!("{insert} AND {changed} >= 0")
-        };
-        let statement = format!(
+        let insert =
+            if self.inserts.is_empty() { sql!("SELECT") } else { sql!("{insert} AND {changed} >= 0") };
+        let statement = sql!(
             "WITH deleted AS ({delete} RETURNING 1), updated AS ({update}), inserted AS ({insert})
              SELECT WHERE {changed} < $1"
         );
@@ -184,7 +181,7 @@ impl SqlWriter {
 
     /// Like [`Self::run_together`], with each update by itself. Their order is rehearsed, as an update that fails
     /// would leave its triggers held.
-    fn run_singly(&self, [delete, update, insert]: &[String; 3], mend: &dyn Fn() -> Result) -> Result {
+    fn run_singly(&self, [delete, update, insert]: &[Fragment; 3], mend: &dyn Fn() -> Result) -> Result {
         let mut ordered = RowSet::new(self.updates.columns().to_vec());
         transaction::run_and_roll_back(|| {
             self.change(delete, DELETES, &self.deletes, Some(&HeldTriggers::begin()))?;
@@ -198,7 +195,7 @@ impl SqlWriter {
     }
 
     /// Passes over the updates until each has found its values free. Rows that swap theirs never do.
-    fn update_singly(&self, update: &str, mut note: impl FnMut(&[Value])) -> Result {
+    fn update_singly(&self, update: &Fragment, mut note: impl FnMut(&[Value])) -> Result {
         let mut waiting = None;
         loop {
             let rows = waiting.as_ref().unwrap_or(&self.updates);
@@ -223,27 +220,27 @@ impl SqlWriter {
         }
     }
 
-    fn update_one(&self, update: &str, values: &[Value], held: Option<&HeldTriggers>) -> Result {
+    fn update_one(&self, update: &Fragment, values: &[Value], held: Option<&HeldTriggers>) -> Result {
         let mut one = RowSet::new(self.updates.columns().to_vec());
         one.push(values);
         self.change(update, UPDATES, &one, held)
     }
 
-    fn change(&self, statement: &str, name: &str, rows: &RowSet, held: Option<&HeldTriggers>) -> Result {
+    fn change(&self, statement: &Fragment, name: &str, rows: &RowSet, held: Option<&HeldTriggers>) -> Result {
         self.require(
             rows.is_empty() || self.sql(statement).holding(held).with(name, rows).run() >= rows.len(),
         )
     }
 
     /// A user's trigger may skip an insert.
-    fn insert(&self, statement: &str, held: Option<&HeldTriggers>) {
+    fn insert(&self, statement: &Fragment, held: Option<&HeldTriggers>) {
         if !self.inserts.is_empty() {
             self.sql(statement).holding(held).with(INSERTS, &self.inserts).run();
         }
     }
 
-    fn sql<'a>(&self, text: &'a str) -> Sql<'a> {
-        Sql::new(&String::from(text)).kept().unforced(self.table)
+    fn sql<'a>(&self, text: &Fragment) -> Sql<'a> {
+        Sql::new(text).kept().unforced(self.table)
     }
 
     fn require(&self, has_changed_all: bool) -> Result {

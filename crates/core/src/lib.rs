@@ -5,5 +5,5 @@ pub mod report;
 pub mod schedule;
 pub mod script;
 pub mod sql;
-mod transitional;
+pub mod text;
 pub mod view;

@@ -15,7 +15,7 @@
 //! ```
 
 use std::borrow::Cow;
-use std::fmt::{self, Display, Formatter};
+use std::fmt::{self, Display, Formatter, Write};
 
 #[doc(hidden)]
 pub use weir_macros::captured_variables;
@@ -41,11 +41,27 @@ pub trait SqlText: Display {}
 /// Text that is written in our source.
 impl SqlText for &'static str {}
 impl<T: SqlText> SqlText for &T {}
+impl SqlText for &dyn SqlText {}
 
 macro_rules! is_sql_text {
     ($($kind:ty),*) => { $(impl SqlText for $kind {})* };
 }
-is_sql_text!(Fragment, Ident<'_>, Literal<'_>, QualifiedName, bool, i16, i32, i64, u8, u16, u32, u64, usize);
+is_sql_text!(
+    Fragment,
+    Ident<'_>,
+    Literal<'_>,
+    QualifiedName,
+    bool,
+    f64,
+    i16,
+    i32,
+    i64,
+    u8,
+    u16,
+    u32,
+    u64,
+    usize
+);
 
 /// A statement or a part of one, in which every name and value is quoted.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -71,22 +87,16 @@ impl Fragment {
         Self(text.into())
     }
 
-    /// The parts with `separator` between them.
-    pub fn join(parts: impl IntoIterator<Item: SqlText>, separator: &'static str) -> Self {
-        Self(join(parts, separator).into())
-    }
-
-    /// The parts with commas between them.
-    pub fn list(parts: impl IntoIterator<Item: SqlText>) -> Self {
-        Self::join(parts, ", ")
-    }
-
     pub fn as_str(&self) -> &str {
         &self.0
     }
+}
 
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+impl std::ops::Deref for Fragment {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
     }
 }
 
@@ -110,7 +120,7 @@ impl From<&Fragment> for Fragment {
 
 impl<T: SqlText> std::ops::AddAssign<T> for Fragment {
     fn add_assign(&mut self, part: T) {
-        self.0.to_mut().push_str(&part.to_string());
+        write!(self.0.to_mut(), "{part}").expect("a string takes any text");
     }
 }
 
@@ -170,14 +180,19 @@ impl Display for QualifiedName {
     }
 }
 
-/// The items with `separator` between them.
-pub fn join<T: Display>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
+/// The parts with `separator` between them.
+pub fn join(parts: impl IntoIterator<Item: SqlText>, separator: &'static str) -> Fragment {
+    let mut joined = Fragment::default();
+    for (at, part) in parts.into_iter().enumerate() {
+        joined += if at == 0 { "" } else { separator };
+        joined += part;
+    }
+    joined
 }
 
-/// The items with commas between them.
-pub fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
-    join(items, ", ")
+/// The parts with commas between them.
+pub fn list(parts: impl IntoIterator<Item: SqlText>) -> Fragment {
+    join(parts, ", ")
 }
 
 /// `stem` and `suffix` as one name, with the stem cut so that the server keeps the suffix.
@@ -198,7 +213,7 @@ mod tests {
 
     #[test]
     fn a_fragment_is_made_of_quoted_parts() {
-        let (table, columns) = (QualifiedName::new("s", "t"), Fragment::list(["a", "b"].map(Ident)));
+        let (table, columns) = (QualifiedName::new("s", "t"), list(["a", "b"].map(Ident)));
         let statement = sql!("SELECT {columns}, '{{x}}' FROM {table} LIMIT {}", 1 + 1);
         assert_eq!(statement.as_str(), r#"SELECT "a", "b", '{x}' FROM "s"."t" LIMIT 2"#);
     }

@@ -1,6 +1,6 @@
 //! The tables of a log: rows that have the source's columns, and commit rows that locate and date them.
 
-use weir_core::sql::{Ident, list};
+use weir_core::sql::{Ident, SqlText, list, sql};
 
 use crate::catalog::{Feed, Object, Stamp, objects};
 use crate::pg::lock::Mode;
@@ -61,11 +61,11 @@ pub fn create(feed: &Feed) {
     for number in Feed::ring() {
         let [rows, commits] = feed.segment_names(number);
         // The source has compressed what was worth compressing.
-        let rows_options = format!("USING heap WITH ({OPTIONS}, toast_tuple_target = 8160)");
-        objects::create_table(&rows, &format!("({BATCH} bigint, {STEP} bigint) {rows_options}"));
+        let rows_options = sql!("USING heap WITH ({OPTIONS}, toast_tuple_target = 8160)");
+        objects::create_table(&rows, sql!("({BATCH} bigint, {STEP} bigint) {rows_options}"));
         let columns = "version bigint, committed_at timestamptz, batch bigint, row_count bigint, first_block int, last_block int";
-        objects::create_table(&commits, &format!("({columns}) USING heap WITH ({OPTIONS})"));
-        Sql::system(&format!("CREATE INDEX ON {commits} (version) WITH (fillfactor = 100)")).run();
+        objects::create_table(&commits, sql!("({columns}) USING heap WITH ({OPTIONS})"));
+        Sql::system(sql!("CREATE INDEX ON {commits} (version) WITH (fillfactor = 100)")).run();
     }
 }
 
@@ -89,20 +89,20 @@ pub fn stored(column: &Column) -> Column {
 }
 
 /// Runs `ALTER TABLE` with these actions on every table of rows.
-pub fn alter(feed: &Feed, actions: &str) {
+pub fn alter(feed: &Feed, actions: impl SqlText) {
     Object::Log(feed.source).lock(Mode::AccessExclusive);
     for number in Feed::ring() {
-        Sql::system(&format!("ALTER TABLE {} {actions}", feed.segment(number).rows.qualified())).run();
+        Sql::system(sql!("ALTER TABLE {} {actions}", feed.segment(number).rows.qualified())).run();
     }
 }
 
 pub fn add_columns(feed: &Feed, columns: &[Column]) {
     let _system = session::become_system();
-    alter(feed, &list(columns.iter().map(|column| format!("ADD {}", stored(column).declaration()))));
+    alter(feed, list(columns.iter().map(|column| sql!("ADD {}", stored(column).declaration()))));
 }
 
 pub fn drop_columns(feed: &Feed, names: &[String]) {
-    alter(feed, &list(names.iter().map(|name| format!("DROP {}", Ident(name)))));
+    alter(feed, list(names.iter().map(|name| sql!("DROP {}", Ident(name)))));
 }
 
 /// With row security on and no policy, even `pg_read_all_data` can't read around the source's policies.

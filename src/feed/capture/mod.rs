@@ -3,6 +3,8 @@
 //! Row triggers add typed rows to the transaction's *batch*. Just before the commit the batch is closed: it gets
 //! a version, and commit rows that say where in the log it lies. `docs/architecture.md` has the reasons.
 
+use weir_core::sql::{Fragment, SqlText, list, sql};
+
 mod batch;
 pub mod detaching;
 pub mod gaps;
@@ -58,8 +60,8 @@ impl ChangeKind {
     }
 
     /// SQL for the name of the kind in the expression `step`.
-    pub fn name_sql(step: &str) -> String {
-        let names = weir_core::sql::list(Self::ALL.map(|kind| format!("'{}'", kind.name())));
-        format!("(ARRAY[{names}])[({step} & 3::int8) + 1::int8]")
+    pub fn name_sql(step: impl SqlText) -> Fragment {
+        let names = list(Self::ALL.map(|kind| sql!("'{}'", kind.name())));
+        sql!("(ARRAY[{names}])[({step} & 3::int8) + 1::int8]")
     }
 }

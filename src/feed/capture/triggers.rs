@@ -1,7 +1,7 @@
 //! The capture triggers. Each table that stores a source's rows has its own: the source, its partitions, and the
 //! tables that inherit from it.
 
-use weir_core::sql::{Ident, list};
+use weir_core::sql::{Ident, list, sql};
 
 use crate::catalog::{Feed, objects};
 use crate::error::{Error, Result, SqlState};
@@ -70,14 +70,14 @@ fn names(feed: &Feed) -> [String; 3] {
 
 pub fn create(feed: &Feed, member: Table) {
     let (names, table) = (names(feed), member.qualified());
-    let call = format!("EXECUTE FUNCTION weir_internal.capture({})", feed.id);
+    let call = sql!("EXECUTE FUNCTION weir_internal.capture({})", feed.id);
     for (name, (_, events, level)) in names.iter().map(|name| Ident(name)).zip(TRIGGERS) {
-        Sql::system(&format!("CREATE OR REPLACE TRIGGER {name} {events} ON {table} FOR EACH {level} {call}"))
+        Sql::system(sql!("CREATE OR REPLACE TRIGGER {name} {events} ON {table} FOR EACH {level} {call}"))
             .run();
     }
     // `ALWAYS`, so that they fire under the replica role too.
-    let enable = list(names.iter().map(|name| format!("ENABLE ALWAYS TRIGGER {}", Ident(name))));
-    Sql::system(&format!("ALTER TABLE {table} {enable}")).run();
+    let enable = list(names.iter().map(|name| sql!("ENABLE ALWAYS TRIGGER {}", Ident(name))));
+    Sql::system(sql!("ALTER TABLE {table} {enable}")).run();
     if member != feed.source {
         feed.add_child(member);
     }
@@ -87,7 +87,7 @@ pub fn drop(feed: &Feed, member: Table) {
     feed.remove_child(member);
     let present = member.open(Mode::AccessExclusive).trigger_names();
     for name in names(feed).iter().filter(|name| present.contains(name)) {
-        Sql::system(&format!("DROP TRIGGER {} ON {}", Ident(name), member.qualified())).run();
+        Sql::system(sql!("DROP TRIGGER {} ON {}", Ident(name), member.qualified())).run();
     }
 }
 

@@ -1,6 +1,6 @@
 //! A full refresh of an appended table: all its flows send all their rows, and only the difference is written.
 
-use weir_core::sql::list;
+use weir_core::sql::{Fragment, list, sql};
 
 use crate::catalog::Dataset;
 use crate::error::Result;
@@ -95,13 +95,13 @@ impl Part {
     /// Visits its rows as values of `columns`, which may have been added or widened since they were sent.
     fn for_each(&self, table: Table, columns: &[Column], take: &mut dyn FnMut(&[Value]) -> Result) -> Result {
         let value = |stored: &Column| match find(self.rows.columns(), stored) {
-            Some(sent) if sent.has_type_of(stored) => sent.ident().to_string(),
-            Some(sent) => table::cast(&sent.ident().to_string(), sent, stored),
+            Some(sent) if sent.has_type_of(stored) => Fragment::of(sent.ident()),
+            Some(sent) => table::cast(sent.ident(), sent, stored),
             None => {
                 default_of(table, stored).map_or_else(|| stored.null(), |default| stored.assign(&default))
             }
         };
-        let (query, mut place) = (format!("SELECT {} FROM part", list(columns.iter().map(value))), 0);
+        let (query, mut place) = (sql!("SELECT {} FROM part", list(columns.iter().map(value))), 0);
         Sql::new(&query).with("part", &self.rows).for_each(|values| {
             let next_void = self.void.get(self.void.partition_point(|void| void.end <= place));
             let is_void = next_void.is_some_and(|void| void.contains(&place));
@@ -115,7 +115,7 @@ fn find<'a>(columns: &'a [Column], wanted: &Column) -> Option<&'a Column> {
     columns.iter().find(|column| column.name == wanted.name)
 }
 
-fn default_of(table: Table, column: &Column) -> Option<String> {
+fn default_of(table: Table, column: &Column) -> Option<Fragment> {
     let _exact = session::print_constants_exactly();
     Sql::catalog(
         "SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef JOIN pg_attribute ON (attrelid, attnum) = (adrelid, adnum)
@@ -123,10 +123,9 @@ fn default_of(table: Table, column: &Column) -> Option<String> {
     )
     .bind(table)
     .bind(&column.name)
-    .column()
-    .pop()
+    .column().pop().map(Fragment::from_server)
 }
 
 pub fn count(table: Table) -> i64 {
-    Sql::new(&format!("SELECT pg_catalog.count(*) FROM {}", table.qualified())).unforced(table).value()
+    Sql::new(sql!("SELECT pg_catalog.count(*) FROM {}", table.qualified())).unforced(table).value()
 }

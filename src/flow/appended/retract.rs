@@ -3,7 +3,7 @@
 //! The deletes are marked in the table's log, so that flows downstream do the same. Rows carry no line number, so they
 //! are found by making them again. Where that leaves a doubt, the refresh refuses.
 
-use weir_core::sql::{Ident, join, list};
+use weir_core::sql::{Fragment, Ident, join, list, sql};
 
 use super::Route;
 use crate::error::{Error, Result, SqlState};
@@ -78,7 +78,7 @@ impl Making<'_> {
     /// Deletes what came of `starts`, which `select` reads as `name`, and says how many rows that was.
     pub fn retract(
         &self,
-        select: &str,
+        select: &Fragment,
         (name, starts): (&str, &RowSet),
         others: &[(&str, &RowSet)],
     ) -> Result<u64> {
@@ -97,14 +97,14 @@ impl Making<'_> {
     }
 
     /// A doubt is an error of data.
-    fn retract_one(&self, select: &str, row_sets: &[(&str, &RowSet)]) -> Result<u64> {
+    fn retract_one(&self, select: &Fragment, row_sets: &[(&str, &RowSet)]) -> Result<u64> {
         let (mut values, mut required, mut steady, mut preferred) = (vec![], vec![], vec![], vec![]);
         let origins = self.query.columns().into_iter().zip(self.query.origins_in(self.sources[0]));
         let passed_on: Vec<_> = origins.filter_map(|(column, origin)| origin.map(|_| column.name)).collect();
         for (from, to) in self.carried {
             let stored = self.table.column(to)?;
-            let value = stored.assign(&format!("q.{}", Ident(from)));
-            values.push(format!("{value} AS {}", stored.ident()));
+            let value = stored.assign(sql!("q.{}", Ident(from)));
+            values.push(sql!("{value} AS {}", stored.ident()));
             if self.stamps.contains(&from.as_str()) || volatility::is_stamp(&self.query, from) {
                 preferred.push(stored);
                 continue;
@@ -116,9 +116,9 @@ impl Making<'_> {
             }
             required.push(stored);
         }
-        let collect = |select: &str| {
-            let select = format!("SELECT {} FROM ({select}) q", list(&values));
-            row_sets.iter().fold(Sql::new(&select), |sql, (name, rows)| sql.with(name, rows)).collect()
+        let collect = |select: &Fragment| {
+            let select = sql!("SELECT {} FROM ({select}) q", list(&values));
+            row_sets.iter().fold(Sql::new(select), |sql, (name, rows)| sql.with(name, rows)).collect()
         };
         let written = collect(&self.route.kept(select));
         // What an expectation keeps out needn't fit the table, and then has never been in it.
@@ -128,7 +128,7 @@ impl Making<'_> {
         let _retracting = Retracting::begin(self.table);
         let deleted = match required.is_empty() {
             true => 0,
-            false => Sql::new(&deletion(self.table, &required, &preferred))
+            false => Sql::new(deletion(self.table, &required, &preferred))
                 .unforced(self.table)
                 .with("written", &written)
                 .run(),
@@ -137,7 +137,7 @@ impl Making<'_> {
             || self.is_replaced || volatility::require_decided_by(&self.query, self.sources, &[]).is_err();
         // One that other lookups or other expectations could have made of the same line.
         let has_rival = || {
-            let rivals = format!(
+            let rivals = sql!(
                 "SELECT EXISTS (SELECT FROM {} t WHERE {} AND NOT {})",
                 self.table.qualified(),
                 is_among(&steady, "made"),
@@ -154,28 +154,28 @@ impl Making<'_> {
 }
 
 /// Unlike a value, its text can be compared whatever its type.
-pub fn image(columns: &[Column]) -> String {
-    format!("ROW({})::pg_catalog.text", list(columns.iter().map(|it| format!("t.{}", it.ident()))))
+pub fn image(columns: &[Column]) -> Fragment {
+    sql!("ROW({})::pg_catalog.text", list(columns.iter().map(|it| sql!("t.{}", it.ident()))))
 }
 
 /// Whether one of `rows` equals the row `t` in these columns.
-fn is_among(columns: &[Column], rows: &str) -> String {
-    format!("{0} OPERATOR(pg_catalog.=) ANY (ARRAY(SELECT {0} FROM {rows} t))", image(columns))
+fn is_among(columns: &[Column], rows: &'static str) -> Fragment {
+    sql!("{0} OPERATOR(pg_catalog.=) ANY (ARRAY(SELECT {0} FROM {rows} t))", image(columns))
 }
 
 /// Deletes one row for each that was `written`. Stamps only choose among equal rows.
-fn deletion(table: Table, required: &[Column], preferred: &[Column]) -> String {
-    let is_written = |column| format!("{} DESC, ", is_among(std::slice::from_ref(column), "written"));
+fn deletion(table: Table, required: &[Column], preferred: &[Column]) -> Fragment {
+    let is_written = |column| sql!("{} DESC, ", is_among(std::slice::from_ref(column), "written"));
     // These spare most rows their image, and can use an index.
     let is_plain = |it: &&Column| [Type::INT4, Type::INT8, Type::TEXT].contains(&it.data_type);
     let filters = required.iter().filter(is_plain).map(|column| {
         let (name, collation) = (column.ident(), column.collate_clause());
-        format!(
+        sql!(
             " AND (t.{name}{collation} OPERATOR(pg_catalog.=) ANY (ARRAY(SELECT {name} FROM written)) OR t.{name} IS NULL)"
         )
     });
-    format!(
-        "DELETE FROM {name} WHERE (tableoid, ctid) IN (
+    let (name, image) = (table.qualified(), image(required));
+    sql!("DELETE FROM {name} WHERE (tableoid, ctid) IN (
              SELECT tableoid, ctid FROM (
                  SELECT t.tableoid, t.ctid, w.copies,
                         pg_catalog.row_number() OVER (PARTITION BY w.image ORDER BY {} t.ctid DESC) AS place
@@ -184,7 +184,5 @@ fn deletion(table: Table, required: &[Column], preferred: &[Column]) -> String {
              WHERE place OPERATOR(pg_catalog.<=) copies)",
         join(preferred.iter().map(is_written), ""),
         join(filters, ""),
-        name = table.qualified(),
-        image = image(required),
     )
 }

@@ -1,6 +1,6 @@
 //! The way into an appended table: through its expectations, by column name, to the writer.
 
-use weir_core::sql::list;
+use weir_core::sql::{Fragment, SqlText, list, sql};
 
 use super::rebuild::Rebuild;
 use crate::catalog::{Dataset, Flow};
@@ -15,7 +15,7 @@ pub struct Route {
     /// The table's columns that are written.
     pub columns: Vec<Column>,
     /// A value for each of them.
-    values: Vec<String>,
+    values: Vec<Fragment>,
     gate: Option<Gate>,
 }
 
@@ -31,7 +31,7 @@ impl Route {
             Self { columns: Vec::new(), values: Vec::new(), gate: Gate::of(dataset, flow, incoming)? };
         for given in incoming {
             let Some((_, name)) = carried.iter().find(|(name, _)| *name == given.name) else { continue };
-            let (stored, mut value) = (dataset.table.column(name)?, format!("{ROW}.{}", given.ident()));
+            let (stored, mut value) = (dataset.table.column(name)?, sql!("{ROW}.{}", given.ident()));
             table::check_assignable(&format!("column \"{name}\""), given, &stored)?;
             if !given.has_type_of(&stored) {
                 value = stored.assign(&value);
@@ -44,21 +44,21 @@ impl Route {
     }
 
     /// The values that would be written for each row of `select`, and then its verdicts.
-    pub fn query(&self, select: &str) -> String {
+    pub fn query(&self, select: impl SqlText) -> Fragment {
         let (verdicts, joins) = self.gate.as_ref().map(|gate| (gate.verdicts(None), gate.joins())).unzip();
         let outputs = list(self.values.iter().chain(&verdicts));
-        format!("SELECT {outputs} FROM ({select}) {ROW}{}", joins.unwrap_or_default())
+        sql!("SELECT {outputs} FROM ({select}) {ROW}{}", joins.unwrap_or(&Fragment::default()))
     }
 
     /// The rows of `select` that no expectation discards. Nothing is counted or quarantined.
-    pub fn kept(&self, select: &str) -> String {
-        self.gate.as_ref().map_or_else(|| select.to_owned(), |gate| gate.kept(select))
+    pub fn kept(&self, select: &Fragment) -> Fragment {
+        self.gate.as_ref().map_or_else(|| select.clone(), |gate| gate.kept(select))
     }
 
     /// Visits the values of the rows that the expectations let in. Says how many rows they were shown.
     pub fn run(
         &self,
-        select: &str,
+        select: &Fragment,
         row_sets: &[(&str, &RowSet)],
         (batch, counts): (Batch, &mut Counts),
         mut visit: impl FnMut(&[Value]) -> Result,
@@ -127,7 +127,7 @@ impl<'a> Sink<'a> {
     }
 
     /// Sends the rows of `select`, which may read `row_sets`. Says how many there were.
-    pub fn send(&mut self, route: &Route, select: &str, row_sets: &[(&str, &RowSet)]) -> Result<u64> {
+    pub fn send(&mut self, route: &Route, select: &Fragment, row_sets: &[(&str, &RowSet)]) -> Result<u64> {
         let (batch, mut counts) = (self.batch, self.counts.clone());
         let mut writer = self.writer(&route.columns)?;
         let seen = route.run(select, row_sets, (batch, &mut counts), |values| writer.insert(values))?;

@@ -1,7 +1,7 @@
 //! Which of the table's columns hold the query's. Any others are the user's own.
 
 use serde::{Deserialize, Serialize};
-use weir_core::sql::list;
+use weir_core::sql::{list, sql};
 
 use crate::catalog::{Dataset, Flow, Input};
 use crate::error::{Error, Result};
@@ -69,8 +69,8 @@ pub fn with_storable_arrays(query: Query) -> Result<Query> {
         return Ok(query);
     }
     let output =
-        |it: &Column| format!("q.{}{}", it.ident(), cast(it).map(|to| format!("::{to}")).unwrap_or_default());
-    Query::analyze(&format!("SELECT {} FROM ({}) q", list(columns.iter().map(output)), query.text()), "query")
+        |it: &Column| sql!("q.{}{}", it.ident(), cast(it).map(|to| sql!("::{to}")).unwrap_or_default());
+    Query::analyze(sql!("SELECT {} FROM ({}) q", list(columns.iter().map(output)), query.text()), "query")
 }
 
 pub fn stored_columns(query: &Query) -> Vec<Column> {

@@ -2,7 +2,8 @@
 
 use std::rc::Rc;
 
-use weir_core::sql::list;
+use weir_core::sql::{Fragment, sql};
+use weir_core::text::comma_list;
 use weir_core::view::Plan;
 
 use super::lower::{LoweredQuery, Obstacle, lower};
@@ -19,7 +20,7 @@ pub struct Compiled {
     /// The table's columns that hold the query's, in the query's order.
     pub columns: Vec<Column>,
     /// The query as the user wrote it, through the hidden view.
-    pub query: String,
+    pub query: Fragment,
     pub gate: Option<Gate>,
     /// Every relation that it reads.
     relations: Vec<Table>,
@@ -55,7 +56,7 @@ impl Compiled {
             RefreshMode::Full => Err("refresh_mode is 'full'".to_owned()),
             _ => gate.as_ref().and_then(Gate::unsteady).map_or_else(|| maintenance(&query), Err),
         };
-        let text = format!("SELECT * FROM {}", flow.query.qualified());
+        let text = sql!("SELECT * FROM {}", flow.query.qualified());
         let (mut relations, looked_up) = (query.base_relations(), dimension::watched(dataset)?);
         relations.retain(|table| looked_up.iter().all(|(dimension, _)| dimension != table));
         relations.extend(looked_up.iter().map(|(dimension, _)| dimension));
@@ -93,7 +94,7 @@ fn maintenance(query: &Query) -> Result<Maintenance, String> {
         .unwrap_or_else(|error| Err(Obstacle(format!("could not be taken apart: {}", error.message))));
     let LoweredQuery { mut plan, tables, fingerprint } =
         lowered.map_err(|Obstacle(it)| format!("the query {it}"))?;
-    let bare = list(plan.store_without_domains(|name| crate::writer::rejects_null(name.as_str())));
+    let bare = comma_list(plan.store_without_domains(crate::writer::rejects_null));
     let fingerprint = format!("{fingerprint} ({bare})");
     let source = |(table, source): (Table, &weir_core::view::Source)| {
         setup::check(table)?;

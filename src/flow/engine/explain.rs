@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 
 use weir_core::sql::{Fragment, Ident, join, list, sql};
+use weir_core::text::comma_list;
 use weir_core::view::{self, Folded, KeySet, Lookup, NamedRows, SourceScan, StateNames, StateTable};
 
 use super::compile::{Compiled, Maintenance};
@@ -32,7 +33,10 @@ pub fn explain(dataset: &Dataset, flow: &Flow) -> Result<String> {
         lines.push("When so much has changed that it is cheaper, the view is reloaded instead.".to_owned());
     }
     for (table, columns) in sources {
-        lines.push(format!("It reads the changes of {table} ({}).", list(columns.iter().map(|it| &it.name))));
+        lines.push(format!(
+            "It reads the changes of {table} ({}).",
+            comma_list(columns.iter().map(|it| &it.name))
+        ));
     }
     let unmade = |(at, state): (usize, &StateTable)| state.drawn_from.is_none().then(|| storage::purpose(at));
     let tables = Storage::of(dataset, plan)
@@ -81,8 +85,7 @@ impl Script<'_> {
 
     fn step(&mut self, what: &str, queries: &[&Fragment]) -> NamedRows {
         let name = sql!("step_{}", self.steps.len() + 1);
-        self.steps
-            .push(format!("-- {name}: {what}{}", join(queries.iter().map(|it| format!("\n{it};")), "")));
+        self.steps.push(format!("-- {name}: {what}{}", join(queries.iter().map(|it| sql!("\n{it};")), "")));
         NamedRows { name, count: 1 }
     }
 }
@@ -94,7 +97,7 @@ impl view::Engine for Script<'_> {
         let table = self.maintenance.sources[reading.source].0;
         let columns =
             reading.names.iter().zip(reading.columns).map(|(name, column)| format!("{name} as {column}"));
-        Ok(Some(self.step(&format!("the changes of {table} ({})", list(columns)), &[])))
+        Ok(Some(self.step(&format!("the changes of {table} ({})", comma_list(columns)), &[])))
     }
 
     fn net(&mut self, query: &Fragment) -> Result<Option<NamedRows>, Infallible> {

@@ -3,6 +3,8 @@
 use std::cell::RefCell;
 use std::time::Instant;
 
+use weir_core::sql::Fragment;
+
 use super::compile::{Compiled, Maintenance};
 use super::storage::Storage;
 use super::target::Target;
@@ -147,7 +149,7 @@ impl View<'_> {
         let (started, plan, mut dataset) = (Instant::now(), &maintenance.plan, self.dataset.clone());
         let counts = transaction::attempt(|| {
             let storage = Storage::load(&mut dataset, maintenance, former)?;
-            self.reconcile(Some(&plan.locator()), plan.query(&storage.names()).as_str())
+            self.reconcile(Some(&plan.locator()), &plan.query(&storage.names()))
         })?;
         *self.dataset = dataset;
         self.progress
@@ -168,8 +170,8 @@ impl View<'_> {
         self.recompute("the query reads other tables or columns than before".to_owned())
     }
 
-    fn reconcile(&self, locator: Option<&[usize]>, query: &str) -> Result<(u64, Written)> {
-        let rows = self.check(Sql::new(&String::from(query)).collect(), Batch::Whole)?;
+    fn reconcile(&self, locator: Option<&[usize]>, query: &Fragment) -> Result<(u64, Written)> {
+        let rows = self.check(Sql::new(query).collect(), Batch::Whole)?;
         Ok((rows.len(), self.target.reconcile(&rows, locator)?))
     }
 

@@ -1,6 +1,6 @@
 //! Tying a flow to the tables that its query reads, and starting over when the query changes.
 
-use weir_core::sql::Ident;
+use weir_core::sql::{Fragment, Ident, sql};
 
 use super::columns::{self, stored_columns};
 use super::compile::Compiled;
@@ -43,13 +43,12 @@ pub fn connect(dataset: &Dataset, flow: &Flow) -> Result {
 /// Values that can't be cast are NULL until the next refresh.
 pub fn retype(table: Table, present: &Column, wanted: &Column) {
     let (name, new_type) = (Ident(&present.name), wanted.type_name());
-    let alter = |value: &str| {
+    let alter = |value: Fragment| {
         let (table, collation) = (table.qualified(), wanted.collate_clause());
-        Sql::new(&format!("ALTER TABLE {table} ALTER {name} TYPE {new_type}{collation} USING {value}")).run()
+        Sql::new(sql!("ALTER TABLE {table} ALTER {name} TYPE {new_type}{collation} USING {value}")).run()
     };
-    if !present.has_type_of(wanted)
-        && transaction::attempt(|| Ok(alter(&format!("{name}::{new_type}")))).is_err()
+    if !present.has_type_of(wanted) && transaction::attempt(|| Ok(alter(sql!("{name}::{new_type}")))).is_err()
     {
-        alter("NULL");
+        alter(sql!("NULL"));
     }
 }

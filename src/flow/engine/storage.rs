@@ -48,8 +48,7 @@ impl Storage {
         for (at, state) in plan.states.iter().enumerate() {
             let query = plan.state_query(at, &loaded.names());
             let drawn_from = state.drawn_from.as_ref().map(|it| loaded.rows_of_largest(maintenance, it));
-            let slot =
-                Slot { at, state, query: query.as_str(), former: former.and_then(|it| it.0[at]), drawn_from };
+            let slot = Slot { at, state, query: &query, former: former.and_then(|it| it.0[at]), drawn_from };
             loaded.0.push(match drawn_from {
                 None => Some(slot.fill(dataset, &Sql::new(&query).collect())?),
                 Some(rows) => slot.fill_if_small(dataset, most_rows(maintenance, rows)),
@@ -101,7 +100,7 @@ fn store(table: Table, state: &StateTable) -> Store {
 struct Slot<'a> {
     at: usize,
     state: &'a StateTable,
-    query: &'a str,
+    query: &'a Fragment,
     former: Option<Table>,
     /// For an optional one, how many rows it is picked from.
     drawn_from: Option<f64>,
@@ -116,7 +115,7 @@ impl Slot<'_> {
         let mut columns = Query::analyze(self.query, "a part of the query")?.columns();
         state.without_domain.iter().for_each(|&at| columns[at] = columns[at].without_domain());
         let definition =
-            format!("({}) WITH ({})", list(columns.iter().map(Column::declaration)), fillfactor::FOR_LOADING);
+            sql!("({}) WITH ({})", list(columns.iter().map(Column::declaration)), fillfactor::FOR_LOADING);
         let table = dataset.create_state_table(purpose(self.at).as_str(), &definition);
         store(table, state).reconcile(rows)?;
         fillfactor::end_loading(table);
@@ -127,9 +126,9 @@ impl Slot<'_> {
         // The planner would otherwise expect every key that is looked up to be among these few.
         if let (Some(rows), &[key]) = (self.drawn_from, &state.locator[..]) {
             let (table, key) = (table.qualified(), columns[key].ident());
-            Sql::system(&format!("ALTER TABLE {table} ALTER {key} SET (n_distinct = {rows})")).run();
+            Sql::system(sql!("ALTER TABLE {table} ALTER {key} SET (n_distinct = {rows})")).run();
         }
-        Sql::new(&format!("ANALYZE {}", table.qualified())).run();
+        Sql::new(sql!("ANALYZE {}", table.qualified())).run();
         Ok(table)
     }
 
@@ -139,8 +138,8 @@ impl Slot<'_> {
         let mut fill = |most: f64| {
             let most = self.former.map_or(most, |_| most * LENIENCE) as u64;
             // Planned for all its rows, and read no further than needed.
-            let first = format!("WITH t AS MATERIALIZED ({}) SELECT * FROM t LIMIT {}", self.query, most + 1);
-            let rows = Sql::new(&first).collect();
+            let first = sql!("WITH t AS MATERIALIZED ({}) SELECT * FROM t LIMIT {}", self.query, most + 1);
+            let rows = Sql::new(first).collect();
             (rows.len() <= most).then(|| self.fill(&mut changed, &rows)).transpose()
         };
         // An expression may fail on a row that the rest of the query never asks for.
@@ -156,14 +155,14 @@ impl Slot<'_> {
 
 /// A b-tree refuses long values and types without an order. An index only saves time, so any that builds will do.
 fn create_index(table: Table, columns: &[weir_core::view::Column]) {
-    let create = |definition: String| {
+    let create = |definition: Fragment| {
         transaction::attempt(|| {
-            Ok(Sql::system(&format!("CREATE INDEX ON {} {definition}", table.qualified())).run())
+            Ok(Sql::system(sql!("CREATE INDEX ON {} {definition}", table.qualified())).run())
         })
     };
-    if create(format!("({})", list(columns))).is_err() {
+    if create(sql!("({})", list(columns))).is_err() {
         for column in columns {
-            _ = create(format!("USING hash ({column})"));
+            _ = create(sql!("USING hash ({column})"));
         }
     }
 }
@@ -172,12 +171,12 @@ fn create_index(table: Table, columns: &[weir_core::view::Column]) {
 pub fn create_locator(table: Table, columns: &[Column], places: &[usize]) {
     let (name, most) = (table.qualified(), pgrx::pg_sys::FUNC_MAX_ARGS as usize);
     let arguments = list(places.iter().take(most).map(|&at| columns[at].ident()));
-    Sql::system(&format!("CREATE INDEX ON {name} (weir_internal.row_hash({arguments}))")).run();
+    Sql::system(sql!("CREATE INDEX ON {name} (weir_internal.row_hash({arguments}))")).run();
 }
 
 pub fn drop_locator(table: Table) {
     let index = table.open(Mode::AccessShare).row_hash_index().map(|locator| locator.index);
     if let Some(index) = index {
-        Sql::system(&format!("DROP INDEX {}", index.qualified())).run();
+        Sql::system(sql!("DROP INDEX {}", index.qualified())).run();
     }
 }

@@ -1,6 +1,6 @@
 //! Creating and replacing an append flow.
 
-use weir_core::sql::QualifiedName;
+use weir_core::sql::{Fragment, QualifiedName, sql};
 
 use super::kind::FLOW_KIND;
 use super::{Arguments, Definition, State};
@@ -91,14 +91,15 @@ fn replace(dataset: &Dataset, flow: Flow, source: Table, arguments: Arguments) -
 
 /// The table's columns that the `new` definition fills in another way than the flow has.
 fn redefined(flow: &Flow, source: Table, former: &Definition, new: &Definition) -> Result<Vec<String>> {
-    let all = format!("TABLE {}", source.qualified());
+    let all = sql!("TABLE {}", source.qualified());
     let mut columns = Vec::new();
     for place @ (from, to) in &new.carried {
         let before = match former.arguments.query {
             Some(_) => Query::of_view(flow.query),
             None => Query::analyze(&all, "source")?,
         };
-        let after = Query::analyze(new.arguments.query.as_ref().unwrap_or(&all), "query")?;
+        let after =
+            Query::analyze(new.arguments.query.as_ref().map_or(all.clone(), Fragment::from_user), "query")?;
         if !former.carried.contains(place) || !before.only_column(from).is_same_as(&after.only_column(from)) {
             columns.push(to.clone());
         }
@@ -110,12 +111,9 @@ fn redefined(flow: &Flow, source: Table, former: &Definition, new: &Definition) 
 /// the source may drop any.
 fn analyze(source: Table, arguments: &Arguments) -> Result<(Query, Vec<Column>)> {
     let Some(text) = &arguments.query else {
-        return Ok((
-            Query::analyze(&format!("SELECT FROM {}", source.qualified()), "source")?,
-            source.columns(),
-        ));
+        return Ok((Query::analyze(sql!("SELECT FROM {}", source.qualified()), "source")?, source.columns()));
     };
-    let query = define::analyze(text, "query")?;
+    let query = define::analyze(Fragment::from_user(text), "query")?;
     source::require_row_by_row(&query, source)?;
     let columns = query.columns();
     Ok((query, columns))
@@ -161,7 +159,7 @@ fn connect(
     let uses_all = source::used_columns(flow.query, source).len() == source.columns().len();
     if uses_all && query.as_ref().is_some_and(|text| text.contains('*')) {
         let _owner = flow.enter(dataset);
-        definition.starred = Some(Query::of_view(flow.query).text());
+        definition.starred = Some(Query::of_view(flow.query).text().to_string());
     }
     flow.set_definition(&definition);
     expectations::bind(dataset, flow, incoming).map(drop)

@@ -1,5 +1,7 @@
 //! Keeping an appended table and its append flows in step with DDL on their sources and on itself.
 
+use weir_core::sql::Fragment;
+
 use super::kind::FLOW_KIND;
 use super::{Definition, State};
 use crate::catalog::{Dataset, Feed, Flow};
@@ -72,8 +74,8 @@ pub fn source_changed(dataset: &Dataset, flow: &mut Flow, source: Table, changes
 /// Reads the user's text again, so that its `*` takes in new columns, unless a rename has changed what it means.
 fn expand_star(dataset: &Dataset, flow: &mut Flow, definition: &mut Definition) {
     let _owner = flow.enter(dataset);
-    let spelt = |flow: &Flow| Query::of_view(flow.query).text();
-    let text = definition.arguments.query.as_deref().expect("it has a star");
+    let spelt = |flow: &Flow| Query::of_view(flow.query).text().to_string();
+    let text = Fragment::from_user(definition.arguments.query.as_deref().expect("it has a star"));
     if definition.starred == Some(spelt(flow)) {
         // A new column may have made a name in it ambiguous, and then it stays as it was bound.
         _ = transaction::attempt(|| flow.clone().set_query(dataset, &Query::analyze(text, "query")?));

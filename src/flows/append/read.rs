@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use weir_core::sql::list;
+use weir_core::sql::{Fragment, SqlText, sql};
 
 use super::unread::{self, Tally};
 use super::{Definition, OnUpdate, State};
@@ -30,7 +30,7 @@ struct Plan {
     source: Table,
     source_columns: Vec<Column>,
     /// The flow's query, which reads [`STAND_IN`] in place of the source.
-    shaped: String,
+    shaped: Fragment,
     route: Route,
 }
 
@@ -50,29 +50,29 @@ impl Plan {
             query.substitute(source, STAND_IN);
             (query.text(), flow.query.columns())
         } else {
-            (format!("TABLE {STAND_IN}"), source_columns.clone())
+            (sql!("TABLE {STAND_IN}"), source_columns.clone())
         };
         let route = Route::new(dataset, flow, &incoming, &definition.carried)?;
         Ok(Self { definition, source, source_columns, shaped, route })
     }
 
     /// The flow's query over the rows that `from` names.
-    fn select(&self, from: &str) -> String {
-        let columns = list(self.source_columns.iter().map(Column::ident));
-        format!(
+    fn select(&self, from: impl SqlText) -> Fragment {
+        let columns = Column::list(&self.source_columns);
+        sql!(
             "WITH {STAND_IN} AS NOT MATERIALIZED (SELECT {columns} FROM {from}) SELECT * FROM ({}) q",
             self.shaped
         )
     }
 
-    fn select_table(&self) -> String {
-        self.select(&self.source.qualified().to_string())
+    fn select_table(&self) -> Fragment {
+        self.select(self.source.qualified())
     }
 }
 
 /// What a refresh runs on the source's new rows. The caller runs as the flow.
-pub fn query(dataset: &Dataset, flow: &Flow) -> Result<String> {
-    Plan::of(dataset, flow).map(|plan| plan.route.query(&plan.select("new_rows")))
+pub fn query(dataset: &Dataset, flow: &Flow) -> Result<Fragment> {
+    Plan::of(dataset, flow).map(|plan| plan.route.query(plan.select("new_rows")))
 }
 
 /// Runs as the flow.
@@ -224,11 +224,8 @@ impl Reading<'_> {
             (rows, is_in_order) = (others, false);
         }
         if !rows.is_empty() {
-            let from = if is_in_order {
-                NEW_ROWS.to_owned()
-            } else {
-                format!("{NEW_ROWS} ORDER BY {VERSION}, {STEP}")
-            };
+            let from =
+                if is_in_order { NEW_ROWS.into() } else { sql!("{NEW_ROWS} ORDER BY {VERSION}, {STEP}") };
             sink.send(&self.plan.route, &self.plan.select(&from), &[(NEW_ROWS, &rows)])?;
         }
         self.rows_read += rows.len();
@@ -282,7 +279,7 @@ impl Reading<'_> {
                 Ok(())
             })?;
         let nulls = vec![Value::NULL; plan.route.columns.len()];
-        Sql::new(&format!("SELECT {} FROM {}", list(steady.iter().map(Column::ident)), table.qualified()))
+        Sql::new(sql!("SELECT {} FROM {}", Column::list(&steady), table.qualified()))
             .unforced(table)
             .visit(|values| netting.add(values, &nulls, -1));
         let mut lacking = RowSet::new(plan.route.columns.clone());
@@ -291,7 +288,7 @@ impl Reading<'_> {
             Ok(())
         })?;
         // Rows that are alike in what was compared may differ in the rest, and any of them may be the new one.
-        let any_is_alike = format!(
+        let any_is_alike = sql!(
             "SELECT EXISTS (SELECT {0} FROM lacking t INTERSECT SELECT {0} FROM {1} t)",
             image(&steady),
             table.qualified()

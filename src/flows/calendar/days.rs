@@ -1,7 +1,7 @@
 //! A date dimension's table: creating it, adding days, and checking them.
 
 use serde::{Deserialize, Serialize};
-use weir_core::sql::{Ident, QualifiedName, list};
+use weir_core::sql::{Ident, QualifiedName, list, sql};
 
 use super::kind::PROFILE;
 use crate::catalog::{Dataset, readiness};
@@ -62,8 +62,8 @@ pub fn create(name: &QualifiedName, arguments: Arguments, replace: bool) -> Resu
 }
 
 fn create_new(name: &QualifiedName, arguments: Arguments) -> Result<Dataset> {
-    let columns = list(COLUMNS.iter().map(|(name, declaration, _)| format!("{} {declaration}", Ident(name))));
-    Sql::new(&format!("CREATE TABLE {name} ({columns})")).run();
+    let columns = list(COLUMNS.iter().map(|(name, declaration, _)| sql!("{} {declaration}", Ident(name))));
+    Sql::new(sql!("CREATE TABLE {name} ({columns})")).run();
     let table = Table::find(name).expect("just created");
     if table.is_temporary() {
         return Err(Error::unsupported("a date dimension must not be temporary"));
@@ -114,16 +114,15 @@ pub fn extend(calendar: &Dataset, days: &RowSet) -> Result {
             .detail("A date dimension runs from the year 1 to the year 9999 at most."));
     }
     let held = held_columns(calendar)?;
-    let missing = format!(
+    let values = list(held.iter().map(|(column, value)| column.assign(value)));
+    let (date, name) = (held[1].0.ident(), table.qualified());
+    let missing = sql!(
         "SELECT {values}
          FROM (SELECT pg_catalog.min(d), pg_catalog.max(d) FROM (TABLE days UNION ALL SELECT {date} FROM {name}) v (d)) r (first, last),
               pg_catalog.generate_series(r.first::timestamp, r.last::timestamp, interval '1 day') d
-         WHERE NOT EXISTS (SELECT FROM {name} c WHERE c.{date} = d.d::date) ORDER BY d.d",
-        values = list(held.iter().map(|(column, value)| column.assign(value))),
-        date = held[1].0.ident(),
-        name = table.qualified(),
+         WHERE NOT EXISTS (SELECT FROM {name} c WHERE c.{date} = d.d::date) ORDER BY d.d"
     );
-    let missing = Sql::new(&missing).unforced(table).with("days", days).collect();
+    let missing = Sql::new(missing).unforced(table).with("days", days).collect();
     let mut writer = Writer::open(table, &held.iter().map(|(column, _)| &*column.name).collect::<Vec<_>>())?;
     missing.for_each(|values| writer.insert(values))?;
     writer.finish().map(drop)
@@ -141,12 +140,12 @@ pub fn verify(calendar: &Dataset, visit: impl FnMut(&[Value])) -> Result {
     let (table, held) = (calendar.table, held_columns(calendar)?);
     let owner = session::become_role(table.owner());
     owner.set("search_path", session::SAFE_SEARCH_PATH);
-    let days = format!(
+    let date = held[1].0.ident();
+    let days = sql!(
         "SELECT {} FROM (SELECT min({date}), max({date}) FROM {}) r (first, last),
                         generate_series(r.first::timestamp, r.last::timestamp, interval '1 day') d",
         list(held.iter().map(|(column, value)| column.assign(value))),
         table.qualified(),
-        date = held[1].0.ident(),
     );
     let columns: Vec<_> = held.into_iter().map(|(column, _)| column).collect();
     findings::show_differences(table, &columns, |take| Sql::new(&days).unforced(table).for_each(take), visit)

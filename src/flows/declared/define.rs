@@ -1,7 +1,7 @@
 //! Declaring a streaming table, and adding to its declaration.
 
 use weir_core::script::split_list;
-use weir_core::sql::{Literal, QualifiedName};
+use weir_core::sql::{Fragment, Literal, QualifiedName, sql};
 
 use crate::catalog::{Dataset, Declaration, Schedule, Topic, readiness, schedule};
 use crate::error::{Error, Result, SqlState};
@@ -26,9 +26,8 @@ pub fn create(
     };
     let former = dataset.declaration.clone().unwrap_or_default();
     if former.comment != declaration.comment {
-        let comment =
-            declaration.comment.as_deref().map_or("NULL".to_owned(), |text| Literal(text).to_string());
-        Sql::new(&format!("COMMENT ON TABLE {name} IS {comment}")).run();
+        let comment = declaration.comment.as_deref().map_or(sql!("NULL"), |text| Fragment::of(Literal(text)));
+        Sql::new(sql!("COMMENT ON TABLE {name} IS {comment}")).run();
     }
     dataset.set_declaration(declaration);
     if when.is_some() {
@@ -39,9 +38,8 @@ pub fn create(
 }
 
 /// Each column and constraint.
-fn elements(declaration: &Declaration) -> Result<Vec<String>> {
-    let elements = declaration.columns.as_deref().map_or(Some(Vec::new()), split_list);
-    elements.map(|all| all.iter().map(ToString::to_string).collect()).ok_or_else(|| {
+fn elements(declaration: &Declaration) -> Result<Vec<Fragment>> {
+    declaration.columns.as_deref().map_or(Some(Vec::new()), split_list).ok_or_else(|| {
         Error::new(SqlState::ERRCODE_SYNTAX_ERROR, "columns must be a list as in CREATE TABLE")
             .hint("Write it without the outer parentheses, as in 'id bigint, name text NOT NULL'.")
     })
@@ -63,7 +61,7 @@ fn existing(table: Table, replace: bool) -> Result<Dataset> {
 }
 
 /// Adds what the former declaration lacked.
-fn extend(dataset: Dataset, wanted: &[String]) -> Result<Dataset> {
+fn extend(dataset: Dataset, wanted: &[Fragment]) -> Result<Dataset> {
     let (table, former) = (dataset.table, elements(&dataset.declaration.clone().unwrap_or_default())?);
     if let Some(element) = former.iter().find(|element| !wanted.contains(element)) {
         return Err(Error::wrong_state(format!("the declaration of {table} can only be added to"))
@@ -71,7 +69,7 @@ fn extend(dataset: Dataset, wanted: &[String]) -> Result<Dataset> {
             .hint("Change or drop columns with ALTER TABLE."));
     }
     for element in wanted.iter().filter(|element| !former.contains(element)) {
-        Sql::new(&format!("ALTER TABLE {} ADD {element}", table.qualified())).run();
+        table.alter(sql!("ADD {element}"));
     }
     let _fresh = Snapshot::fresh();
     Dataset::owned(table)

@@ -19,7 +19,7 @@ pub struct ColumnWriter {
 impl ColumnWriter {
     pub fn new(column: &Column) -> Self {
         let base = column.without_domain();
-        let type_name = base.type_sql().as_str().trim_start_matches("pg_catalog.").to_owned();
+        let type_name = base.type_name().as_str().trim_start_matches("pg_catalog.").to_owned();
         // Types such as `int2vector` are not written like arrays, and an array of boxes has a delimiter of its own.
         let array =
             ArrayType::of(base.data_type).filter(|it| type_name.ends_with("[]") && it.element() != Type::BOX);

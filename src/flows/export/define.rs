@@ -1,6 +1,6 @@
 //! Creating, replacing and finding an export.
 
-use weir_core::sql::{QualifiedName, suffixed};
+use weir_core::sql::{QualifiedName, sql, suffixed};
 use weir_files::export::{Folder, Mark};
 use weir_files::storage::Location;
 
@@ -86,7 +86,7 @@ fn add(name: &QualifiedName, source: Table, definition: Definition) -> Result<Da
     let _fresh = Snapshot::fresh();
     let dataset = Dataset::insert(table, PROFILE.dataset_kind, &());
     // The hidden view holds on to no column, so the source may drop any.
-    let query = Query::analyze(&format!("SELECT FROM {}", source.qualified()), "source")?;
+    let query = Query::analyze(sql!("SELECT FROM {}", source.qualified()), "source")?;
     let flow = Flow::insert(&dataset, FLOW_KIND, &name.name, &query, &definition)?;
     source::connect(&dataset, &flow, source, &definition.source_columns(), false)?;
     Ok(dataset)

@@ -1,6 +1,6 @@
 //! The export's table, with a row for each file. Nothing reads it back, so its owner may trim it.
 
-use weir_core::sql::QualifiedName;
+use weir_core::sql::{QualifiedName, sql};
 use weir_files::export::Written;
 
 use crate::error::Result;
@@ -24,7 +24,7 @@ pub fn names() -> [&'static str; 8] {
 }
 
 pub fn create(name: &QualifiedName) -> Result<Table> {
-    define::create_table(name, &COLUMNS.map(|(name, declaration)| format!("{name} {declaration}")), None)
+    define::create_table(name, &COLUMNS.map(|(name, declaration)| sql!("{name} {declaration}")), None)
 }
 
 /// `contents` is `rows` or `changes`.

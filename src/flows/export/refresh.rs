@@ -1,6 +1,7 @@
 //! One run of an export.
 
-use weir_core::sql::list;
+use weir_core::sql::{Ident, list, sql};
+use weir_core::text::comma_list;
 use weir_files::export::{Delivery, Folder, Written};
 use weir_files::{ErrorKind, Result as FileResult};
 
@@ -117,11 +118,12 @@ impl Writing<'_> {
                 scratch.run(|| output.push(change.values, change.kind().name(), change.stamp))
             })?;
         } else {
-            let names = self.columns.iter().map(|it| it.ident().to_string());
-            let names = list([VERSION, TIME, STEP].map(str::to_owned).into_iter().chain(names));
+            let names = list(
+                [VERSION, TIME, STEP].map(Ident).into_iter().chain(self.columns.iter().map(Column::ident)),
+            );
             let rows = security::visible(changes, &self.columns)?;
-            let select = format!("SELECT {names} FROM __weir_change ORDER BY {VERSION}, {STEP}");
-            Sql::new(&select).with("__weir_change", &rows).for_each(|row| {
+            let select = sql!("SELECT {names} FROM __weir_change ORDER BY {VERSION}, {STEP}");
+            Sql::new(select).with("__weir_change", &rows).for_each(|row| {
                 let stamp = Stamp { version: row[0].get(), time: row[1].get() };
                 output.push(&row[3..], ChangeKind::of_step(row[2].get()).name(), stamp)
             })?;
@@ -137,12 +139,8 @@ impl Writing<'_> {
         if self.delivery.mark.snapshot > 1 {
             output.push(&vec![Value::NULL; self.columns.len()], TRUNCATE, stamp)?;
         }
-        let select = format!(
-            "SELECT {} FROM {}",
-            list(self.columns.iter().map(Column::ident)),
-            feed.source.qualified()
-        );
-        Sql::new(&select).for_each(|values| {
+        let select = sql!("SELECT {} FROM {}", Column::list(&self.columns), feed.source.qualified());
+        Sql::new(select).for_each(|values| {
             progress::read(1);
             output.push(values, ChangeKind::Insert.name(), stamp)
         })?;
@@ -173,6 +171,6 @@ pub fn explain(dataset: &Dataset, flow: &Flow) -> String {
         dataset.table,
         definition.path,
         source::source_of(flow).expect("it has one"),
-        list(definition.carried.iter().map(|(_, name)| name.as_str()).chain(super::METADATA)),
+        comma_list(definition.carried.iter().map(|(_, name)| name.as_str()).chain(super::METADATA)),
     )
 }

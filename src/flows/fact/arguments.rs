@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use weir_core::sql::list;
+use weir_core::text::comma_list;
 
 use crate::error::{Error, Result, SqlState};
 use crate::flow::column_names::{find_column, key_columns};
@@ -125,7 +125,7 @@ impl LookupArgument {
         }
         let on = dimension.keys.iter().map(|key| pairs.iter().find(|(it, _)| it == key).map(|(_, at)| *at));
         let on = on.collect::<Option<Vec<_>>>().filter(|on| on.len() == pairs.len()).ok_or_else(|| {
-            let keys = list(dimension.keys.iter().map(|key| &key.name));
+            let keys = comma_list(dimension.keys.iter().map(|key| &key.name));
             Error::invalid_argument(format!(
                 "lookups: \"on\" must give the business key of {}",
                 dimension.table()

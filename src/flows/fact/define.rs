@@ -1,6 +1,6 @@
 //! Creating and replacing a fact flow.
 
-use weir_core::sql::{QualifiedName, list};
+use weir_core::sql::{Fragment, QualifiedName, list, sql};
 
 use super::arguments::{Arguments, Definition};
 use super::kind::{FLOW_KIND, PROFILE};
@@ -13,7 +13,7 @@ use crate::flow::engine::{self, Layout};
 use crate::flow::locks;
 use crate::flow::table::{accommodate, check_assignable, has_rows};
 use crate::pg::lock::Mode;
-use crate::pg::{Column, Query, Snapshot, Sql, Table};
+use crate::pg::{Column, Query, Snapshot, Table};
 use crate::writer;
 
 /// Creates the flow, and its target if that is missing.
@@ -26,7 +26,8 @@ pub fn create(
     let is_named = name.is_some();
     let name = define::flow_name(name, &target.name, None, &[])?;
     readiness::prepare_for_definition()?;
-    let query = engine::with_storable_arrays(define::analyze(&arguments.query, "query")?)?;
+    let query =
+        engine::with_storable_arrays(define::analyze(Fragment::from_user(&arguments.query), "query")?)?;
     let (definition, dimensions) = arguments.bind(&query.columns())?;
     let sources = query.base_relations().into_iter().chain(dimensions.iter().map(Dimension::table));
     define::lock_for_start(target, sources, options);
@@ -104,7 +105,7 @@ impl Draft {
                 let kind =
                     if self.definition.keys.len() == 1 { "PRIMARY KEY" } else { "UNIQUE NULLS NOT DISTINCT" };
                 let key =
-                    format!("{kind} ({})", list(self.definition.keys.iter().map(|&at| columns[at].ident())));
+                    sql!("{kind} ({})", list(self.definition.keys.iter().map(|&at| columns[at].ident())));
                 let declarations: Vec<_> = columns.iter().map(Column::declaration).chain([key]).collect();
                 define::create_table(target, &declarations, None)?
             }
@@ -168,17 +169,18 @@ impl Draft {
                 .hint("Give the same keys, or write into a new table."));
         }
         let _reshaping = super::follow::Reshaping::begin(table);
-        let alter =
-            |action: String| _ = Sql::new(&format!("ALTER TABLE {} {action}", table.qualified())).run();
+
         if former.owns_columns() {
             let unwanted = holders.iter().filter(|(_, column)| !names.contains(&column.name));
-            unwanted.for_each(|(_, column)| alter(format!("DROP COLUMN {}", column.ident())));
+            unwanted.for_each(|(_, column)| table.alter(sql!("DROP COLUMN {}", column.ident())));
         }
         for (column, name) in wanted.iter().zip(&names) {
             match holder(column) {
                 Some(present) if former.owns_columns() => engine::retype(table, present, column),
                 Some(_) if !former.is_declared => _ = accommodate(flow, dataset, table, &[name], column)?,
-                None if table.column(name).is_err() => alter(format!("ADD COLUMN {}", column.declaration())),
+                None if table.column(name).is_err() => {
+                    table.alter(sql!("ADD COLUMN {}", column.declaration()))
+                }
                 _ => check_holder(table, column, name)?,
             }
         }

@@ -1,6 +1,6 @@
 //! A fact table's part in `weir.explain` and `weir.verify`.
 
-use weir_core::sql::list;
+use weir_core::sql::{list, sql};
 
 use super::arguments::Definition;
 use super::load::find;
@@ -17,7 +17,7 @@ pub fn explain(dataset: &Dataset, flow: &Flow) -> Result<String> {
     let (definition, owner): (Definition, _) = (flow.definition(), flow.enter(dataset));
     let star = Star::of(dataset, flow)?;
     drop(owner);
-    let mut lines = vec![format!("{} has a row for each ({}).", star.table, list(star.key_names()))];
+    let mut lines = vec![format!("{} has a row for each ({}).", star.table, star.key_names().join(", "))];
     for lookup in &star.lookups {
         let dimension = &star.dimensions[lookup.dimension];
         let which = match &lookup.at {
@@ -53,19 +53,19 @@ pub fn verify(dataset: &Dataset, flow: &Flow, visit: impl FnMut(&[Value])) -> Re
 fn recompute(dataset: &Dataset, flow: &Flow) -> Result<RowSet> {
     let star = Star::of(dataset, flow)?;
     star.dimensions.iter().try_for_each(Dimension::check_access)?;
-    let (given, mut rows) = (flow.query.columns(), format!("SELECT * FROM {}", flow.query.qualified()));
+    let (given, mut rows) = (flow.query.columns(), sql!("SELECT * FROM {}", flow.query.qualified()));
     if let Some(gate) = Gate::of(dataset, flow, &given)? {
         rows = gate.kept(&rows);
     }
-    let values = star.columns.iter().map(Column::ident).map(|name| format!("f.{name}"));
-    let query = format!(
+    let values = star.columns.iter().map(Column::ident).map(|name| sql!("f.{name}"));
+    let query = sql!(
         "SELECT {} FROM (SELECT {} FROM ({rows}) q OFFSET 0) f",
         list(values.chain(star.arguments.iter().map(|(_, value)| value.clone()))),
         star.converted(&given)
     );
     let (mut probes, mut resolver, mut facts) =
         (star.probes()?, Resolver::open(&star, false)?, RowSet::new(star.stored_columns()));
-    Sql::new(&query).for_each(|fact| {
+    Sql::new(query).for_each(|fact| {
         let (values, arguments) = fact.split_at(star.columns.len());
         let stored = find(&mut probes, &star.keys.iter().map(|&at| values[at]).collect::<Vec<_>>());
         resolver.resolve(arguments, stored.as_ref().map(|(_, row)| row.values()))?;

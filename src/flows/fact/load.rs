@@ -1,6 +1,6 @@
 //! Applying the query's rows to the fact table, a key at a time.
 
-use weir_core::sql::{Ident, list};
+use weir_core::sql::{Fragment, Ident, list, sql};
 
 use super::placer::Placer;
 use super::star::Star;
@@ -22,34 +22,34 @@ pub enum Rows {
 /// `rows` begin with the query's columns.
 pub fn load(star: &Star, rows: &RowSet, kind: Rows) -> Result<Written> {
     let sign = match kind {
-        Rows::Whole | Rows::Upserts => "1".to_owned(),
-        Rows::Changes => format!("q.{}", rows.columns().last().expect("a sign").ident()),
+        Rows::Whole | Rows::Upserts => sql!("1"),
+        Rows::Changes => sql!("q.{}", rows.columns().last().expect("a sign").ident()),
     };
-    let keys = list(star.key_names().into_iter().map(|name| format!("f.{}", Ident(name))));
+    let keys = list(star.key_names().into_iter().map(|name| sql!("f.{}", Ident(name))));
     let mut selects =
-        format!("SELECT {}, {sign} AS __weir_sign FROM __weir_rows q", star.converted(rows.columns()));
+        sql!("SELECT {}, {sign} AS __weir_sign FROM __weir_rows q", star.converted(rows.columns()));
     let stored_keys = (kind == Rows::Whole).then(|| {
-        Sql::new(&format!("SELECT {keys} FROM {} f", star.table.qualified())).unforced(star.table).collect()
+        Sql::new(sql!("SELECT {keys} FROM {} f", star.table.qualified())).unforced(star.table).collect()
     });
     let stored_keys = stored_keys.filter(|keys| !keys.is_empty());
     if stored_keys.is_some() {
         let value = |(at, column): (usize, &Column)| {
-            if star.keys.contains(&at) { column.ident().to_string() } else { column.null() }
+            if star.keys.contains(&at) { Fragment::of(column.ident()) } else { column.null() }
         };
-        selects += &format!(
+        selects += sql!(
             " UNION ALL SELECT {}, -1 FROM __weir_keys",
             list(star.columns.iter().enumerate().map(value))
         );
     }
-    let values = star.columns.iter().map(|column| format!("f.{}", column.ident()));
+    let values = star.columns.iter().map(|column| sql!("f.{}", column.ident()));
     let arguments =
-        star.arguments.iter().map(|(_, value)| format!("CASE WHEN __weir_sign > 0 THEN {value} END"));
+        star.arguments.iter().map(|(_, value)| sql!("CASE WHEN __weir_sign > 0 THEN {value} END"));
     // Sorted first, so that the arguments needn't be.
-    let query = format!(
+    let query = sql!(
         "SELECT {}, __weir_sign FROM (SELECT * FROM ({selects}) f ORDER BY {keys}, __weir_sign) f",
         list(values.chain(arguments))
     );
-    let sql = Sql::new(&query).kept().with("__weir_rows", rows);
+    let sql = Sql::new(query).kept().with("__weir_rows", rows);
     let mut loader = Loader::open(star, kind)?;
     stored_keys.iter().fold(sql, |sql, keys| sql.with("__weir_keys", keys)).for_each(|values| {
         let (sign, fact) = values.split_last().expect("a sign");

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use weir_core::sql::{join, list};
+use weir_core::sql::{Fragment, SqlText, join, list, sql};
 
 use super::finder::Finder;
 use super::placer::Placer;
@@ -67,25 +67,25 @@ fn look_up_doubted(star: &Star, dimension: Table, doubted: &RowSet) -> Result<Wr
     let mut written = Written::default();
     for lookup in roles(star, dimension) {
         let (table, number) = (star.table.qualified(), lookup.number.column.ident());
-        let facts = format!("SELECT tableoid, ctid, * FROM {table} f WHERE f.{number} = d.number");
+        let facts = sql!("SELECT tableoid, ctid, * FROM {table} f WHERE f.{number} = d.number");
         let at =
             lookup.at.as_ref().zip(doubted.columns().get(1)).filter(|(at, since)| compare_exactly(at, since));
         let from = match at {
             None if star.dimensions[lookup.dimension].is_calendar => {
-                format!("{table} f WHERE f.{number} IN (SELECT number FROM doubted)")
+                sql!("{table} f WHERE f.{number} IN (SELECT number FROM doubted)")
             }
-            None => format!("(SELECT DISTINCT number FROM doubted) d, LATERAL ({facts} OFFSET 0) f"),
+            None => sql!("(SELECT DISTINCT number FROM doubted) d, LATERAL ({facts} OFFSET 0) f"),
             // Each branch reads one range of the index.
             Some((at, _)) => {
                 let at = at.ident();
                 let ranges = [
-                    "d.since IS NULL".to_owned(),
-                    format!("f.{at} >= d.since"),
-                    format!("f.{at} IS NULL AND d.since IS NOT NULL"),
+                    sql!("d.since IS NULL"),
+                    sql!("f.{at} >= d.since"),
+                    sql!("f.{at} IS NULL AND d.since IS NOT NULL"),
                 ];
-                format!(
+                sql!(
                     "(SELECT DISTINCT ON (number) * FROM doubted ORDER BY number, since NULLS FIRST) d, LATERAL ({} OFFSET 0) f",
-                    join(ranges.iter().map(|range| format!("{facts} AND {range}")), " UNION ALL ")
+                    join(ranges.iter().map(|range| sql!("{facts} AND {range}")), " UNION ALL ")
                 )
             }
         };
@@ -94,7 +94,7 @@ fn look_up_doubted(star: &Star, dimension: Table, doubted: &RowSet) -> Result<Wr
             .iter()
             .for_each(|(name, value)| settings.set(name, value));
         let facts =
-            Sql::new(&select(star, &from)).unforced(star.table).kept().with("doubted", doubted).collect();
+            Sql::new(select(star, &from)).unforced(star.table).kept().with("doubted", doubted).collect();
         drop(settings);
         written += look_up_again(star, &facts)?;
     }
@@ -111,18 +111,17 @@ fn compare_exactly(at: &Column, start: &Column) -> bool {
 
 /// Looks every fact up again.
 pub fn look_up_all(star: &Star) -> Result<Written> {
-    let facts =
-        Sql::new(&select(star, &format!("{} f", star.table.qualified()))).unforced(star.table).collect();
+    let facts = Sql::new(select(star, sql!("{} f", star.table.qualified()))).unforced(star.table).collect();
     look_up_again(star, &facts)
 }
 
 /// Gives each fact's values, its arguments, its surrogate keys, and where it is.
-fn select(star: &Star, from: &str) -> String {
-    let column = |column: &Column| format!("f.{}", column.ident());
+fn select(star: &Star, from: impl SqlText) -> Fragment {
+    let column = |column: &Column| sql!("f.{}", column.ident());
     let (values, arguments) =
         (star.columns.iter().map(column), star.arguments.iter().map(|(_, value)| value.clone()));
     let numbers = star.lookups.iter().map(|lookup| column(&lookup.number.column));
-    format!("SELECT {}, f.tableoid, f.ctid FROM {from}", list(values.chain(arguments).chain(numbers)))
+    sql!("SELECT {}, f.tableoid, f.ctid FROM {from}", list(values.chain(arguments).chain(numbers)))
 }
 
 fn look_up_again(star: &Star, facts: &RowSet) -> Result<Written> {

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::ops::Range;
 use std::rc::Rc;
 
-use weir_core::sql::list;
+use weir_core::sql::{Fragment, list, sql};
 
 use super::arguments::Definition;
 use crate::catalog::{Dataset, Flow, lookups};
@@ -23,7 +23,7 @@ pub struct Star {
     pub dimensions: Vec<Dimension>,
     pub lookups: Vec<Lookup>,
     /// What the lookups look for, each with its SQL over the table's columns in `f`.
-    pub arguments: Vec<(Column, String)>,
+    pub arguments: Vec<(Column, Fragment)>,
     /// Set when members are added to a dimension.
     pub has_grown: Cell<bool>,
 }
@@ -74,13 +74,13 @@ impl Star {
             self.dimensions.push(Dimension::of(table)?);
         }
         let (dimension, first) = (&self.dimensions[place], self.arguments.len());
-        let value = |column: &Column| format!("f.{}", column.ident());
+        let value = |column: &Column| sql!("f.{}", column.ident());
         for (key, given) in dimension.keys.iter().zip(lookup.on.iter().map(|&at| &self.columns[at])) {
-            self.arguments.push((key.clone(), dimension.key_from(&value(given), given, key)?));
+            self.arguments.push((key.clone(), dimension.key_from(value(given), given, key)?));
         }
         let (key, at) = (first..self.arguments.len(), lookup.at.map(|at| self.columns[at].clone()));
         if let Some((at, start)) = at.as_ref().zip(dimension.start()) {
-            self.arguments.push((start.clone(), dimension.sequence_from(&value(at), at)?));
+            self.arguments.push((start.clone(), dimension.sequence_from(value(at), at)?));
         }
         // A lookup also finds members in a table's children, which a foreign key doesn't.
         let foreign_keys = Sql::catalog(
@@ -133,13 +133,9 @@ impl Star {
     }
 
     /// A select list that turns the query's `given` columns in `q` into the table's.
-    pub fn converted(&self, given: &[Column]) -> String {
+    pub fn converted(&self, given: &[Column]) -> Fragment {
         list(given.iter().zip(&self.columns).map(|(given, stored)| {
-            format!(
-                "{} AS {}",
-                table::convert(&format!("q.{}", given.ident()), given, stored),
-                stored.ident()
-            )
+            sql!("{} AS {}", table::convert(sql!("q.{}", given.ident()), given, stored), stored.ident())
         }))
     }
 }

@@ -1,7 +1,7 @@
 //! Reading a source without a feed: the rows whose watermark is at or after the highest that was loaded.
 
 use serde::{Deserialize, Serialize};
-use weir_core::sql::list;
+use weir_core::sql::{Fragment, list, sql};
 
 use super::arguments::Definition;
 use super::refresh::Facts;
@@ -55,7 +55,7 @@ pub(super) fn read(
 ) -> Result<Outcome> {
     let watermark = Watermark::of(flow, definition);
     let before: State = if full { State::default() } else { flow.state() };
-    let rows = watermark.rows_from(&before, &flow.query.qualified().to_string(), None);
+    let rows = watermark.rows_from(&before, &Fragment::of(flow.query.qualified()), None);
     let after = State { highest: watermark.highest(&before, &rows) };
     let (mut checked, mut has_news, mut kept) = (Counts::default(), false, None);
     if let Some(gate) = Gate::of(dataset, flow, rows.columns())? {
@@ -97,22 +97,22 @@ impl<'a> Watermark<'a> {
 
     /// The rows of `relation`, which is `held` if that is given, that a refresh in this state must read. A row without
     /// a watermark may be new at any time.
-    fn rows_from(&self, state: &State, relation: &str, held: Option<&RowSet>) -> RowSet {
+    fn rows_from(&self, state: &State, relation: &Fragment, held: Option<&RowSet>) -> RowSet {
         let collect = |sql: Sql| held.into_iter().fold(sql, |sql, rows| sql.with(relation, rows)).collect();
         let Some(highest) = &state.highest else {
-            return collect(Sql::new(&format!("SELECT * FROM {relation}")));
+            return collect(Sql::new(sql!("SELECT * FROM {relation}")));
         };
         let (name, data_type) = (self.column.ident(), self.column.type_name());
         // Worked out first, as a foreign server is only sent conditions that no setting can change.
         let bound: Row = match self.lookback {
-            None => Sql::new(&format!("SELECT $1::{data_type}")).bind(highest).value(),
-            Some(lookback) => Sql::new(&format!("SELECT ($1::{data_type} - $2::interval)::{data_type}"))
+            None => Sql::new(sql!("SELECT $1::{data_type}")).bind(highest).value(),
+            Some(lookback) => Sql::new(sql!("SELECT ($1::{data_type} - $2::interval)::{data_type}"))
                 .bind(highest)
                 .bind(lookback)
                 .value(),
         };
-        let recent = format!("SELECT * FROM {relation} WHERE {name}::{data_type} >= $1 OR {name} IS NULL");
-        collect(Sql::new(&recent).bind_value(bound.value(0)))
+        let recent = sql!("SELECT * FROM {relation} WHERE {name}::{data_type} >= $1 OR {name} IS NULL");
+        collect(Sql::new(recent).bind_value(bound.value(0)))
     }
 
     fn highest(&self, before: &State, rows: &RowSet) -> Option<String> {
@@ -125,11 +125,11 @@ impl<'a> Watermark<'a> {
         } else {
             "w IS NOT NULL"
         };
-        let highest = format!(
+        let highest = sql!(
             "SELECT w FROM (SELECT {name}::{data_type} FROM rows UNION ALL SELECT $1::{data_type}) r (w)
              WHERE {is_usable} ORDER BY w DESC LIMIT 1"
         );
-        Sql::new(&highest).with("rows", rows).bind(&before.highest).row().map(|row| spell(row.value(0)))
+        Sql::new(highest).with("rows", rows).bind(&before.highest).row().map(|row| spell(row.value(0)))
     }
 
     /// The `rows` that the last refresh didn't read too, so that expectations count and quarantine each once. Those
@@ -144,7 +144,7 @@ impl<'a> Watermark<'a> {
         let columns: Vec<_> = rows.columns().iter().map(Column::without_domain).collect();
         let seen = dataset.state_table(SEEN).filter(|_| !full).unwrap_or_else(|| {
             dataset.drop_state_tables();
-            dataset.create_state_table(SEEN, &format!("({})", list(columns.iter().map(Column::declaration))))
+            dataset.create_state_table(SEEN, sql!("({})", list(columns.iter().map(Column::declaration))))
         });
         let mut news = RowSet::new(rows.columns().to_vec());
         netting::compare(
@@ -159,7 +159,11 @@ impl<'a> Watermark<'a> {
                 Ok(())
             },
         )?;
-        engine::Store::new(seen, columns, &[]).reconcile(&self.rows_from(after, "rows", Some(rows)))?;
+        engine::Store::new(seen, columns, &[]).reconcile(&self.rows_from(
+            after,
+            &sql!("rows"),
+            Some(rows),
+        ))?;
         Ok(news)
     }
 }

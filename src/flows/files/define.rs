@@ -1,6 +1,6 @@
 //! Creating, replacing and removing a file flow, and asking for a file to be read again.
 
-use weir_core::sql::{QualifiedName, list, suffixed};
+use weir_core::sql::{Fragment, QualifiedName, list, sql, suffixed};
 use weir_files::load::Job;
 use weir_files::storage::{Entry, Location};
 use weir_files::{ColumnType, ErrorKind, column_name};
@@ -78,7 +78,8 @@ fn hints(source: &Source) -> Result<Vec<Column>> {
     let Some(text) = source.options.schema_hints.as_ref().filter(|it| !it.trim().is_empty()) else {
         return Ok(Vec::new());
     };
-    let select = format!("SELECT * FROM pg_catalog.json_to_record(NULL) AS hints ({text}\n)");
+    let select =
+        sql!("SELECT * FROM pg_catalog.json_to_record(NULL) AS hints ({}\n)", Fragment::from_user(text));
     let columns = define::analyze(&select, "schema_hints")?.columns();
     Ok(columns.iter().map(|column| column.named(suffixed(&column_name(&column.name), ""))).collect())
 }
@@ -155,7 +156,7 @@ fn choose_landing(dataset: &mut Dataset, flow: &Flow, state: &mut State, source:
                 let _system = session::become_system();
                 list(columns.iter().map(Column::declaration))
             };
-            dataset.create_state_table(&query::purpose(flow), &format!("({declarations})"));
+            dataset.create_state_table(&query::purpose(flow), sql!("({declarations})"));
         }
         _ => {}
     }

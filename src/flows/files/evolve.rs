@@ -1,6 +1,6 @@
 //! Making the changes that a [`Schema`] has planned. Event triggers carry them on to feeds and downstream flows.
 
-use weir_core::sql::list;
+use weir_core::sql::{list, sql};
 use weir_files::ColumnType;
 
 use super::schema::{OWN_COLUMNS, Schema, Slot, Standing};
@@ -42,11 +42,11 @@ impl Schema {
         for slot in self.slots.iter_mut().filter(is_new) {
             let hint = self.hints.iter().find(|hint| hint.name == slot.known.name);
             let column = hint.cloned().unwrap_or_else(|| slot.inferred());
-            added.push(format!("ADD {}", column.declaration()));
+            added.push(sql!("ADD {}", column.declaration()));
             (slot.known.kind, slot.column) = (column.cell_type(), Some(column));
         }
         if !added.is_empty() {
-            Sql::new(&format!("ALTER TABLE {} {}", self.landing.qualified(), list(&added))).run();
+            self.landing.alter(list(&added));
         }
         let changed: Vec<_> = (0..self.slots.len()).filter(|&at| self.slots[at].is_changed()).collect();
         if !added.is_empty() && source.query.is_some() && !self.state.is_deferred {
@@ -114,7 +114,7 @@ pub fn change_type(table: Table, stored: &Column, column: &Column) -> Result {
     table.lock(Mode::AccessExclusive);
     let has_values = {
         let _latest = Snapshot::latest();
-        Sql::new(&format!("SELECT EXISTS (SELECT FROM {name} WHERE pg_catalog.num_nonnulls({ident}) > 0)"))
+        Sql::new(sql!("SELECT EXISTS (SELECT FROM {name} WHERE pg_catalog.num_nonnulls({ident}) > 0)"))
             .unforced(table)
             .value()
     };
@@ -124,6 +124,6 @@ pub fn change_type(table: Table, stored: &Column, column: &Column) -> Result {
         return Err(Error::new(SqlState::ERRCODE_DATATYPE_MISMATCH, message));
     }
     let (declared, collation) = (column.type_name(), column.collate_clause());
-    Sql::new(&format!("ALTER TABLE {name} ALTER {ident} TYPE {declared}{collation} USING NULL")).run();
+    table.alter(sql!("ALTER {ident} TYPE {declared}{collation} USING NULL"));
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! File flows as a [`Kind`].
 
 use weir_core::script::{self, Name, Rename, Work};
+use weir_core::sql::{Fragment, sql};
 
 use super::{Arguments, Definition, query, schema};
 use crate::catalog::{Dataset, Flow};
@@ -79,8 +80,8 @@ impl Kind for Files {
         {
             let select = script::deparsed::Select::parse(&Query::of_view(flow.query).text());
             let bound = select.and_then(|it| it.subquery(0)).and_then(|mut it| it.subqueries.pop());
-            let frame = |text: &str| query::framed(fields, text, &["q.*".to_owned()]);
-            declaration::update(given, bound.map(|(query, _)| query), frame);
+            let frame = |text: &Fragment| query::framed(fields, text, &[sql!("q.*")]);
+            declaration::update(given, bound.map(|(query, _)| Fragment::from_server(query)), frame);
         }
         Ok(())
     }

@@ -6,6 +6,7 @@
 //! The first try is hopeful: it takes a new column's type from the first values, and keeps no track of lines. If a
 //! later value is of another kind, or a row is refused, it is undone and the next try knows better.
 
+use weir_core::sql::sql;
 use weir_files::ErrorKind;
 use weir_files::load::{Delivery, Ending, Rows};
 
@@ -321,8 +322,8 @@ impl<'a> Load<'a> {
     fn delete_rows_of(&self, record: &Record) -> u64 {
         let table = self.dataset.table;
         let delete =
-            format!("DELETE FROM {} WHERE {FILE_PATH} OPERATOR(pg_catalog.=) ANY ($1)", table.qualified());
-        Sql::new(&delete).unforced(table).bind(record.paths_of_rows()).run()
+            sql!("DELETE FROM {} WHERE {FILE_PATH} OPERATOR(pg_catalog.=) ANY ($1)", table.qualified());
+        Sql::new(delete).unforced(table).bind(record.paths_of_rows()).run()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use weir_core::sql::{join, list};
+use weir_core::sql::{Fragment, sql};
 use weir_files::Cell;
 
 use super::piece::{Origin, Piece};
@@ -79,7 +79,8 @@ impl<'a> Output<'a> {
             }
             Err(error) => {
                 let place = format!("File \"{}\", line {}.", piece.origin.path(), piece.lines[rows.start]);
-                let detail = Some(join([&place].into_iter().chain(&error.detail), " "));
+                let detail =
+                    Some([place].into_iter().chain(error.detail.clone()).collect::<Vec<_>>().join(" "));
                 let hint = error.hint.clone().or_else(|| error.is_of_data().then(|| WAY_FORWARD.to_owned()));
                 Err(Error { detail, hint, ..error })
             }
@@ -114,14 +115,10 @@ impl<'a> Output<'a> {
     }
 
     /// The columns that expectations see, the target's column for each, and the `SELECT` that gives them.
-    fn shape(&self, columns: &[Column]) -> (Vec<Column>, Vec<(String, String)>, String) {
+    fn shape(&self, columns: &[Column]) -> (Vec<Column>, Vec<(String, String)>, Fragment) {
         let Some(query) = &self.query else {
             let carried = columns.iter().map(|it| (it.name.clone(), it.name.clone())).collect();
-            return (
-                columns.to_vec(),
-                carried,
-                format!("SELECT {} FROM {ROWS}", list(columns.iter().map(Column::ident))),
-            );
+            return (columns.to_vec(), carried, sql!("SELECT {} FROM {ROWS}", Column::list(columns)));
         };
         let (incoming, stored) = (self.schema.flow.query.columns(), self.dataset.table.columns());
         let has = |columns: &[Column], name: &str| columns.iter().any(|column| column.name == name);

@@ -4,7 +4,8 @@
 //! where `_metadata` is a row outside it. So `*` leaves the metadata out, and `_metadata.file_path` reads as it does
 //! elsewhere. To run it, row sets take the place of both.
 
-use weir_core::sql::{Ident, list};
+use weir_core::sql::{Fragment, Ident, list, sql};
+use weir_core::text::comma_list;
 
 use super::Source;
 use super::evolve::change_type;
@@ -38,15 +39,15 @@ pub fn placeholder() -> Result<Query> {
 }
 
 /// Drops the hidden view, which would block a change of type, and gives its text.
-pub fn set_aside(flow: &Flow) -> String {
+pub fn set_aside(flow: &Flow) -> Fragment {
     let text = Query::of_view(flow.query).text();
     objects::drop(flow.query, true);
     text
 }
 
 /// The hidden view's text for the user's `text`, whose columns `outputs` know as `q.*`.
-pub fn framed(fields: Table, text: &str, outputs: &[String]) -> String {
-    format!(
+pub fn framed(fields: Table, text: &Fragment, outputs: &[Fragment]) -> Fragment {
+    sql!(
         "SELECT {} FROM {} _metadata, LATERAL (WITH files AS (SELECT * FROM {}) SELECT * FROM ({text}\n) q) q",
         list(outputs),
         metadata_view().qualified(),
@@ -57,8 +58,9 @@ pub fn framed(fields: Table, text: &str, outputs: &[String]) -> String {
 fn analyze(fields: Table, source: &Source) -> Result<Query> {
     let text =
         source.query.as_deref().expect("the flow has a query").trim_end_matches([';', ' ', '\n', '\r', '\t']);
-    let wrapped = |outputs: &[String]| define::analyze(&framed(fields, text, outputs), "query");
-    let mut outputs = vec!["q.*".to_owned()];
+    let text = Fragment::from_user(text);
+    let wrapped = |outputs: &[Fragment]| define::analyze(framed(fields, &text, outputs), "query");
+    let mut outputs = vec![sql!("q.*")];
     let query = wrapped(&outputs)?;
     if !query.reads_common_table("files") {
         return Err(Error::invalid_argument("query must read from files"));
@@ -78,13 +80,13 @@ fn analyze(fields: Table, source: &Source) -> Result<Query> {
     let is_missing =
         |name: &str| source.options.has_metadata && query.columns().iter().all(|it| it.name != name);
     let missing = metadata.iter().filter(|it| is_missing(it.0));
-    outputs.extend(missing.map(|(name, value)| format!("{value} AS {}", Ident(name))));
+    outputs.extend(missing.map(|(name, value)| sql!("{value} AS {}", Ident(name))));
     if outputs.len() == 1 { Ok(query) } else { wrapped(&outputs) }
 }
 
 /// Gives the flow its hidden view, for the fields as they are now, and the target the columns that come of it.
 /// `bound` is the view's text if it has been set aside.
-pub fn bind(schema: &mut Schema, dataset: &Dataset, source: &Source, bound: Option<String>) -> Result {
+pub fn bind(schema: &mut Schema, dataset: &Dataset, source: &Source, bound: Option<Fragment>) -> Result {
     // Only a query that takes in new fields is read again from the user's text. Others keep their names bound.
     let text = source.query.as_deref().unwrap_or_default().to_lowercase();
     let takes_new_fields = || {
@@ -180,7 +182,7 @@ pub fn bind_first(schema: &mut Schema, dataset: &Dataset, source: &Source, may_w
         Ok(()) => *schema = bound,
         Err(error) if error.state == SqlState::ERRCODE_UNDEFINED_COLUMN && may_wait => {}
         Err(error) if error.state == SqlState::ERRCODE_UNDEFINED_COLUMN && error.hint.is_none() => {
-            let columns = list(schema.slots.iter().map(|slot| &slot.known.name));
+            let columns = comma_list(schema.slots.iter().map(|slot| &slot.known.name));
             return Err(
                 error.hint(format!("The files have {columns}. Name others in the option schema_hints."))
             );
@@ -192,7 +194,7 @@ pub fn bind_first(schema: &mut Schema, dataset: &Dataset, source: &Source, may_w
 
 /// The query as it runs, on the row sets [`ROWS`] and [`METADATA`].
 pub struct Runnable {
-    pub text: String,
+    pub text: Fragment,
     pub reads_metadata: bool,
     /// Whether it leaves what was rescued unseen.
     pub ignores_rescued: bool,

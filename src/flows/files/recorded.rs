@@ -1,5 +1,6 @@
 //! Giving a new column the type that an export's files name for it.
 
+use weir_core::sql::{Fragment, sql};
 use weir_files::{ColumnType, Evolution};
 
 use super::schema::{Schema, Standing};
@@ -45,7 +46,8 @@ fn trusted_type(name: &str) -> Option<Column> {
         if !is_usable.bind(name).value::<bool>() {
             return Ok(None);
         }
-        let column = Query::analyze(&format!("SELECT NULL::{name}"), "type")?.columns().remove(0);
+        let column =
+            Query::analyze(sql!("SELECT NULL::{}", Fragment::from_user(name)), "type")?.columns().remove(0);
         let is_plain = column.data_type.is_storable() && !column.type_name().starts_with("pg_catalog.reg");
         Ok((is_plain && column.data_type.is_trusted()).then_some(column))
     };

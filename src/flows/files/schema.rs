@@ -170,7 +170,7 @@ impl Schema {
             let mut records = remembered.iter().filter(|it| it.name == column.name);
             slot.known.keys = records.clone().next().map(|it| it.keys.clone()).unwrap_or_default();
             let recorded = records.clone().find_map(|it| it.recorded.clone());
-            slot.known.recorded = recorded.filter(|name| *name == column.type_name());
+            slot.known.recorded = recorded.filter(|name| *name == *column.type_name());
             // One that its owner has given another type is theirs from then on.
             let is_plain = Type::of_cells(slot.known.kind) == Some(column.data_type) && column.modifier < 0;
             let record = records.find(|it| is_plain && it.kind == slot.known.kind);

@@ -1,12 +1,12 @@
 //! The digests by which an erased key is recognised. They are stored, so they must not change between releases.
 
-use weir_core::sql::{join, list};
+use weir_core::sql::{Fragment, SqlText, join, list, sql};
 
 use super::plan::Layout;
 use crate::pg::{Column, Sql};
 
 /// SQL for each of a key's digests. Two keys are the same if they share one.
-pub(super) struct Digests(Vec<String>);
+pub(super) struct Digests(Vec<Fragment>);
 
 /// How to tell text from other text where its collation takes several spellings for equal.
 #[derive(Clone, Copy)]
@@ -19,11 +19,11 @@ enum Spelling {
 
 impl Digests {
     /// `part` gives SQL for each of the key's parts.
-    pub fn of(layout: &Layout, part: impl Fn(usize) -> String) -> Self {
+    pub fn of<T: SqlText>(layout: &Layout, part: impl Fn(usize) -> T) -> Self {
         let digest = |spelling| {
             let keys = layout.keys().iter().enumerate();
             let parts = list(keys.map(|(at, key)| canonical(key, part(at), spelling)));
-            format!("pg_catalog.sha256(pg_catalog.convert_to(ROW({parts})::text, 'UTF8'))")
+            sql!("pg_catalog.sha256(pg_catalog.convert_to(ROW({parts})::text, 'UTF8'))")
         };
         let mut digests = vec![digest(Spelling::Folded), digest(Spelling::Hashed)];
         digests.dedup();
@@ -31,44 +31,44 @@ impl Digests {
     }
 
     /// Whether `digest` is one of them.
-    pub fn contain(&self, digest: &str) -> String {
-        format!("{digest} IN ({})", list(&self.0))
+    pub fn contain(&self, digest: impl SqlText) -> Fragment {
+        sql!("{digest} IN ({})", list(&self.0))
     }
 
-    pub fn array(&self) -> String {
-        format!("ARRAY[{}]", list(&self.0))
+    pub fn array(&self) -> Fragment {
+        sql!("ARRAY[{}]", list(&self.0))
     }
 
     /// All of them as one value, end to end.
-    pub fn joined(&self) -> String {
-        format!("({})", join(&self.0, " || "))
+    pub fn joined(&self) -> Fragment {
+        sql!("({})", join(&self.0, " || "))
     }
 }
 
 /// A value whose text is the same for equal keys, whatever their spelling and the flow's settings.
-fn canonical(key: &Column, value: String, spelling: Spelling) -> String {
+fn canonical(key: &Column, value: impl SqlText, spelling: Spelling) -> Fragment {
     let key = key.without_domain().without_modifier();
-    let hashed = || format!("pg_catalog.hash_array_extended(ARRAY[{value}], 0)");
+    let hashed = || sql!("pg_catalog.hash_array_extended(ARRAY[{value}], 0)");
     let is_nondeterministic = || {
         let is_loose = "SELECT NOT collisdeterministic FROM pg_collation WHERE oid = $1";
         Sql::catalog(is_loose).bind(key.collation).column::<bool>() == [true]
     };
     match key.type_name().trim_start_matches("pg_catalog.") {
-        "timestamp with time zone" => format!("pg_catalog.to_jsonb({value} AT TIME ZONE 'UTC')"),
-        "timestamp without time zone" => format!("pg_catalog.to_jsonb({value})"),
+        "timestamp with time zone" => sql!("pg_catalog.to_jsonb({value} AT TIME ZONE 'UTC')"),
+        "timestamp without time zone" => sql!("pg_catalog.to_jsonb({value})"),
         // As the timestamp that it may be widened to. It may also lie beyond the last of those.
-        "date" => format!("pg_catalog.to_jsonb((pg_catalog.to_jsonb({value}) #>> '{{}}') || 'T00:00:00')"),
-        "interval" => format!("extract(epoch FROM {value})"),
-        "numeric" => format!("pg_catalog.trim_scale({value})"),
-        "bytea" => format!("pg_catalog.encode({value}, 'hex')"),
+        "date" => sql!("pg_catalog.to_jsonb((pg_catalog.to_jsonb({value}) #>> '{{}}') || 'T00:00:00')"),
+        "interval" => sql!("extract(epoch FROM {value})"),
+        "numeric" => sql!("pg_catalog.trim_scale({value})"),
+        "bytea" => sql!("pg_catalog.encode({value}, 'hex')"),
         // Such as citext, whose hash doesn't come from ICU.
         _ if key.data_type.is_text() && !key.data_type.is_built_in() => hashed(),
         _ if key.data_type.is_text() && is_nondeterministic() => match spelling {
             Spelling::Folded => {
-                format!("weir_internal.fold_key(({value})::pg_catalog.text{})", key.collate_clause())
+                sql!("weir_internal.fold_key(({value})::pg_catalog.text{})", key.collate_clause())
             }
             Spelling::Hashed => hashed(),
         },
-        _ => value,
+        _ => Fragment::of(value),
     }
 }

@@ -3,7 +3,8 @@
 //! All that is kept is a digest of the key and its last sequence, so that an old event that comes again, or a full
 //! refresh, doesn't bring it back. Later events start a new history.
 
-use weir_core::sql::{Ident, Literal, join, list};
+use weir_core::sql::{Fragment, Ident, Literal, join, list, sql};
+use weir_core::text::comma_list;
 
 use super::digest::Digests;
 use super::inferred::Removals;
@@ -30,7 +31,7 @@ pub fn erase(dataset: Dataset, key: &Row) -> Result<i64> {
     if !Sql::catalog("SELECT jsonb_typeof($1) = 'object'").bind_value(key.value(0)).value::<bool>()
         || !Sql::catalog(is_whole).bind_value(key.value(0)).bind(&names).value::<bool>()
     {
-        let example = list(names.iter().map(|name| format!("\"{name}\": ...")));
+        let example = comma_list(names.iter().map(|name| format!("\"{name}\": ...")));
         return Err(Error::invalid_argument("key must be an object with each key column and no other")
             .hint(format!("Write it as in '{{{example}}}'.")));
     }
@@ -43,28 +44,31 @@ pub fn erase(dataset: Dataset, key: &Row) -> Result<i64> {
     let _owner = Flow::enter_any(&dataset);
     let erasures = erasures_of(&dataset).unwrap_or_else(|| {
         let through = target::note_declaration(&layout.sequence, "through");
-        dataset.create_state_table(ERASURES, &format!("(digest bytea PRIMARY KEY, {through} NOT NULL)"))
+        dataset.create_state_table(ERASURES, sql!("(digest bytea PRIMARY KEY, {through} NOT NULL)"))
     });
 
-    let given: Vec<_> = keys
-        .iter()
-        .map(|key| key.without_domain().assign(&format!("$1 ->> {}", Literal(&key.name))))
-        .collect();
-    let is_key = |columns: Vec<String>| {
-        let part = |(at, value): (usize, &String)| {
+    let given: Vec<_> =
+        keys.iter().map(|key| key.without_domain().assign(sql!("$1 ->> {}", Literal(&key.name)))).collect();
+    let is_key = |columns: Vec<Ident>| {
+        let part = |(at, value): (usize, &Fragment)| {
             // A domain over an enum has no operators of its own.
-            let column = format!("{}::{}", Ident(&columns[at]), keys[at].without_domain().type_name());
-            format!("({column} = {value} OR ({column} IS NULL AND {value} IS NULL))")
+            let column = sql!("{}::{}", columns[at], keys[at].without_domain().type_name());
+            sql!("({column} = {value} OR ({column} IS NULL AND {value} IS NULL))")
         };
         join(given.iter().enumerate().map(part), " AND ")
     };
     let last_sequence = layout.shape.row_sequence().unwrap_or_else(|| layout.sequence.null());
     let note_keys: Vec<_> = layout.shape.keys().iter().map(|key| key.note_column()).collect();
-    let (target, in_target) = (dataset.table.qualified(), is_key(names.clone()));
-    let in_notes = is_key(note_keys.clone());
-    let given = Digests::of(&layout, |at| given[at].clone());
+    let (target, in_target) = (dataset.table.qualified(), is_key(names.iter().map(|it| Ident(it)).collect()));
+    let in_notes = is_key(note_keys.iter().map(|it| Ident(it)).collect());
+    let given = Digests::of(&layout, |at| &given[at]);
     // A key that was erased before gains the digests that it lacks.
-    let statement = format!(
+    let (is_real, noted) = (layout.is_real(), list(&note_keys));
+    let (notes, erasures) = (notes_of(&dataset).qualified(), erasures.qualified());
+    let row_digests = Digests::of(&layout, |at| Ident(&names[at])).array();
+    let note_digests = Digests::of(&layout, |at| &note_keys[at]).array();
+    let (given_digests, was_erased) = (given.array(), given.contain("digest"));
+    let statement = sql!(
         "WITH rows AS (SELECT {row_digests}, {last_sequence} FROM {target} WHERE {in_target} AND {is_real}),
               notes AS (DELETE FROM {notes} WHERE {in_notes} AND pg_catalog.num_nonnulls({noted}) > 0
                         RETURNING {note_digests}, {NOTE_AT}),
@@ -74,21 +78,13 @@ pub fn erase(dataset: Dataset, key: &Row) -> Result<i64> {
          FROM (TABLE rows UNION ALL TABLE notes UNION ALL TABLE erased) gone (digests, through),
               pg_catalog.unnest(digests) digest
          WHERE through IS NOT NULL ORDER BY digest, through DESC
-         ON CONFLICT (digest) DO UPDATE SET through = excluded.through",
-        is_real = layout.is_real(),
-        notes = notes_of(&dataset).qualified(),
-        erasures = erasures.qualified(),
-        row_digests = Digests::of(&layout, |at| Ident(&names[at]).to_string()).array(),
-        note_digests = Digests::of(&layout, |at| note_keys[at].clone()).array(),
-        given_digests = given.array(),
-        was_erased = given.contain("digest"),
-        noted = list(&note_keys),
+         ON CONFLICT (digest) DO UPDATE SET through = excluded.through"
     );
-    let digests = format!("SELECT {}", given.array());
-    expectations::erase(&dataset, Sql::new(&digests).bind_value(key.value(0)).value::<Row>().value(0));
+    let digests = sql!("SELECT {given_digests}");
+    expectations::erase(&dataset, Sql::new(digests).bind_value(key.value(0)).value::<Row>().value(0));
     Sql::new(&statement).unforced(dataset.table).bind_value(key.value(0)).run();
-    let rows = format!("SELECT tableoid, ctid FROM {target} WHERE {in_target}");
-    remove(&dataset, &Sql::new(&rows).unforced(dataset.table).bind_value(key.value(0)).collect())
+    let rows = sql!("SELECT tableoid, ctid FROM {target} WHERE {in_target}");
+    remove(&dataset, &Sql::new(rows).unforced(dataset.table).bind_value(key.value(0)).collect())
 }
 
 /// Facts that refer to the `rows` are left with a placeholder.

@@ -9,7 +9,7 @@
 //!
 //! Once they are sorted, the sequence's parts that are text take the place of the last two.
 
-use weir_core::sql::{Ident, join, list};
+use weir_core::sql::{Fragment, Ident, SqlText, join, list, sql};
 
 use super::digest::Digests;
 use super::plan::{DATED, GROUP, Layout, Plan, SIGN};
@@ -63,15 +63,15 @@ impl<'a> Incoming<'a> {
 pub struct Events<'a> {
     dataset: &'a Dataset,
     layout: &'a Layout,
-    selects: Vec<String>,
+    selects: Vec<Fragment>,
     parameters: Vec<Row>,
-    row_sets: Vec<(String, RowSet)>,
+    row_sets: Vec<(Fragment, RowSet)>,
     /// Conditions on the rows.
-    filters: Vec<String>,
+    filters: Vec<Fragment>,
     /// Whether any of the flows has a truncate condition.
     pub may_truncate: bool,
     /// Queries for the expectations' verdicts, each with the gate that they are for.
-    inspections: Vec<(&'a Gate, String, Batch)>,
+    inspections: Vec<(&'a Gate, Fragment, Batch)>,
 }
 
 impl<'a> Events<'a> {
@@ -84,56 +84,54 @@ impl<'a> Events<'a> {
     /// With `take_back` they are also undone at the baseline, which leaves the table's rows as they were then.
     pub fn add_changes(&mut self, plan: &'a Plan, changes: Unread, baseline: Stamp, take_back: bool) {
         let name = self.attach(changes.rows);
-        let own = list(plan.source_columns.iter().map(Column::ident));
-        let rows = |step: &str, dated: &str, sign: &str, group: &str| {
-            format!(
+        let own = Column::list(&plan.source_columns);
+        let rows = |step: &dyn SqlText, dated: &dyn SqlText, sign: &dyn SqlText, group: &'static str| {
+            sql!(
                 "SELECT {own}, {VERSION}, {TIME}, {step} AS {STEP}, {dated} AS {DATED}, {sign} AS {SIGN}, {group} AS {GROUP} FROM {name}"
             )
         };
-        let is_new_row = format!("{STEP} & 3::int8 IN (0, 3)");
+        let is_new_row = sql!("{STEP} & 3::int8 IN (0, 3)");
         let dated = plan.dated(VERSION, TIME);
-        let all = rows(STEP, dated, "1", "NULL::int8");
+        let all = rows(&STEP, &dated, &"1", "NULL::int8");
         if take_back {
             // Each row that there has been is in the table, which is inspected too, or has left it.
-            let former = rows(&format!("{STEP} & ~3::int8"), dated, "1", "NULL::int8");
-            self.inspect_later(plan, &format!("{former} WHERE NOT {is_new_row}"), Batch::Whole);
+            let former = rows(&sql!("{STEP} & ~3::int8"), &dated, &"1", "NULL::int8");
+            self.inspect_later(plan, sql!("{former} WHERE NOT {is_new_row}"), Batch::Whole);
         } else if plan.definition.origin == Origin::Log {
-            self.inspect_later(plan, &format!("{all} WHERE {is_new_row}"), Batch::New);
+            self.inspect_later(plan, sql!("{all} WHERE {is_new_row}"), Batch::New);
         } else if plan.checks.is_some() {
             // A mirror takes each transaction's net effect.
-            let image = |alias| {
-                format!(
+            let image = |alias: &dyn SqlText| {
+                sql!(
                     "ROW({})::text",
-                    list(plan.source_columns.iter().map(|it| format!("{alias}.{}", it.ident())))
+                    list(plan.source_columns.iter().map(|it| sql!("{alias}.{}", it.ident())))
                 )
             };
-            let is_undone = format!(
+            let is_undone = sql!(
                 "SELECT FROM {name} later WHERE later.{VERSION} = {name}.{VERSION} AND later.{STEP} > {name}.{STEP}
                  AND NOT later.{is_new_row} AND {} = {}",
-                image("later"),
+                image(&"later"),
                 image(&name)
             );
             self.inspect_later(
                 plan,
-                &format!("{all} WHERE {is_new_row} AND NOT EXISTS ({is_undone})"),
+                sql!("{all} WHERE {is_new_row} AND NOT EXISTS ({is_undone})"),
                 Batch::New,
             );
         }
         if plan.definition.origin == Origin::Log {
-            self.add_events(plan, &format!("{} WHERE {is_new_row}", rows(STEP, TIME, "1", "NULL::int8")));
+            self.add_events(plan, sql!("{} WHERE {is_new_row}", rows(&STEP, &TIME, &"1", "NULL::int8")));
             return;
         }
         let (version, time) = self.bind_stamp(baseline);
-        let sign = format!("CASE WHEN {is_new_row} THEN 1 ELSE -1 END");
-        let later = [
-            format!("greatest({VERSION}, {version} + 1)"),
-            format!("greatest({TIME}, {time} + '1 us'::interval)"),
-        ];
-        self.add_events(plan, &rows(STEP, plan.dated(&later[0], &later[1]), &sign, VERSION));
+        let sign = sql!("CASE WHEN {is_new_row} THEN 1 ELSE -1 END");
+        let later =
+            [sql!("greatest({VERSION}, {version} + 1)"), sql!("greatest({TIME}, {time} + '1 us'::interval)")];
+        self.add_events(plan, rows(&STEP, plan.dated(&later[0], &later[1]), &sign, VERSION));
         if take_back {
             // To the flow's conditions, every row of a state is an insert.
-            let step = format!("{STEP} & ~3::int8");
-            self.add_events(plan, &rows(&step, plan.dated(&version, &time), &format!("-{sign}"), "0::int8"));
+            let step = sql!("{STEP} & ~3::int8");
+            self.add_events(plan, rows(&step, plan.dated(&version, &time), &sql!("-{sign}"), "0::int8"));
         }
     }
 
@@ -159,7 +157,7 @@ impl<'a> Events<'a> {
         Ok(discarded)
     }
 
-    fn inspect_later(&mut self, plan: &'a Plan, rows: &str, batch: Batch) {
+    fn inspect_later(&mut self, plan: &'a Plan, rows: impl SqlText, batch: Batch) {
         let inspection = plan.checks.as_ref().zip(plan.verdicts(rows));
         self.inspections.extend(inspection.map(|(checks, query)| (&checks.gate, query, batch)));
     }
@@ -167,24 +165,23 @@ impl<'a> Events<'a> {
     /// Adds rows that have each field and then a sign, as one group at the sequence `at`.
     pub fn add_differences(&mut self, differences: RowSet, kind: Kind, at: Value) {
         let (name, at) = (self.attach(differences), self.bind(at));
-        let (values, at) =
-            (list(self.layout.columns.iter().map(Column::ident)), self.layout.sequence.assign(&at));
+        let (values, at) = (Column::list(&self.layout.columns), self.layout.sequence.assign(&at));
         let kind = kind as i32;
         self.selects
-            .push(format!("SELECT {values}, {at}, {kind}, {SIGN}, 0::int8, 0::int8, 0::int8 FROM {name}"));
+            .push(sql!("SELECT {values}, {at}, {kind}, {SIGN}, 0::int8, 0::int8, 0::int8 FROM {name}"));
     }
 
     /// Adds a visit to every key that has a row or a note.
     pub fn add_visits(&mut self) {
-        let rest = format!("{}, {VISIT}, 0, NULL::int8, 0::int8, 0::int8", self.layout.sequence.null());
+        let rest = sql!("{}, {VISIT}, 0, NULL::int8, 0::int8, 0::int8", self.layout.sequence.null());
         self.add_keys(self.dataset.table, |key| key.name.clone(), &rest);
-        self.add_keys(notes_of(self.dataset), Field::note_column, &rest);
+        self.add_keys(notes_of(self.dataset), |key| key.note_column().to_string(), &rest);
     }
 
     /// The last truncate's sequence, version, step and values, or those of one whose sequence is NULL.
     pub fn last_truncate(&self) -> Option<Row> {
         let last = "sequence DESC, version DESC, step DESC LIMIT 1";
-        let query = format!(
+        let query = sql!(
             "SELECT sequence, version, step, {} FROM {} WHERE kind = {TRUNCATE} AND sign > 0 ORDER BY {last}",
             self.value_names(self.layout.columns.len()),
             self.union()
@@ -198,11 +195,11 @@ impl<'a> Events<'a> {
         self.add_keys(
             self.dataset.table,
             |key| key.name.clone(),
-            &format!("{at}, {DELETE}, 0, NULL::int8, {version}, {step}"),
+            sql!("{at}, {DELETE}, 0, NULL::int8, {version}, {step}"),
         );
         // Rows compare by each type's own order, which no operator on the search path can replace.
-        let place = format!("ROW({}, {version}, {step})", self.layout.sequence.assign(&at));
-        self.filters.push(format!("pg_catalog.record_ge(ROW(sequence, version, step), {place})"));
+        let place = sql!("ROW({}, {version}, {step})", self.layout.sequence.assign(&at));
+        self.filters.push(sql!("pg_catalog.record_ge(ROW(sequence, version, step), {place})"));
     }
 
     pub fn for_each(&self, mut visit: impl FnMut(Incoming) -> Result) -> Result {
@@ -212,21 +209,20 @@ impl<'a> Events<'a> {
         let (width, keys) = (self.layout.columns.len(), self.value_names(self.layout.shape.key_count));
         let sequence = &self.layout.sequence;
         let fields = sequence.data_type.fields().into_iter().filter(|field| field.data_type.is_text());
-        let texts = fields.map(|it| format!(", (sequence).{}::text AS spelling", it.ident()));
-        let texts: String = texts
-            .chain(sequence.data_type.is_text().then(|| ", sequence::text AS spelling".to_owned()))
-            .collect();
+        let texts = fields.map(|it| sql!(", (sequence).{}::text AS spelling", it.ident()));
+        let texts =
+            join(texts.chain(sequence.data_type.is_text().then(|| sql!(", sequence::text AS spelling"))), "");
         let erased = erasures_of(self.dataset).map(|erasures| {
-            let digests = Digests::of(self.layout, |at| format!("v{at}"));
+            let digests = Digests::of(self.layout, |at| sql!("v{at}"));
             let (erasures, is_its_key) = (erasures.qualified(), digests.contain("x.digest"));
-            format!(
+            sql!(
                 "NOT EXISTS (SELECT FROM {erasures} x WHERE {is_its_key}
                              AND pg_catalog.record_le(ROW(sequence), ROW(x.through)))"
             )
         });
         let filter =
-            join(self.filters.iter().cloned().chain(erased).chain([format!("kind <> {TRUNCATE}")]), " AND ");
-        let query = format!(
+            join(self.filters.iter().cloned().chain(erased).chain([sql!("kind <> {TRUNCATE}")]), " AND ");
+        let query = sql!(
             "SELECT {}, sequence, kind, sign, \"group\"{texts} FROM {} WHERE {filter}
              ORDER BY {keys}, sequence, \"group\" NULLS FIRST, version, step",
             self.value_names(width),
@@ -235,56 +231,53 @@ impl<'a> Events<'a> {
         self.statement(&query).for_each(|row| visit(Incoming::read(row, width)))
     }
 
-    fn add_events(&mut self, plan: &Plan, rows: &str) {
+    fn add_events(&mut self, plan: &Plan, rows: impl SqlText) {
         self.may_truncate |= plan.definition.arguments.apply_as_truncate.is_some();
         self.selects.push(plan.events(rows));
     }
 
-    fn add_keys(&mut self, table: Table, name: impl Fn(&Field) -> String, rest: &str) {
+    fn add_keys(&mut self, table: Table, name: impl Fn(&Field) -> String, rest: impl SqlText) {
         let keys =
-            self.layout.shape.keys().iter().map(|key| Ident(&name(key)).to_string()).collect::<Vec<_>>();
+            self.layout.shape.keys().iter().map(|key| Fragment::of(Ident(&name(key)))).collect::<Vec<_>>();
         let nulls = self.layout.columns[keys.len()..].iter().map(Column::null);
         let (values, keys) = (list(keys.iter().cloned().chain(nulls)), list(&keys));
-        let mut from = table.qualified().to_string();
+        let mut from = Fragment::of(table.qualified());
         if table.is_filtered() {
             // Policies hide none of a dataset's keys from its refresh, but the sources' must still apply.
-            from = self.attach(Sql::new(&format!("SELECT {keys} FROM {from}")).unforced(table).collect());
+            from = self.attach(Sql::new(sql!("SELECT {keys} FROM {from}")).unforced(table).collect());
         }
         // The note without a key is that of the last truncate.
         self.selects
-            .push(format!("SELECT {values}, {rest} FROM {from} WHERE pg_catalog.num_nonnulls({keys}) > 0"));
+            .push(sql!("SELECT {values}, {rest} FROM {from} WHERE pg_catalog.num_nonnulls({keys}) > 0"));
     }
 
-    fn value_names(&self, count: usize) -> String {
-        list((0..count).map(|at| format!("v{at}")))
+    fn value_names(&self, count: usize) -> Fragment {
+        list((0..count).map(|at| sql!("v{at}")))
     }
 
-    fn union(&self) -> String {
+    fn union(&self) -> Fragment {
         let (selects, values) =
             (join(&self.selects, " UNION ALL "), self.value_names(self.layout.columns.len()));
-        format!("({selects}) e ({values}, sequence, kind, sign, \"group\", version, step)")
+        sql!("({selects}) e ({values}, sequence, kind, sign, \"group\", version, step)")
     }
 
-    fn statement<'s>(&'s self, text: &'s str) -> Sql<'s> {
-        let sql = self
-            .parameters
-            .iter()
-            .fold(Sql::new(&String::from(text)).kept(), |sql, row| sql.bind_value(row.value(0)));
+    fn statement(&self, text: &Fragment) -> Sql<'_> {
+        let sql = self.parameters.iter().fold(Sql::new(text).kept(), |sql, row| sql.bind_value(row.value(0)));
         self.row_sets.iter().fold(sql, |sql, (name, rows)| sql.with(name, rows))
     }
 
-    fn attach(&mut self, rows: RowSet) -> String {
-        let name = format!("__weir_rows_{}", self.row_sets.len());
+    fn attach(&mut self, rows: RowSet) -> Fragment {
+        let name = sql!("__weir_rows_{}", self.row_sets.len());
         self.row_sets.push((name.clone(), rows));
         name
     }
 
-    fn bind(&mut self, value: Value) -> String {
+    fn bind(&mut self, value: Value) -> Fragment {
         self.parameters.push(Row::new(&[value]));
-        format!("${}", self.parameters.len())
+        sql!("${}", self.parameters.len())
     }
 
-    fn bind_stamp(&mut self, stamp: Stamp) -> (String, String) {
+    fn bind_stamp(&mut self, stamp: Stamp) -> (Fragment, Fragment) {
         (self.bind(Value::int8(stamp.version)), self.bind(Value::timestamp(stamp.time)))
     }
 }

@@ -1,6 +1,6 @@
 //! Keeping a history table and its flows in step with DDL on its sources and on itself.
 
-use weir_core::sql::Literal;
+use weir_core::sql::{Literal, sql};
 
 use super::inferred::has_flag;
 use super::kind::PROFILE;
@@ -15,7 +15,7 @@ use crate::flow::source::source_of;
 use crate::flow::table::{self, retype};
 use crate::flow::text::spell;
 use crate::flow::{ColumnChanges, broken};
-use crate::pg::{Column, Sql, Table, session};
+use crate::pg::{Column, Table, session};
 
 /// Whether the flow reads the columns that are added to `source`.
 pub fn takes_new_columns(flow: &Flow, source: Table) -> bool {
@@ -158,11 +158,11 @@ fn take_column(
 /// Whether the table's column of that name holds more than NULL and the `initial` value of the source's.
 fn has_other_values(table: Table, column: &Column, initial: Option<&str>) -> bool {
     let name = column.ident();
-    let initial = initial.map_or_else(|| column.null(), |text| column.assign(&Literal(text).to_string()));
-    let differs = format!(
+    let initial = initial.map_or_else(|| column.null(), |text| column.assign(Literal(text)));
+    let differs = sql!(
         "{name}::text COLLATE pg_catalog.\"C\" IS DISTINCT FROM ({initial})::text COLLATE pg_catalog.\"C\""
     );
-    table::has_rows_where(table, &format!("pg_catalog.num_nonnulls({name}) = 1 AND {differs}"))
+    table::has_rows_where(table, sql!("pg_catalog.num_nonnulls({name}) = 1 AND {differs}"))
 }
 
 fn accommodate(flow: &Flow, dataset: &Dataset, table: Table, names: &[&str], given: &Column) -> Result {
@@ -203,7 +203,7 @@ pub fn target_changed(dataset: &mut Dataset, changes: &ColumnChanges) -> Result 
     for field in shape.noted().iter().filter(|field| changes.dropped.contains(&field.name)) {
         // `DROP TYPE ... CASCADE` may have taken it already.
         if notes.column(&field.note_column()).is_ok() {
-            Sql::new(&format!("ALTER TABLE {} DROP {}", notes.qualified(), field.note_column())).run();
+            notes.alter(sql!("DROP {}", field.note_column()));
         }
     }
     shape.columns.retain(|field| !changes.dropped.contains(&field.name));
@@ -238,7 +238,7 @@ pub fn target_changed(dataset: &mut Dataset, changes: &ColumnChanges) -> Result 
     for (_, column) in &changes.retyped {
         let column = column.without_domain();
         if let Some(field) = shape.noted().iter().find(|field| field.name == column.name) {
-            retype(notes, [column.named(field.note_column())].into_iter());
+            retype(notes, [column.named(&*field.note_column())].into_iter());
         }
         if sequence_name == Some(&column.name) {
             retype(notes, [column.named(NOTE_AT)].into_iter());

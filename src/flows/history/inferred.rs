@@ -3,7 +3,7 @@
 //! A placeholder is its key's only row. It stands for no event, so the fold never sees it, and writes the key's
 //! first row over it.
 
-use weir_core::sql::{Ident, list};
+use weir_core::sql::{Fragment, Ident, list, sql};
 
 use super::arguments::INFERRED;
 use super::shape::Shape;
@@ -80,14 +80,15 @@ impl Members for MemberColumns {
         let _owner = Flow::enter_any(dataset);
         let mut names: Vec<_> = self.keys.iter().chain(self.dated_start()).map(|it| &*it.name).collect();
         names.push(INFERRED);
-        let start = self.dated_start().map(|start| start.assign("'-infinity'") + ",").unwrap_or_default();
-        let placeholders = format!(
+        let start =
+            self.dated_start().map(|start| sql!("{},", start.assign("'-infinity'"))).unwrap_or_default();
+        let placeholders = sql!(
             "SELECT {}, {start} true FROM (SELECT DISTINCT * FROM keys ORDER BY {}) k",
-            list(self.keys.iter().map(|key| key.assign(&key.ident().to_string()))),
+            list(self.keys.iter().map(|key| key.assign(key.ident()))),
             list(1..=self.keys.len())
         );
         let mut writer = Writer::open(self.table, &names)?;
-        Sql::new(&placeholders).kept().with("keys", keys).for_each(|values| writer.insert(values))?;
+        Sql::new(placeholders).kept().with("keys", keys).for_each(|values| writer.insert(values))?;
         writer.finish().map(drop)
     }
 }
@@ -135,14 +136,13 @@ impl Removals {
     /// Deletes a row, unless facts refer to it and have no version to move to. It then stays, as a placeholder.
     pub fn remove(&mut self, id: RowId, writer: &mut Writer) -> Result {
         let table = self.members.table.qualified();
-        let on_row = |head: String, tail: &str| {
+        let on_row = |head: Fragment, tail: &'static str| {
             let [table_id, row_id] = id.values();
-            let text = format!("{head} WHERE tableoid = $1 AND ctid = $2 {tail}");
-            let sql = Sql::new(&text).unforced(self.members.table).kept();
+            let text = sql!("{head} WHERE tableoid = $1 AND ctid = $2 {tail}");
+            let sql = Sql::new(text).unforced(self.members.table).kept();
             sql.bind_value(table_id).bind_value(row_id).row().expect("the row is there")
         };
-        let row =
-            on_row(format!("SELECT {}::int8, {INFERRED} FROM {table}", self.members.number.ident()), "");
+        let row = on_row(sql!("SELECT {}::int8, {INFERRED} FROM {table}", self.members.number.ident()), "");
         if !self.references.include(row.get(0)) {
             return writer.delete(id);
         } else if row.get(1) {
@@ -151,9 +151,9 @@ impl Removals {
             self.gone.push(&row.values()[..1]);
             return writer.delete(id);
         }
-        let defaults = self.members.attributes.iter().map(|name| format!("{} = DEFAULT", Ident(name)));
-        let assignments = list(defaults.chain([format!("{INFERRED} = true")]));
-        on_row(format!("UPDATE {table} SET {assignments}"), "RETURNING 1");
+        let defaults = self.members.attributes.iter().map(|name| sql!("{} = DEFAULT", Ident(name)));
+        let assignments = list(defaults.chain([sql!("{INFERRED} = true")]));
+        on_row(sql!("UPDATE {table} SET {assignments}"), "RETURNING 1");
         self.emptied += 1;
         Ok(())
     }

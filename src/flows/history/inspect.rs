@@ -4,7 +4,8 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use weir_core::history::Mode;
-use weir_core::sql::{Ident, list};
+use weir_core::sql::{Fragment, Ident, list, sql};
+use weir_core::text::comma_list;
 
 use super::apply::Job;
 use super::events::Events;
@@ -23,7 +24,7 @@ use crate::pg::{Column, RowId, RowSet, Sql, Type, Value};
 
 pub fn explain(dataset: &Dataset, flows: &[Flow]) -> Result<String> {
     let (table, shape) = (dataset.table, Layout::of(dataset)?.shape);
-    let names = |fields: &mut dyn Iterator<Item = &Field>| list(fields.map(|it| &it.name));
+    let names = |fields: &mut dyn Iterator<Item = &Field>| comma_list(fields.map(|it| &it.name));
     let keys = names(&mut shape.keys().iter());
     let mut lines = vec![match shape.validity {
         None => format!("{table} is a type 1 table: it has the last event's values for each ({keys})."),
@@ -126,7 +127,7 @@ fn compare_present(dataset: &Dataset, plans: &[Rc<Plan>], ignored: Vec<String>, 
     let produce = |take: &mut dyn FnMut(&[Value]) -> Result| {
         plans.iter().try_for_each(|plan| {
             let mut inspection = plan.checks.as_ref().map(|checks| checks.gate.inspect(Batch::Rehearsed));
-            Sql::new(&plan.present_rows()).for_each(|row| {
+            Sql::new(plan.present_rows()).for_each(|row| {
                 if inspection.as_mut().map_or(Ok(true), |it| it.admits(&row[width..]))? {
                     return take(&row[..width]);
                 }
@@ -144,15 +145,15 @@ fn compare_present(dataset: &Dataset, plans: &[Rc<Plan>], ignored: Vec<String>, 
         Ok(())
     })?;
     // A key whose latest row was discarded keeps an earlier one.
-    let key = |alias: &str| {
-        format!("to_jsonb(ROW({}))", list(keys.iter().map(|it| format!("{alias}.{}", it.ident()))))
+    let key = |alias: &'static str| {
+        sql!("to_jsonb(ROW({}))", list(keys.iter().map(|it| sql!("{alias}.{}", it.ident()))))
     };
-    let kept = format!(
+    let kept = sql!(
         "SELECT * FROM extra e WHERE NOT EXISTS (SELECT FROM discarded d WHERE {} = {})",
         key("d"),
         key("e")
     );
-    Sql::new(&kept)
+    Sql::new(kept)
         .with("extra", &extra)
         .with("discarded", &discarded)
         .visit(|values| findings.extra.push(values));
@@ -200,20 +201,20 @@ impl Rehearsal {
 
     fn show(&self, dataset: &Dataset, ignored: Vec<String>, doubt: Option<&Field>, visit: Visit) {
         let mut findings = Findings::new(dataset.table, &self.columns, ignored);
-        let read = |from: &str, rows: &RowSet, into: &mut RowSet| {
-            let columns = list(self.columns.iter().map(|it| format!("t.{}", Ident(&it.name))));
-            let query = format!(
+        let read = |from: Fragment, rows: &RowSet, into: &mut RowSet| {
+            let columns = list(self.columns.iter().map(|it| sql!("t.{}", Ident(&it.name))));
+            let query = sql!(
                 "SELECT {columns} FROM {from} WHERE NOT EXISTS (SELECT FROM lost WHERE lost.__weir_key = r.__weir_key)"
             );
-            let sql = Sql::new(&query).unforced(dataset.table);
+            let sql = Sql::new(query).unforced(dataset.table);
             sql.with("rows", rows).with("lost", &self.lost).visit(|values| into.push(values));
         };
-        read("rows r, LATERAL (SELECT r.*) t", &self.written, &mut findings.missing);
-        let stored = format!(
+        read(sql!("rows r, LATERAL (SELECT r.*) t"), &self.written, &mut findings.missing);
+        let stored = sql!(
             "rows r JOIN {} t ON (t.tableoid, t.ctid) = (r.__weir_table, r.__weir_row)",
             dataset.table.qualified()
         );
-        read(&stored, &self.removed, &mut findings.extra);
+        read(stored, &self.removed, &mut findings.extra);
         let shown = findings.show(doubt.map_or(["missing", "extra"], |_| [UNVERIFIABLE; 2]), visit);
         doubt.filter(|_| shown > 0).inspect(|field| tell_of_loss(dataset.table, &outlived::described(field)));
         if !self.lost.is_empty() {

@@ -5,7 +5,7 @@
 use serde::{Deserialize, Serialize};
 use weir_core::history::Model;
 use weir_core::history::versions::Store as _;
-use weir_core::sql::Ident;
+use weir_core::sql::{Ident, sql};
 
 use super::plan::Plan;
 use super::shape::{Definition, Field, Origin, Shape, State};
@@ -75,7 +75,7 @@ fn are_logs(flows: &[Flow]) -> bool {
 }
 
 pub fn has_values(dataset: &Dataset, field: &Field) -> bool {
-    let has_value = format!("pg_catalog.num_nonnulls({}) OPERATOR(pg_catalog.=) 1", Ident(&field.name));
+    let has_value = sql!("pg_catalog.num_nonnulls({}) OPERATOR(pg_catalog.=) 1", Ident(&field.name));
     // `DROP TYPE ... CASCADE` may have taken the table's column too.
     dataset.table.column(&field.name).is_ok() && table::has_rows_where(dataset.table, &has_value)
 }
@@ -183,6 +183,6 @@ impl Keeper {
 
 /// `None` too if the column's type has changed, and no longer reads the text.
 fn parse(text: &Option<String>, column: &Column) -> Option<Row> {
-    let (text, cast) = (text.as_ref()?, format!("SELECT $1::{}", column.without_domain().type_name()));
+    let (text, cast) = (text.as_ref()?, sql!("SELECT $1::{}", column.without_domain().type_name()));
     transaction::attempt(|| Ok(Sql::new(&cast).bind(text).value::<Row>())).ok()
 }

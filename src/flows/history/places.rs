@@ -1,7 +1,7 @@
 //! Refusing an `ALTER TABLE` that gives a log's events other keys or sequences. They would count as new events, and
 //! stand in the history twice.
 
-use weir_core::sql::list;
+use weir_core::sql::{Fragment, list, sql};
 
 use super::kind::PROFILE;
 use super::plan::{Layout, Plan};
@@ -35,9 +35,8 @@ impl Places {
             // The statement may be there to mend a row that the flow can't read.
             let rows = transaction::attempt(|| {
                 let select = select(&*Plan::of(&dataset, &flow)?);
-                let mut rows =
-                    RowSet::new(Sql::new(&format!("{select} LIMIT 0")).collect().columns().to_vec());
-                Sql::new(&select).visit(|values| rows.push_fetched(values));
+                let mut rows = RowSet::new(Sql::new(sql!("{select} LIMIT 0")).collect().columns().to_vec());
+                Sql::new(select).visit(|values| rows.push_fetched(values));
                 Ok(rows)
             });
             let rows = rows.ok()?;
@@ -57,15 +56,15 @@ impl Places {
             let former = {
                 let _owner = table::enter_to_follow(&dataset, &flow);
                 let stored = layout.keys().iter().chain([&layout.sequence]);
-                let cast = |(it, stored): (&Column, _)| table::cast(&it.ident().to_string(), it, stored);
+                let cast = |(it, stored): (&Column, _)| table::cast(it.ident(), it, stored);
                 let select =
-                    format!("SELECT {} FROM places", list(self.rows.columns().iter().zip(stored).map(cast)));
-                Sql::new(&select).with("places", &self.rows).collect()
+                    sql!("SELECT {} FROM places", list(self.rows.columns().iter().zip(stored).map(cast)));
+                Sql::new(select).with("places", &self.rows).collect()
             };
             let _owner = flow.enter(&dataset);
             let any_is_gone =
-                format!("SELECT EXISTS (TABLE places EXCEPT {})", select(&*Plan::of(&dataset, &flow)?));
-            Ok(Sql::new(&any_is_gone).with("places", &former).value())
+                sql!("SELECT EXISTS (TABLE places EXCEPT {})", select(&*Plan::of(&dataset, &flow)?));
+            Ok(Sql::new(any_is_gone).with("places", &former).value())
         };
         if !transaction::attempt(have_moved).unwrap_or(true) {
             return Ok(());
@@ -79,10 +78,10 @@ impl Places {
 }
 
 /// A `SELECT` of the places of the events that the log holds.
-pub(super) fn select(plan: &Plan) -> String {
+pub(super) fn select(plan: &Plan) -> Fragment {
     let rows = plan.table_rows(plan.source.expect("a log has a source"), "0::int8", "pg_catalog.now()");
-    let keys = list((0..plan.layout.shape.key_count).map(|at| format!("key_{at}")));
-    format!(
+    let keys = list((0..plan.layout.shape.key_count).map(|at| sql!("key_{at}")));
+    sql!(
         "SELECT {keys}, sequence FROM ({}) p ({keys})
          WHERE sequence IS NOT NULL AND pg_catalog.num_nonnulls({keys}) > 0",
         plan.places(&rows)

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use weir_core::sql::{Ident, list};
+use weir_core::sql::{Fragment, SqlText, list, sql};
 
 use super::arguments::INFERRED;
 use super::digest::Digests;
@@ -53,20 +53,20 @@ pub struct Plan {
     /// The source's columns that the flow reads.
     pub source_columns: Vec<Column>,
     /// The expression for each field, over `c` and the hidden view `e`.
-    values: Vec<String>,
-    sequence: String,
+    values: Vec<Fragment>,
+    sequence: Fragment,
     /// The hidden view's query. If the flow has a source, it reads the one row `c` in its place.
-    shaped: String,
+    shaped: Fragment,
     pub checks: Option<Checks>,
 }
 
 /// The table's expectations, as SQL over `c` and `e`.
 pub struct Checks {
     pub gate: Gate,
-    joins: String,
-    verdicts: String,
+    joins: Fragment,
+    verdicts: Fragment,
     /// False for an event of a key that has been erased since, which mustn't come back into quarantine.
-    is_unerased: String,
+    is_unerased: Fragment,
 }
 
 impl Layout {
@@ -101,8 +101,8 @@ impl Layout {
     }
 
     /// SQL for whether a row is no placeholder.
-    pub fn is_real(&self) -> String {
-        if self.has_placeholders { format!("{INFERRED} IS NOT TRUE") } else { "true".to_owned() }
+    pub fn is_real(&self) -> Fragment {
+        if self.has_placeholders { sql!("{INFERRED} IS NOT TRUE") } else { sql!("true") }
     }
 
     /// The columns that mark a row as no current one of a source's: an end, or being inferred.
@@ -141,18 +141,18 @@ impl Plan {
             let name = definition.carried.iter().find(|(_, id)| *id == field.id).map(|(name, _)| name);
             let given = available.iter().find(|column| Some(&column.name) == name);
             let Some(given) = given else { return stored.null() };
-            let value = convert(&format!("{alias}.{}", given.ident()), given, stored);
+            let value = convert(sql!("{alias}.{}", given.ident()), given, stored);
             if definition.origin != Origin::Log || given.has_type_of(stored) {
                 return value;
             }
             // What an event doesn't store needn't fit the target's types.
             let is_unused = if layout.shape.keys().contains(field) { "false" } else { IS_DELETE };
-            format!("CASE WHEN {IS_TRUNCATE} OR {is_unused} THEN {} ELSE {value} END", stored.null())
+            sql!("CASE WHEN {IS_TRUNCATE} OR {is_unused} THEN {} ELSE {value} END", stored.null())
         };
         let values = layout.shape.columns.iter().zip(&layout.columns).map(value).collect();
         let sequence = match outputs.iter().find(|column| column.name == SEQUENCE) {
-            Some(given) => convert(&format!("e.{SEQUENCE}"), given, &layout.sequence),
-            None => layout.sequence.assign(&format!("c.{DATED}")),
+            Some(given) => convert(sql!("e.{SEQUENCE}"), given, &layout.sequence),
+            None => layout.sequence.assign(sql!("c.{DATED}")),
         };
         let incoming =
             available.iter().filter(|column| !column.name.starts_with(RESERVED_PREFIX)).cloned().collect();
@@ -166,7 +166,7 @@ impl Plan {
         mut self,
         dataset: &Dataset,
         flow: &Flow,
-        alias: &str,
+        alias: &'static str,
         incoming: Vec<Column>,
     ) -> Result<Self> {
         let Some(mut gate) = Gate::of(dataset, flow, &incoming)? else { return Ok(self) };
@@ -178,20 +178,19 @@ impl Plan {
         let keys: Vec<_> = layout.shape.keys().iter().map(giving).collect();
         if self.source.is_some() {
             let placed: Vec<_> = keys.iter().map(|key| &key.name).chain(sequenced).cloned().collect();
-            gate.exempt(&format!("e.{IS_DELETE}"), &placed);
-            gate.exempt(&format!("e.{IS_TRUNCATE}"), sequenced);
+            gate.exempt(sql!("e.{IS_DELETE}"), &placed);
+            gate.exempt(sql!("e.{IS_TRUNCATE}"), sequenced);
         }
         // A key may be in quarantine for being too long or too large.
         let digests = Digests::of(layout, |at| {
-            let (value, stored) =
-                (format!("{alias}.{}", keys[at].ident()), layout.columns[at].without_domain());
+            let (value, stored) = (sql!("{alias}.{}", keys[at].ident()), layout.columns[at].without_domain());
             let is_integer = [keys[at], &stored].iter().all(|it| it.data_type.is_integer());
             if is_integer { value } else { convert(&value, keys[at], &stored.without_modifier()) }
         });
-        let is_unerased = erasures_of(dataset).map_or("true".to_owned(), |erasures| {
+        let is_unerased = erasures_of(dataset).map_or(sql!("true"), |erasures| {
             let (erasures, sequence) = (erasures.qualified(), &self.sequence);
             let is_its_key = digests.contain("x.digest");
-            format!(
+            sql!(
                 "NOT EXISTS (SELECT FROM {erasures} x WHERE {is_its_key}
                              AND ({sequence} IS NULL OR pg_catalog.record_le(ROW({sequence}), ROW(x.through))))"
             )
@@ -200,29 +199,30 @@ impl Plan {
             // A key that is discarded must still be known, so that it isn't taken for deleted.
             let is_needed = at < keys.len() && self.definition.origin != Origin::Log;
             if !is_needed {
-                *value = gate.if_written(value, stored);
+                *value = gate.if_written(&*value, stored);
             }
         }
-        let row = list(incoming.iter().map(|column| format!("{alias}.{}", column.ident())));
-        let (joins, verdicts) = (
-            format!(", LATERAL (SELECT {row}) {ROW}{}", gate.joins()),
-            gate.verdicts(Some(&digests.joined())),
-        );
+        let row = list(incoming.iter().map(|column| sql!("{alias}.{}", column.ident())));
+        let (joins, verdicts) =
+            (sql!(", LATERAL (SELECT {row}) {ROW}{}", gate.joins()), gate.verdicts(Some(digests.joined())));
         Ok(Self { checks: Some(Checks { gate, joins, verdicts, is_unerased }), ..self })
     }
 
     /// A `SELECT` of the events that the rows `c` stand for, in the columns that `events.rs` describes.
-    pub fn events(&self, rows: &str) -> String {
+    pub fn events(&self, rows: impl SqlText) -> Fragment {
         // A row is NULL only if all its parts are, and a sequence is unusable if any is.
         let sequence = match self.layout.sequence.data_type.fields().is_empty() {
             true => self.sequence.clone(),
-            false => format!("CASE WHEN ({0}) IS NOT NULL THEN {0} END", self.sequence),
+            false => sql!("CASE WHEN ({0}) IS NOT NULL THEN {0} END", self.sequence),
         };
         // A log's discarded event never was. A mirror's must keep the row that it replaces from counting as deleted.
-        let is_kept = self.checks.as_ref().map_or("true".to_owned(), |checks| checks.gate.is_kept());
-        let (is_event, is_kept) =
-            if self.definition.origin == Origin::Log { (&*is_kept, "true") } else { ("true", &*is_kept) };
-        format!(
+        let is_kept = self.checks.as_ref().map_or(sql!("true"), |checks| checks.gate.is_kept());
+        let (is_event, is_kept) = if self.definition.origin == Origin::Log {
+            (is_kept, sql!("true"))
+        } else {
+            (sql!("true"), is_kept)
+        };
+        sql!(
             "SELECT {}, {sequence},
                     CASE WHEN NOT {is_kept} THEN {DISCARDED} WHEN e.{IS_TRUNCATE} THEN {TRUNCATE}
                          WHEN e.{IS_DELETE} THEN {DELETE} ELSE {UPSERT} END,
@@ -235,36 +235,35 @@ impl Plan {
 
     /// A `SELECT` of the key, the sequence and whether it truncates, for each of the rows `c`. The key is NULL in
     /// one that an expectation discards.
-    pub fn places(&self, rows: &str) -> String {
+    pub fn places(&self, rows: impl SqlText) -> Fragment {
         let (keys, sequence) = (list(&self.values[..self.layout.shape.key_count]), &self.sequence);
-        format!("SELECT {keys}, {sequence} AS sequence, e.{IS_TRUNCATE} FROM {}", self.shaping(rows))
+        sql!("SELECT {keys}, {sequence} AS sequence, e.{IS_TRUNCATE} FROM {}", self.shaping(rows))
     }
 
     /// A `SELECT` of the expectations' verdicts on the rows `c`, if there are expectations.
-    pub fn verdicts(&self, rows: &str) -> Option<String> {
+    pub fn verdicts(&self, rows: impl SqlText) -> Option<Fragment> {
         let Checks { verdicts, is_unerased, .. } = self.checks.as_ref()?;
-        Some(format!("SELECT {verdicts} FROM {} WHERE {is_unerased}", self.shaping(rows)))
+        Some(sql!("SELECT {verdicts} FROM {} WHERE {is_unerased}", self.shaping(rows)))
     }
 
     /// A `SELECT` of each field's value for each row that the source, or the snapshot, has now, and then of any
     /// expectations' verdicts.
-    pub fn present_rows(&self) -> String {
+    pub fn present_rows(&self) -> Fragment {
         let outputs = list(self.values.iter().chain(self.checks.as_ref().map(|checks| &checks.verdicts)));
         let Some(source) = self.source else {
-            return format!("SELECT {outputs} FROM ({}) e{} WHERE e.{IS_PRESENT}", self.shaped, self.joins());
+            return sql!("SELECT {outputs} FROM ({}) e{} WHERE e.{IS_PRESENT}", self.shaped, self.joins());
         };
-        let from = self.shaping(&self.table_rows(source, "0::int8", "now()"));
-        format!("SELECT {outputs} FROM {from} WHERE NOT (e.{IS_TRUNCATE} OR e.{IS_DELETE})")
+        let from = self.shaping(self.table_rows(source, "0::int8", "now()"));
+        sql!("SELECT {outputs} FROM {from} WHERE NOT (e.{IS_TRUNCATE} OR e.{IS_DELETE})")
     }
 
     /// A `FROM` list of the rows `c`, each with its `e`.
-    fn shaping(&self, rows: &str) -> String {
-        let own = list(self.source_columns.iter().map(|column| format!("c.{}", column.ident())));
+    fn shaping(&self, rows: impl SqlText) -> Fragment {
+        let own = list(self.source_columns.iter().map(|column| sql!("c.{}", column.ident())));
+        let metadata = [ChangeKind::name_sql(sql!("c.{STEP}")), sql!("c.{VERSION}"), sql!("c.{TIME}")];
         let metadata =
-            [ChangeKind::name_sql(&format!("c.{STEP}")), format!("c.{VERSION}"), format!("c.{TIME}")];
-        let metadata =
-            list(metadata.iter().zip(METADATA).map(|(value, (name, ..))| format!("{value} AS {name}")));
-        format!(
+            list(metadata.iter().zip(METADATA).map(|(value, (name, ..))| sql!("{value} AS {name}")));
+        sql!(
             "({rows}) c,
              LATERAL (WITH {STAND_IN} AS NOT MATERIALIZED (SELECT {own}), __weir_metadata AS (SELECT {metadata})
                       SELECT * FROM ({}) e) e{}",
@@ -273,17 +272,17 @@ impl Plan {
         )
     }
 
-    fn joins(&self) -> &str {
-        self.checks.as_ref().map_or("", |checks| &checks.joins)
+    fn joins(&self) -> Fragment {
+        self.checks.as_ref().map(|checks| checks.joins.clone()).unwrap_or_default()
     }
 
     /// A `SELECT` of the snapshot's version, which is NULL if the user gave none.
-    pub fn snapshot_version(&self) -> String {
-        format!("SELECT {} FROM ({}) e LIMIT 1", self.sequence, self.shaped)
+    pub fn snapshot_version(&self) -> Fragment {
+        sql!("SELECT {} FROM ({}) e LIMIT 1", self.sequence, self.shaped)
     }
 
     /// Rows `c` for what the source holds now, as if inserted at this version and time. They come after any change.
-    pub fn table_rows(&self, source: Table, version: &str, time: &str) -> String {
+    pub fn table_rows<T: SqlText>(&self, source: Table, version: T, time: T) -> Fragment {
         let is_log = self.definition.origin == Origin::Log;
         // Among a log's events with one key and sequence, the last stored wins.
         let (step, group) = match is_log {
@@ -295,18 +294,18 @@ impl Plan {
             true => ("4 * row_number() OVER ()", "NULL"),
             false => ("0", "0"),
         };
-        format!(
+        sql!(
             "SELECT {}, {} AS {VERSION}, {time} AS {TIME}, ({step})::int8 AS {STEP}, {} AS {DATED}, 1 AS {SIGN},
                     {group}::int8 AS {GROUP} FROM {}",
-            list(self.source_columns.iter().map(|column| Ident(&column.name))),
-            if is_log { format!("{}::int8", i64::MAX) } else { version.to_owned() },
-            self.dated(version, time),
+            Column::list(&self.source_columns),
+            if is_log { sql!("{}::int8", i64::MAX) } else { Fragment::of(&version) },
+            self.dated(&version, &time),
             source.qualified()
         )
     }
 
     /// Whichever of the two a mirror takes as its sequence.
-    pub fn dated<'a>(&self, version: &'a str, time: &'a str) -> &'a str {
+    pub fn dated<T: SqlText>(&self, version: T, time: T) -> T {
         if self.definition.origin == Origin::MirrorByVersion { version } else { time }
     }
 }

@@ -3,7 +3,7 @@
 //! The view has the columns that the flow can't do without, so that the server refuses to drop them, and then the
 //! sequence and the conditions. Other carried columns are read straight from the source.
 
-use weir_core::sql::{Ident, list, suffixed};
+use weir_core::sql::{Fragment, Ident, QualifiedName, list, sql, suffixed};
 
 use super::Arguments;
 use super::shape::Origin;
@@ -26,21 +26,22 @@ pub const METADATA_VIEW: &str = "change_metadata";
 /// The rows that a flow's expressions see.
 pub struct Rows<'a> {
     arguments: &'a Arguments,
-    from: String,
+    from: Fragment,
     pub columns: Vec<Column>,
     pub origin: Origin,
 }
 
 impl<'a> Rows<'a> {
     pub fn new(source: Option<Table>, arguments: &'a Arguments) -> Result<Self> {
-        let query = arguments.query.as_deref().map(|text| analyze(text, "query")).transpose()?;
+        let query =
+            arguments.query.as_deref().map(|text| analyze(Fragment::from_user(text), "query")).transpose()?;
         let (mut from, columns) = match (&query, source) {
             (Some(query), _) => {
                 let alias = source.map_or_else(|| "snapshot".to_owned(), |source| source.qualified().name);
-                (format!("({}) AS {}", query.text(), Ident(&alias)), query.columns())
+                (sql!("({}) AS {}", query.text(), Ident(&alias)), query.columns())
             }
             (None, source) => {
-                source.map(|it| (it.qualified().to_string(), it.columns())).expect("a source or a query")
+                source.map(|it| (Fragment::of(it.qualified()), it.columns())).expect("a source or a query")
             }
         };
         let is_repeated = |it: &&Column| columns.iter().filter(|other| other.name == it.name).count() > 1;
@@ -60,7 +61,7 @@ impl<'a> Rows<'a> {
             };
         if origin.is_mirror() {
             let metadata = list(METADATA.iter().map(|it| it.0).filter(|name| !is_own(name)));
-            from += &format!(", (SELECT {metadata} FROM weir_internal.{METADATA_VIEW}) __weir_metadata");
+            from += sql!(", (SELECT {metadata} FROM weir_internal.{METADATA_VIEW}) __weir_metadata");
         }
         Ok(Self { arguments, from, columns, origin })
     }
@@ -71,9 +72,9 @@ impl<'a> Rows<'a> {
             Origin::MirrorByTime => return Ok(vec![Column::new(SEQUENCE, Type::TIMESTAMPTZ)]),
             Origin::MirrorByVersion => return Ok(vec![Column::new(SEQUENCE, Type::INT8)]),
             Origin::Snapshot => {
-                ("version", analyze(&format!("SELECT {}", self.version()?), "version")?.columns())
+                ("version", analyze(sql!("SELECT {}", self.version()?), "version")?.columns())
             }
-            Origin::Log => ("sequence_by", self.expressions(self.sequence_by(), "sequence_by")?),
+            Origin::Log => ("sequence_by", self.expressions(&self.sequence_by(), "sequence_by")?),
         };
         if parts.is_empty()
             || parts.iter().any(|part| !part.data_type.is_storable() || !part.data_type.is_sortable())
@@ -89,8 +90,7 @@ impl<'a> Rows<'a> {
         if self.origin != Origin::Log {
             return Ok(Vec::new());
         }
-        Ok(analyze(&format!("SELECT {}\nFROM {}", self.sequence_by(), self.from), "sequence_by")?
-            .columns_read())
+        Ok(analyze(sql!("SELECT {}\nFROM {}", self.sequence_by(), self.from), "sequence_by")?.columns_read())
     }
 
     /// The hidden view's query. `composite` is the type that holds a sequence of several parts.
@@ -100,12 +100,11 @@ impl<'a> Rows<'a> {
         needed: &[Column],
         composite: Option<&Column>,
     ) -> Result<Query> {
-        let mut output: Vec<_> = needed.iter().map(|column| column.ident().to_string()).collect();
+        let mut output: Vec<_> = needed.iter().map(|column| Fragment::of(column.ident())).collect();
         let Some(source) = source else {
             // The offset keeps the constant below the outer join. Citus can't plan it once it is pulled up.
-            let present =
-                format!("SELECT {}, true AS {IS_PRESENT} FROM {} OFFSET 0", list(output), self.from);
-            let select = format!(
+            let present = sql!("SELECT {}, true AS {IS_PRESENT} FROM {} OFFSET 0", list(output), self.from);
+            let select = sql!(
                 "SELECT * FROM (SELECT {} AS {SEQUENCE}) v LEFT JOIN ({present}) s ON true",
                 self.version()?
             );
@@ -114,9 +113,9 @@ impl<'a> Rows<'a> {
         if self.origin == Origin::Log {
             output.push(match composite {
                 Some(composite) => {
-                    format!("ROW({}\n)::{} AS {SEQUENCE}", self.sequence_by(), composite.type_name())
+                    sql!("ROW({}\n)::{} AS {SEQUENCE}", self.sequence_by(), composite.type_name())
                 }
-                None => format!("({}\n) AS {SEQUENCE}", self.sequence_by()),
+                None => sql!("({}\n) AS {SEQUENCE}", self.sequence_by()),
             });
         }
         let Arguments { apply_as_delete, apply_as_truncate, .. } = self.arguments;
@@ -124,14 +123,14 @@ impl<'a> Rows<'a> {
             (apply_as_delete, "apply_as_delete", IS_DELETE),
             (apply_as_truncate, "apply_as_truncate", IS_TRUNCATE),
         ] {
-            let condition = condition.as_deref().unwrap_or("false");
-            if !matches!(&self.expressions(condition, argument)?[..], [it] if it.without_domain().data_type == Type::BOOL)
+            let condition = condition.as_ref().map_or(sql!("false"), Fragment::from_user);
+            if !matches!(&self.expressions(&condition, argument)?[..], [it] if it.without_domain().data_type == Type::BOOL)
             {
                 return Err(Error::invalid_argument(format!("{argument} must be one boolean condition")));
             }
-            output.push(format!("({condition}\n) IS TRUE AS {name}"));
+            output.push(sql!("({condition}\n) IS TRUE AS {name}"));
         }
-        let query = Query::analyze(&format!("SELECT {} FROM {}", list(output), self.from), "query")?;
+        let query = Query::analyze(sql!("SELECT {} FROM {}", list(output), self.from), "query")?;
         source::require_row_by_row(&query, source)?;
         if self.origin.is_mirror() && query.is_volatile() {
             return Err(Error::unsupported(
@@ -146,33 +145,34 @@ impl<'a> Rows<'a> {
         Ok(query)
     }
 
-    fn sequence_by(&self) -> &str {
+    fn sequence_by(&self) -> Fragment {
         let text = self.arguments.sequence_by.as_deref().expect("a log has a sequence").trim();
         // Several parts may also be written as one row.
         let is_row = |head: &str| ["struct", "row"].contains(&head.trim_end().to_lowercase().as_str());
-        text.split_once('(')
+        let parts = text
+            .split_once('(')
             .filter(|(head, _)| is_row(head))
             .and_then(|(_, parts)| parts.strip_suffix(')'))
-            .unwrap_or(text)
+            .unwrap_or(text);
+        Fragment::from_user(parts)
     }
 
     /// A snapshot's version as one value, which is the highest if the expression reads the snapshot's columns.
-    fn version(&self) -> Result<String> {
-        let text = self.arguments.version.as_deref().unwrap_or("NULL::timestamptz");
+    fn version(&self) -> Result<Fragment> {
+        let text = self.arguments.version.as_ref().map_or(sql!("NULL::timestamptz"), Fragment::from_user);
         // It must also read without parentheses, or it could reach beyond them.
-        analyze(&format!("SELECT {text}\nFROM {}", self.from), "version")?;
-        if transaction::attempt(|| Query::analyze(&format!("SELECT ({text}\n)"), "version").map(drop)).is_ok()
-        {
-            return Ok(format!("({text}\n)"));
+        analyze(sql!("SELECT {text}\nFROM {}", self.from), "version")?;
+        if transaction::attempt(|| Query::analyze(sql!("SELECT ({text}\n)"), "version").map(drop)).is_ok() {
+            return Ok(sql!("({text}\n)"));
         }
-        analyze(&format!("SELECT ROW({text}\n) IS NULL FROM {}", self.from), "version")?;
-        Ok(format!("(SELECT ({text}\n) FROM {} ORDER BY 1 DESC NULLS LAST LIMIT 1)", self.from))
+        analyze(sql!("SELECT ROW({text}\n) IS NULL FROM {}", self.from), "version")?;
+        Ok(sql!("(SELECT ({text}\n) FROM {} ORDER BY 1 DESC NULLS LAST LIMIT 1)", self.from))
     }
 
-    fn expressions(&self, text: &str, argument: &str) -> Result<Vec<Column>> {
+    fn expressions(&self, text: &Fragment, argument: &str) -> Result<Vec<Column>> {
         // Text that reads as a list both with and without parentheses can't reach beyond them.
-        analyze(&format!("SELECT FROM {} WHERE ROW({text}\n) IS NULL", self.from), argument)?;
-        Ok(analyze(&format!("SELECT {text}\nFROM {}", self.from), argument)?.columns())
+        analyze(sql!("SELECT FROM {} WHERE ROW({text}\n) IS NULL", self.from), argument)?;
+        Ok(analyze(sql!("SELECT {text}\nFROM {}", self.from), argument)?.columns())
     }
 }
 
@@ -187,7 +187,7 @@ fn require_steady_keys(query: &Query, source: Table, keys: &[Column]) -> Result 
     })
 }
 
-fn analyze(text: &str, argument: &str) -> Result<Query> {
+fn analyze(text: Fragment, argument: &str) -> Result<Query> {
     define::analyze(text, argument).map_err(|error| {
         let names_metadata = error.state == SqlState::ERRCODE_UNDEFINED_COLUMN
             && METADATA.iter().any(|(name, ..)| error.message.contains(name));
@@ -203,7 +203,7 @@ fn analyze(text: &str, argument: &str) -> Result<Query> {
 
 /// Creates the type for a sequence of several parts, beside the table that will have columns of it. It has room for
 /// each part to be widened, which a type in use can't be later.
-pub fn create_composite(target: &weir_core::sql::QualifiedName, parts: &[Column]) -> Column {
+pub fn create_composite(target: &QualifiedName, parts: &[Column]) -> Column {
     let field = |(at, part): (usize, &Column)| {
         let is_ambiguous =
             part.name == "?column?" || parts.iter().filter(|other| other.name == part.name).count() > 1;
@@ -213,10 +213,10 @@ pub fn create_composite(target: &weir_core::sql::QualifiedName, parts: &[Column]
     };
     let name = (0..)
         .map(|n| if n == 0 { "_sequence".to_owned() } else { format!("_sequence{n}") })
-        .map(|suffix| weir_core::sql::QualifiedName::new(&target.schema, suffixed(&target.name, &suffix)))
+        .map(|suffix| QualifiedName::new(&target.schema, suffixed(&target.name, &suffix)))
         .find(|name| Table::find(name).is_none())
         .expect("names never run out");
-    Sql::new(&format!("CREATE TYPE {name} AS ({})", list(parts.iter().enumerate().map(field)))).run();
+    Sql::new(sql!("CREATE TYPE {name} AS ({})", list(parts.iter().enumerate().map(field)))).run();
     Column::new(
         SEQUENCE,
         Type::of(Sql::new("SELECT $1::pg_catalog.regtype::pg_catalog.oid").bind(name.to_string()).value()),

@@ -1,6 +1,7 @@
 //! What each kind of history flow reads in a refresh.
 
 use weir_core::history::Mode;
+use weir_core::sql::sql;
 
 use super::apply::{Applied, Job};
 use super::events::{Events, Kind};
@@ -93,7 +94,7 @@ impl Refresh<'_> {
             };
             // With other flows, a row that this source lacks may be theirs.
             let others: Vec<_> = Flow::of(self.dataset).into_iter().filter(|it| it.id != flow.id).collect();
-            let as_sequence = format!("SELECT {}", plan.layout.sequence.assign("$1"));
+            let as_sequence = sql!("SELECT {}", plan.layout.sequence.assign("$1"));
             let began = self.state.began.filter(|_| !others.is_empty());
             let began = began.map(|it| Sql::new(&as_sequence).bind_value(dated(it)).value::<Row>());
             let spares_before = began.map(|row| Scalar::new(row.value(0)));
@@ -106,15 +107,15 @@ impl Refresh<'_> {
     fn read_snapshot(&mut self, mode: Mode) -> Result {
         let sequence = &self.plan.layout.sequence;
         let last = self.state.snapshot_version.as_deref();
-        let last = last
-            .map(|text| Sql::new(&format!("SELECT $1::{}", sequence.type_name())).bind(text).value::<Row>());
+        let last =
+            last.map(|text| Sql::new(sql!("SELECT $1::{}", sequence.type_name())).bind(text).value::<Row>());
         let version = match self.plan.definition.arguments.version {
-            Some(_) => Sql::new(&self.plan.snapshot_version()).kept().value(),
+            Some(_) => Sql::new(self.plan.snapshot_version()).kept().value(),
             None => {
                 let last =
                     last.as_ref().filter(|_| sequence.data_type == Type::TIMESTAMPTZ).map(|last| last.get(0));
                 let now = last.unwrap_or(Timestamp(0)).next();
-                Sql::new(&format!("SELECT {}", sequence.assign("$1"))).bind(now).value::<Row>()
+                Sql::new(sql!("SELECT {}", sequence.assign("$1"))).bind(now).value::<Row>()
             }
         };
         let (table, version) = (self.dataset.table, version.value(0));
@@ -186,7 +187,7 @@ impl Refresh<'_> {
     ) -> Result {
         let (plan, mut discarded) = (self.plan, self.signed_rows());
         let mut inspection = plan.checks.as_ref().map(|checks| checks.gate.inspect(Batch::Whole));
-        Sql::new(&plan.present_rows()).kept().for_each(|row| {
+        Sql::new(plan.present_rows()).kept().for_each(|row| {
             self.outcome.rows_read += 1;
             let (values, verdicts) = row.split_at(plan.layout.columns.len());
             if inspection.as_mut().map_or(Ok(true), |it| it.admits(verdicts))? {

@@ -2,7 +2,7 @@
 
 use weir_core::script::deparsed::{self, Select};
 use weir_core::script::{Cdc, Columns, Text};
-use weir_core::sql::Ident;
+use weir_core::sql::{Fragment, Ident, sql};
 
 use super::arguments::{Arguments, INFERRED};
 use super::kind::AUTO_CDC;
@@ -102,30 +102,36 @@ fn update_lists(it: &mut Cdc, dataset: &Dataset, flow: &Flow) {
 fn update_stream(it: &mut Cdc, flow: &Flow, select: &Select) {
     let Some(table) = source::source_of(flow).map(|table| table.qualified()) else { return };
     let origin = flow.definition::<Definition>().origin;
-    let (mut from, mut alias) = (table.to_string(), &table.name);
+    let (mut from, mut alias) = (Fragment::of(&table), &table.name);
     if let Some((given, (query, then))) = it.query.as_mut().zip(select.subqueries.first()) {
-        let frame = |text: &str| format!("({text}) AS {}", Ident(&table.name));
-        declaration::update(given, Some(query.clone()), |text| format!("SELECT FROM {}", frame(text)));
-        (from, alias) = (frame(given.as_str()), then);
+        let frame = |text: &Fragment| sql!("({text}) AS {}", Ident(&table.name));
+        declaration::update(given, Some(Fragment::from_server(query.clone())), |text| {
+            sql!("SELECT FROM {}", frame(text))
+        });
+        (from, alias) = (frame(&given.0), then);
     }
     let metadata = select.subqueries.last().filter(|_| origin.is_mirror());
-    from.extend(metadata.map(|(query, alias)| format!(", ({query}) AS {}", Ident(alias))));
+    if let Some((query, alias)) = metadata {
+        from += sql!(", ({}) AS {}", Fragment::from_server(query.clone()), Ident(alias));
+    }
     let rebind = |text: String| {
         let text = deparsed::rebind(&text, alias, Some(&table.name), &[])?;
-        deparsed::rebind(&text, metadata.map_or("", |it| &it.1), None, &[])
+        deparsed::rebind(&text, metadata.map_or("", |it| &it.1), None, &[]).map(Fragment::from_server)
     };
     for (given, name) in [(&mut it.apply_as_delete, IS_DELETE), (&mut it.apply_as_truncate, IS_TRUNCATE)] {
         let condition = select.output(name).and_then(deparsed::strip_is_true).and_then(rebind);
         given.iter_mut().for_each(|it| {
-            declaration::update(it, condition.clone(), |text| format!("SELECT ({text}) IS TRUE FROM {from}"))
+            declaration::update(it, condition.clone(), |text| sql!("SELECT ({text}) IS TRUE FROM {from}"))
         });
     }
     if let Some(given) = it.sequence_by.as_mut().filter(|_| origin == Origin::Log) {
         let parts = |text: &str| deparsed::row_parts(text).unwrap_or_else(|| text.to_owned());
         let sequence = select.output(SEQUENCE).map(parts).and_then(rebind);
         let composite = flow.query.column(SEQUENCE).ok().filter(|it| !it.data_type.fields().is_empty());
-        let cast = composite.map(|it| format!("::{}", it.type_name())).unwrap_or_default();
-        declaration::update(given, sequence, |text| format!("SELECT ROW({}){cast} FROM {from}", parts(text)));
+        let cast = composite.map(|it| sql!("::{}", it.type_name())).unwrap_or_default();
+        declaration::update(given, sequence, |text| {
+            sql!("SELECT ROW({}){cast} FROM {from}", Fragment::from_user(parts(text)))
+        });
     }
 }
 
@@ -134,16 +140,23 @@ fn update_stream(it: &mut Cdc, flow: &Flow, select: &Select) {
 fn update_snapshot(it: &mut Cdc, select: &Select) {
     let Some(given) = &mut it.query else { return };
     let query = select.subquery(1).and_then(|mut rows| rows.subqueries.pop());
-    declaration::update(given, query.map(|it| it.0), |text| format!("SELECT FROM ({text}) snapshot"));
-    let version = select.subquery(0).and_then(|mut it| it.outputs.pop()).map(|(version, _)| {
-        let inside = version.strip_prefix('(').and_then(|it| it.strip_suffix(')')).and_then(Select::parse);
-        let highest = inside.filter(|it| it.subqueries.iter().any(|(_, alias)| alias == "snapshot"));
-        let expression = highest.and_then(|mut it| it.outputs.pop());
-        expression
-            .and_then(|it| deparsed::rebind(&it.0, "snapshot", Some("snapshot"), &[]))
-            .unwrap_or(version)
+    declaration::update(given, query.map(|it| Fragment::from_server(it.0)), |text| {
+        sql!("SELECT FROM ({text}) snapshot")
     });
-    let frame = |text: &str| format!("SELECT ({text}) AS version FROM ({given}) snapshot");
+    let version = select
+        .subquery(0)
+        .and_then(|mut it| it.outputs.pop())
+        .map(|(version, _)| {
+            let inside =
+                version.strip_prefix('(').and_then(|it| it.strip_suffix(')')).and_then(Select::parse);
+            let highest = inside.filter(|it| it.subqueries.iter().any(|(_, alias)| alias == "snapshot"));
+            let expression = highest.and_then(|mut it| it.outputs.pop());
+            expression
+                .and_then(|it| deparsed::rebind(&it.0, "snapshot", Some("snapshot"), &[]))
+                .unwrap_or(version)
+        })
+        .map(Fragment::from_server);
+    let frame = |text: &Fragment| sql!("SELECT ({text}) AS version FROM ({}) snapshot", given.0);
     it.sequence_by.iter_mut().for_each(|it| declaration::update(it, version.clone(), frame));
 }
 

@@ -1,7 +1,7 @@
 //! What the catalog says of a history table and of its flows.
 
 use serde::{Deserialize, Serialize};
-use weir_core::sql::Ident;
+use weir_core::sql::{Fragment, Ident, sql};
 
 use super::Arguments;
 use super::outlived::Dropped;
@@ -39,8 +39,8 @@ pub struct Field {
 
 impl Field {
     /// Its name among the notes.
-    pub fn note_column(&self) -> String {
-        format!("c{}", self.id)
+    pub fn note_column(&self) -> Fragment {
+        sql!("c{}", self.id)
     }
 }
 
@@ -73,11 +73,11 @@ impl Shape {
     }
 
     /// SQL for the last sequence that a row shows, if rows show one.
-    pub fn row_sequence(&self) -> Option<String> {
+    pub fn row_sequence(&self) -> Option<Fragment> {
         let column = self.columns.iter().find(|field| Some(field.id) == self.sequence_column);
         let validity =
-            self.validity.as_ref().map(|[start, end]| format!("coalesce({}, {})", Ident(end), Ident(start)));
-        validity.or(column.map(|field| Ident(&field.name).to_string()))
+            self.validity.as_ref().map(|[start, end]| sql!("coalesce({}, {})", Ident(end), Ident(start)));
+        validity.or(column.map(|field| Fragment::of(Ident(&field.name))))
     }
 
     pub fn add(&mut self, name: &str, is_tracked: bool) -> Field {

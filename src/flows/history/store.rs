@@ -8,7 +8,7 @@ use weir_core::history::{Model, Presence, latest};
 use super::arguments::INFERRED;
 use super::inferred::{Placeholder, Removals};
 use super::plan::Layout;
-use super::shape::{Field, NOTE_AT, NOTE_COLUMNS, notes_of};
+use super::shape::{NOTE_AT, NOTE_COLUMNS, notes_of};
 use crate::catalog::Dataset;
 use crate::error::{Error, Result};
 use crate::flow::keyed;
@@ -96,8 +96,11 @@ impl<'a> Store<'a> {
             .map(|field| field.name.clone())
             .chain(shape.validity.clone().into_iter().flatten())
             .chain(layout.has_placeholders.then(|| INFERRED.to_owned()));
-        let noted =
-            shape.noted().iter().map(Field::note_column).chain([NOTE_AT, NOTE_COLUMNS].map(str::to_owned));
+        let noted = shape
+            .noted()
+            .iter()
+            .map(|it| it.note_column().to_string())
+            .chain([NOTE_AT, NOTE_COLUMNS].map(str::to_owned));
         let start = shape.validity.as_ref().map(|[start, _]| start.as_str());
         let tracked =
             shape.columns.iter().enumerate().filter(|(_, field)| field.is_tracked && start.is_some());

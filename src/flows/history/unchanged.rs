@@ -1,7 +1,7 @@
 //! Debezium's placeholders for large values that an update left unchanged. In a log of events they keep the
 //! previous value, while a NULL stays a NULL. They travel in the column itself, so they pass through any flow.
 
-use weir_core::sql::list;
+use weir_core::sql::{join, list, sql};
 
 use super::shape::Shape;
 use crate::pg::{Column, Row, Sql, Value};
@@ -33,21 +33,22 @@ impl Unchanged {
 }
 
 fn placeholders(column: &Column) -> Option<Row> {
-    let (type_name, bytes) = (column.without_domain().without_modifier().type_name(), list(WORD.bytes()));
-    let bytes = bytes.replace(' ', "");
+    let (type_name, bytes) =
+        (column.without_domain().without_modifier().type_name(), join(WORD.bytes(), ","));
+
     let spellings = match type_name.trim_start_matches("pg_catalog.") {
-        "text" | "character varying" | "bytea" | "xml" => vec![WORD.to_owned()],
-        "text[]" | "character varying[]" | "bytea[]" => vec![format!("{{{WORD}}}")],
-        "integer[]" | "bigint[]" => vec![format!("{{{bytes}}}")],
-        "uuid[]" => vec![format!("{{{UUID}}}")],
+        "text" | "character varying" | "bytea" | "xml" => vec![WORD.into()],
+        "text[]" | "character varying[]" | "bytea[]" => vec![sql!("{{{WORD}}}")],
+        "integer[]" | "bigint[]" => vec![sql!("{{{bytes}}}")],
+        "uuid[]" => vec![sql!("{{{UUID}}}")],
         "json" | "jsonb" => vec![
-            format!(r#""{WORD}""#),
-            format!(r#"["{WORD}"]"#),
-            format!(r#"{{"{WORD}":"{WORD}"}}"#),
-            format!("[{bytes}]"),
-            format!(r#"["{UUID}"]"#),
+            sql!(r#""{WORD}""#),
+            sql!(r#"["{WORD}"]"#),
+            sql!(r#"{{"{WORD}":"{WORD}"}}"#),
+            sql!("[{bytes}]"),
+            sql!(r#"["{UUID}"]"#),
         ],
         _ => return None,
     };
-    Sql::new(&format!("SELECT {}", list(spellings.iter().map(|it| format!("'{it}'::{type_name}"))))).row()
+    Sql::new(sql!("SELECT {}", list(spellings.iter().map(|it| sql!("'{it}'::{type_name}"))))).row()
 }

@@ -1,6 +1,6 @@
 //! A source's unread changes, without the events that were made of a file's cut-off last line.
 
-use weir_core::sql::list;
+use weir_core::sql::{list, sql};
 
 use super::events::TRUNCATE;
 use super::plan::{DATED, GROUP, Plan, SIGN};
@@ -42,18 +42,19 @@ impl Unread {
     /// An event that has been applied can only be replaced, by one with the same key and sequence.
     pub fn require_superseding(&self, table: Table, flow: &Flow, plan: &Plan, may_stay: bool) -> Result {
         let Some(starts) = &self.starts else { return Ok(()) };
-        let changes =
-            |name| format!("SELECT *, {TIME} AS {DATED}, 1 AS {SIGN}, NULL::int8 AS {GROUP} FROM {name}");
-        let values = |count| list((0..count).map(|at| format!("v{at}")));
+        let changes = |name: &'static str| {
+            sql!("SELECT *, {TIME} AS {DATED}, 1 AS {SIGN}, NULL::int8 AS {GROUP} FROM {name}")
+        };
+        let values = |count| list((0..count).map(|at| sql!("v{at}")));
         // A start without a sequence has never been an event.
-        let is_superseded = format!(
+        let is_superseded = sql!(
             "WITH place AS ({})
              SELECT EXISTS (TABLE place) AND NOT EXISTS (
                  SELECT * FROM place WHERE sequence IS NOT NULL
                  EXCEPT SELECT {}, sequence, false FROM ({}) e ({}, sequence, kind) WHERE kind <> {TRUNCATE})",
-            plan.places(&changes("__weir_start")),
+            plan.places(changes("__weir_start")),
             values(plan.layout.shape.key_count),
-            plan.events(&format!("{} WHERE {STEP} & 3::int8 IN (0, 3)", changes("__weir_rows"))),
+            plan.events(sql!("{} WHERE {STEP} & 3::int8 IN (0, 3)", changes("__weir_rows"))),
             values(plan.layout.columns.len()),
         );
         let is_steady = has_steady_places(flow, plan);

@@ -1,6 +1,6 @@
 //! Creating and replacing a view. Its state tables are left to its first refresh.
 
-use weir_core::sql::{QualifiedName, list};
+use weir_core::sql::{Fragment, QualifiedName, list, sql};
 
 use super::kind::{FLOW_KIND, PROFILE};
 use crate::catalog::{Dataset, Flow, readiness};
@@ -13,7 +13,7 @@ use crate::flow::{fillfactor, locks};
 use crate::pg::{Column, Query, Snapshot, Sql, Table};
 use crate::writer;
 
-pub fn create(name: &str, query: &str, refresh_mode: RefreshMode, options: &CreateOptions) -> Result {
+pub fn create(name: &str, query: &Fragment, refresh_mode: RefreshMode, options: &CreateOptions) -> Result {
     readiness::prepare_for_definition()?;
     let (name, definition) = (define::table_name("name", name)?, Definition { refresh_mode });
     let query = engine::with_storable_arrays(Query::analyze(query, "query")?)?;
@@ -31,13 +31,13 @@ pub fn create(name: &str, query: &str, refresh_mode: RefreshMode, options: &Crea
 fn create_new(name: &QualifiedName, query: &Query, definition: &Definition) -> Result<Dataset> {
     let wanted = stored_columns(query);
     let columns = list(wanted.iter().map(Column::declaration));
-    Sql::new(&format!("CREATE TABLE {name} ({columns}) WITH ({})", fillfactor::FOR_LOADING)).run();
+    Sql::new(sql!("CREATE TABLE {name} ({columns}) WITH ({})", fillfactor::FOR_LOADING)).run();
     let table = Table::find(name).expect("just created");
     if table.is_temporary() {
         return Err(Error::unsupported("a materialized view must not be temporary"));
     }
     // A publication `FOR ALL TABLES` refuses to let a table without an identity be updated.
-    Sql::new(&format!("ALTER TABLE {name} REPLICA IDENTITY FULL")).run();
+    table.alter("REPLICA IDENTITY FULL");
     writer::protect(table);
     let layout = Layout { columns: wanted.into_iter().map(|column| Some(column.name)).collect() };
     let dataset = Dataset::insert(table, PROFILE.dataset_kind, &layout);
@@ -89,7 +89,6 @@ fn replace(mut dataset: Dataset, query: &Query, definition: &Definition) -> Resu
 
 /// Turns the `holders` of the `former` columns into holders of the `wanted` ones, keeping as many as their order allows.
 fn reshape(table: Table, former: &[Column], holders: &[Option<Column>], wanted: &[Column]) -> Result<Layout> {
-    let alter = |action: String| Sql::new(&format!("ALTER TABLE {} {action}", table.qualified())).run();
     let place = |columns: &[Column], name: &str| columns.iter().position(|it| it.name == name);
     let is_new = |name: &str| place(former, name).is_none();
     // A column keeps the name that the user gave it, and goes to a new one of the query's that has that name.
@@ -104,7 +103,7 @@ fn reshape(table: Table, former: &[Column], holders: &[Option<Column>], wanted: 
     for present in table.columns().iter().filter(|&it| holders.iter().flatten().any(|holder| holder == it)) {
         match missing.iter().position(|it| it.name == present.name).filter(|&at| at == 0 || keeps_order) {
             Some(at) => retype(table, present, missing.remove(at)),
-            None => _ = alter(format!("DROP COLUMN {}", present.ident())),
+            None => table.alter(sql!("DROP COLUMN {}", present.ident())),
         }
     }
     for column in missing {
@@ -114,7 +113,7 @@ fn reshape(table: Table, former: &[Column], holders: &[Option<Column>], wanted: 
                 .detail("It doesn't hold the query's column of that name.")
                 .hint("Rename it or drop it first."));
         }
-        alter(format!("ADD COLUMN {}", column.declaration()));
+        table.alter(sql!("ADD COLUMN {}", column.declaration()));
     }
     Ok(Layout { columns: wanted.into_iter().map(|column| Some(column.name)).collect() })
 }

@@ -72,7 +72,7 @@ impl Kind for View {
 
     fn define(&self, work: Work, target: &Name, _: String, options: &CreateOptions) -> Result {
         let Work::View { query, refresh_mode, .. } = work else { unreachable!("another kind's clause") };
-        super::create(&target.to_string(), query.as_str(), RefreshMode::named(&refresh_mode)?, options)
+        super::create(&target.to_string(), &query.0, RefreshMode::named(&refresh_mode)?, options)
     }
 
     fn describe(&self, _: &Dataset, flow: &Flow) -> Work {
@@ -87,7 +87,7 @@ impl Kind for View {
     /// A list of columns that only repeats the query's, as for their comments, is no reason to rebuild the view.
     fn normalize(&self, work: &mut Work) -> Result {
         let Work::View { query, unwrapped_query: Some(unwrapped), .. } = work else { return Ok(()) };
-        let columns = |text: &Text| define::analyze(text.as_str(), "query").map(|it| it.columns());
+        let columns = |text: &Text| define::analyze(&text.0, "query").map(|it| it.columns());
         let (own, listed) = (columns(unwrapped)?, columns(query)?);
         if own.len() != listed.len() {
             let message =
@@ -103,7 +103,7 @@ impl Kind for View {
     /// The catalog has no text of a view's query, so the analysed queries are compared.
     fn is_defined_as(&self, work: &Work, dataset: &Dataset, flow: &Flow) -> Result<Option<bool>> {
         let Work::View { query, refresh_mode, .. } = work else { unreachable!("another kind's clause") };
-        let query = engine::with_storable_arrays(define::analyze(query.as_str(), "query")?)?;
+        let query = engine::with_storable_arrays(define::analyze(&query.0, "query")?)?;
         let mode = RefreshMode::named(refresh_mode)?;
         Ok(Some(flow.kind == FLOW_KIND && super::define::is_defined_as(dataset, flow, &query, mode)))
     }

@@ -112,5 +112,5 @@ fn hints(place: &Cursor, text: &str) -> Result<Value> {
         Tokens::new(text, Dialect::Databricks).and_then(|it| elements::parse_bare(&mut it.cursor()));
     let columns =
         columns.map_err(|error| place.error(error.kind, format!("in the schema: {}", error.message)))?;
-    Ok(list(columns.elements).into())
+    Ok(list(columns.elements).as_str().into())
 }

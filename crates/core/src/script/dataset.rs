@@ -8,7 +8,7 @@ use super::tokens::Tokens;
 use super::{
     Declaration, Dialect, Flow, Kind, Properties, Result, Schedule, Text, Work, databricks, flow, stream,
 };
-use crate::sql::{Fragment, Ident, sql};
+use crate::sql::{Fragment, Ident, list, sql};
 
 const CHANGE_FEED: &str = "delta.enablechangedatafeed";
 /// Table properties that are accepted and ignored. In Databricks, too, they are only labels.
@@ -168,5 +168,5 @@ fn with_columns(query: Text, elements: Vec<Text>, list_start: Cursor) -> Result<
         });
         names.push(name);
     }
-    Ok(Text(sql!("SELECT {} FROM ({query}) declared ({})", Fragment::list(outputs), Fragment::list(names))))
+    Ok(Text(sql!("SELECT {} FROM ({query}) declared ({})", list(outputs), list(names))))
 }

@@ -5,7 +5,7 @@ use super::syntax::VIOLATIONS;
 use super::text::is_constraint;
 use super::tokens::Class;
 use super::{ErrorKind, Expectation, Result, Text, databricks};
-use crate::sql::Fragment;
+use crate::sql::{Fragment, join};
 
 #[derive(Default)]
 pub struct Elements {
@@ -86,6 +86,6 @@ fn column(rest: &mut Cursor, all: &mut Elements) -> Result {
         all.comments.push((name.clone(), rest.string()?));
     }
     parts.retain(|part| !part.is_empty());
-    all.elements.push(Text(Fragment::join(parts, " ")));
+    all.elements.push(Text(join(parts, " ")));
     Ok(())
 }

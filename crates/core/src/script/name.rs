@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Formatter};
 use super::cursor::Cursor;
 use super::tokens::Tokens;
 use super::{Dialect, Result};
-use crate::sql::{Fragment, Ident};
+use crate::sql::{Fragment, Ident, join};
 
 /// Words that the parser would read as keywords where a name may stand.
 const RESERVED: [&str; 5] = ["if", "once", "only", "snapshot", "stream"];
@@ -24,7 +24,7 @@ impl Name {
     }
 
     pub(super) fn printed(&self) -> Fragment {
-        Fragment::join(self.schema.iter().chain([&self.name]).map(|part| quote_name(part)), ".")
+        join(self.schema.iter().chain([&self.name]).map(|part| quote_name(part)), ".")
     }
 
     /// Whether it is `files`, the name by which a file flow's query reads the files' rows.

@@ -4,7 +4,7 @@ use super::clauses::option_name;
 use super::cursor::Cursor;
 use super::elements::{self, Elements};
 use super::{Effect, Name, Ordinary, Properties, Result, dataset};
-use crate::sql::{Fragment, Ident, sql};
+use crate::sql::{Fragment, Ident, join, list, sql};
 
 const SUMMARY_LENGTH: usize = 60;
 
@@ -88,7 +88,7 @@ fn create_table(mut rest: Cursor) -> Result<(Fragment, (Name, Properties))> {
     rest.expect("TABLE")?;
     let head = if rest.eat("IF NOT EXISTS") { "CREATE TABLE IF NOT EXISTS" } else { "CREATE TABLE" };
     let (name, mut properties) = (rest.name()?, Properties::default());
-    let quoted = Fragment::join(name.schema.iter().chain([&name.name]).map(|it| Ident(it)), ".");
+    let quoted = join(name.schema.iter().chain([&name.name]).map(|it| Ident(it)), ".");
     let mut parts = vec![head.into(), quoted];
     if rest.sees("(") {
         let start = rest;
@@ -97,11 +97,11 @@ fn create_table(mut rest: Cursor) -> Result<(Fragment, (Name, Properties))> {
             return Err(start.unsupported("EXPECT on an ordinary table").hint("Write CHECK."));
         }
         properties.column_comments = comments;
-        parts.push(sql!("({})", Fragment::list(elements)));
+        parts.push(sql!("({})", list(elements)));
     }
     while dataset::property(&mut rest, &mut properties)? {}
     parts.push(rest.sql()?);
-    Ok((Fragment::join(parts, " "), (name, properties)))
+    Ok((join(parts, " "), (name, properties)))
 }
 
 /// The `sql` and the `table` of an [`Ordinary`].
@@ -122,7 +122,7 @@ fn alter_table(mut rest: Cursor) -> Result<Option<Altered>> {
         let added =
             if rest.sees("(") { elements::parse(&mut rest)? } else { elements::parse_bare(&mut rest)? };
         properties.column_comments = added.comments;
-        let additions = Fragment::list(added.elements.iter().map(|it| sql!("ADD COLUMN {it}")));
+        let additions = list(added.elements.iter().map(|it| sql!("ADD COLUMN {it}")));
         Some(sql!("ALTER TABLE {} {additions}", table.sql()?))
     } else {
         return Ok(None);

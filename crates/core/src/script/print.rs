@@ -11,7 +11,7 @@ use super::{
     stream,
 };
 use crate::schedule::Cron;
-use crate::sql::{Fragment, sql};
+use crate::sql::{Fragment, join, list, sql};
 
 /// Whether two names refer to the same table, which only the server can tell.
 type IsSame<'a> = &'a dyn Fn(&Name, &Name) -> bool;
@@ -34,12 +34,12 @@ pub fn print(it: &Declaration, flows: &[Flow], is_same: IsSame) -> String {
         let head = sql!("CREATE FLOW {}", quote_name(flow.name.as_deref().unwrap_or(&it.name.name)));
         sql!(
             "{} AS {};",
-            Fragment::join([head].into_iter().chain(renames(flow)), " "),
+            join([head].into_iter().chain(renames(flow)), " "),
             work(&flow.work, Some(&it.name), is_same)
         )
     };
-    let declaration = sql!("{};", Fragment::join(lines, "\n"));
-    Fragment::join([declaration].into_iter().chain(flows.iter().map(by_itself)), "\n\n").to_string()
+    let declaration = sql!("{};", join(lines, "\n"));
+    join([declaration].into_iter().chain(flows.iter().map(by_itself)), "\n\n").to_string()
 }
 
 fn elements(it: &Declaration) -> Fragment {
@@ -51,7 +51,7 @@ fn elements(it: &Declaration) -> Fragment {
     };
     let all: Vec<_> =
         it.elements.iter().map(element).chain(it.expectations.iter().map(expectation)).collect();
-    if all.is_empty() { Fragment::default() } else { sql!(" (\n    {}\n)", Fragment::join(all, ",\n    ")) }
+    if all.is_empty() { Fragment::default() } else { sql!(" (\n    {}\n)", join(all, ",\n    ")) }
 }
 
 fn expectation(it: &Expectation) -> Fragment {
@@ -82,7 +82,7 @@ fn interval(text: &str) -> Fragment {
 
 fn renames(flow: &Flow) -> Option<Fragment> {
     let pairs = flow.renames.iter().map(|(from, to)| sql!("{} TO {}", quote_name(from), quote_name(to)));
-    (!flow.renames.is_empty()).then(|| sql!("RENAME ({})", Fragment::list(pairs)))
+    (!flow.renames.is_empty()).then(|| sql!("RENAME ({})", list(pairs)))
 }
 
 /// `target` is given for a flow that has its own `CREATE FLOW`.
@@ -132,18 +132,16 @@ fn arguments(files: &Files) -> Fragment {
         |value: &Value| value.as_str().map_or_else(|| Fragment::from_user(value.to_string()), quote_string);
     let option = |(name, value): (&String, &Value)| match value {
         Value::Array(items) => {
-            sql!("{} => ARRAY[{}]", quote_name(name), Fragment::list(items.iter().map(scalar)))
+            sql!("{} => ARRAY[{}]", quote_name(name), list(items.iter().map(scalar)))
         }
         _ => sql!("{} => {}", quote_name(name), scalar(value)),
     };
     let format = files.format.iter().map(|format| sql!("format => {}", quote_string(format)));
-    Fragment::list(
-        [quote_string(&files.path)].into_iter().chain(format).chain(files.options.iter().map(option)),
-    )
+    list([quote_string(&files.path)].into_iter().chain(format).chain(files.options.iter().map(option)))
 }
 
 fn names(names: &[String]) -> Fragment {
-    sql!("({})", Fragment::list(names.iter().map(|name| quote_name(name))))
+    sql!("({})", list(names.iter().map(|name| quote_name(name))))
 }
 
 fn cdc(it: &Cdc, is_same: IsSame) -> Fragment {
@@ -152,7 +150,7 @@ fn cdc(it: &Cdc, is_same: IsSame) -> Fragment {
         (Some(source), Some(query)) => {
             sql!("({})", stream::mark(query, |name| is_same(name, source), |name| sql!("STREAM {name}")))
         }
-        (None, query) => sql!("SNAPSHOT ({})", Fragment::join(query, "")),
+        (None, query) => sql!("SNAPSHOT ({})", join(query, "")),
     };
     let columns = |columns: &Columns| match columns {
         Columns::Only(only) => names(only),
@@ -172,15 +170,14 @@ fn cdc(it: &Cdc, is_same: IsSame) -> Fragment {
             .as_ref()
             .map(|[start, end]| sql!("VALID FROM {} TO {}", quote_name(start), quote_name(end))),
     ];
-    Fragment::join(clauses.into_iter().flatten(), "\n")
+    join(clauses.into_iter().flatten(), "\n")
 }
 
 fn facts(it: &Facts) -> Fragment {
     let mut lines = vec![sql!("FROM ({})\nKEYS {}", it.query, names(&it.keys))];
     for lookup in &it.lookups {
-        let on = Fragment::list(
-            lookup.on.iter().map(|(key, column)| sql!("{} = {}", quote_name(key), quote_name(column))),
-        );
+        let on =
+            list(lookup.on.iter().map(|(key, column)| sql!("{} = {}", quote_name(key), quote_name(column))));
         let at = lookup.at.as_ref().map(|column| sql!(" AT {}", quote_name(column))).unwrap_or_default();
         lines.push(sql!(
             "LOOKUP {} ON ({on}){at} AS {}",
@@ -190,5 +187,5 @@ fn facts(it: &Facts) -> Fragment {
     }
     lines.extend(it.watermark.iter().map(|column| sql!("WATERMARK {}", quote_name(column))));
     lines.extend(it.lookback.iter().map(|lookback| sql!("LOOKBACK {}", interval(lookback))));
-    Fragment::join(lines, "\n")
+    join(lines, "\n")
 }

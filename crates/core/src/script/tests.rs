@@ -120,7 +120,7 @@ fn a_query_reads_the_tables_of_its_from_clauses() {
          WHERE p IN (WITH RECURSIVE f AS (TABLE f) TABLE f) GROUP BY q, r UNION TABLE f"
             .into(),
     );
-    assert_eq!(crate::sql::list(query.reads()), "a, b, s.c, d, s.\"E\", f");
+    assert_eq!(crate::text::comma_list(query.reads()), "a, b, s.c, d, s.\"E\", f");
 }
 
 #[test]

@@ -4,7 +4,7 @@
 //! path, so an operator is left unqualified only where `pg_catalog` has an exact match, which no other can beat.
 
 use super::column::{Column, SIGN};
-use crate::sql::{Fragment, SqlText, sql};
+use crate::sql::{Fragment, SqlText, list, sql};
 
 #[derive(PartialEq)]
 pub(super) enum Accumulator {
@@ -81,7 +81,7 @@ impl Accumulator {
             }
             Self::Extreme(extreme, argument) => sql!("{}({argument})", extreme.aggregate()),
             Self::Spelling(keys) => {
-                let text = sql!("ROW({})::text COLLATE \"C\"", Fragment::list(keys));
+                let text = sql!("ROW({})::text COLLATE \"C\"", list(keys));
                 sql!(
                     "CASE WHEN pg_catalog.min({text}) = pg_catalog.max({text}) THEN pg_catalog.min({text}) END"
                 )

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use super::column::{Column, Columns, Type};
 use super::ir::{Expr, Input, Match, Operator, Outputs, Partitioned, Rel, Removal, Select, columns_of};
 use super::render::column_aliases;
-use crate::sql::{Fragment, sql};
+use crate::sql::{list, sql};
 
 /// A `FROM` and a `WHERE`.
 #[derive(Clone, Default)]
@@ -100,7 +100,7 @@ impl Builder {
 
     /// `columns` of `input`, sorted by the clause `order`. Only an operator that reads it directly sees that order.
     pub fn sorted(&self, input: &Rel, order: &Expr, columns: Vec<Column>) -> Rel {
-        let names = Expr::text(Fragment::list(&columns));
+        let names = Expr::text(list(&columns));
         let text = Expr::format("SELECT {} FROM ({}) t {}", [&names, &input.into(), order]);
         self.rel(Operator::Opaque(text), columns)
     }

@@ -6,7 +6,7 @@ use super::accumulator::{Accumulator, Extreme};
 use super::build::{Block, Builder, Clauses, unchanged};
 use super::column::{Column, Type};
 use super::ir::{Aggregate, Expr, Operator, Outputs, Rel, columns_of};
-use crate::sql::{Fragment, sql};
+use crate::sql::{Fragment, list, sql};
 
 /// A call of an aggregate function.
 #[derive(Clone)]
@@ -95,7 +95,7 @@ impl Builder {
         }
         let carried = block.carry(&read).into_iter().filter(|(column, _)| !key_columns.contains(column));
         let input = self.select(block.clone(), keys.iter().cloned().chain(carried).collect());
-        let tail = Expr::text(sql!("GROUP BY ({})", Fragment::list(&key_columns)));
+        let tail = Expr::text(sql!("GROUP BY ({})", list(&key_columns)));
         let values = calls.iter().map(|call| (call.output.clone(), call.text.clone()));
         let outputs = unchanged(&key_columns).into_iter().chain(values).collect();
         let is_deterministic = !key_columns.iter().any(|key| key.data_type.has_spellings)

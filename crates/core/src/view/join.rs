@@ -3,7 +3,7 @@
 use super::column::{Columns, SIGN};
 use super::ir::{Expr, Operator, Rel, Select, Source, columns_of};
 use super::render::{Renderer, where_clause};
-use crate::sql::{Fragment, sql};
+use crate::sql::{Fragment, join, sql};
 
 /// Reading the old rows of n changed inputs through their indexes takes 2^n terms. If there are more inputs than
 /// this, they are read whole instead.
@@ -51,7 +51,7 @@ impl Join<'_> {
                     &select,
                     &self.rel.columns,
                     &items,
-                    Some(Fragment::join(signs, " * ")),
+                    Some(join(signs, " * ")),
                 ));
             }
         }
@@ -100,6 +100,6 @@ impl Join<'_> {
 }
 
 fn old_rows(rel: &Rel, new: &Fragment, changes: &Fragment) -> Fragment {
-    let columns = Fragment::join(rel.columns.iter().map(|column| sql!("{column}, ")), "");
+    let columns = join(rel.columns.iter().map(|column| sql!("{column}, ")), "");
     sql!("(SELECT {columns}1 AS {SIGN} FROM {new} t UNION ALL SELECT {columns}-{SIGN} FROM {changes})")
 }

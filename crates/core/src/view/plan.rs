@@ -7,7 +7,7 @@ use super::engine::Form;
 use super::ir::{Operator, Rel, Removal, Source};
 use super::lookup::{Lookup, lookups, unique_key};
 use super::render::Renderer;
-use crate::sql::{Fragment, sql};
+use crate::sql::{Fragment, join, sql};
 
 /// The name of each of a plan's state tables. It is `None` for an [optional](StateTable::drawn_from) one that
 /// was not made.
@@ -178,7 +178,7 @@ impl Plan {
             Operator::Dependent { removal: Removal::Recompute, .. } => Some("recompute".into()),
             _ => None,
         });
-        let all = Fragment::join(queries.chain(types).chain(removals), "");
+        let all = join(queries.chain(types).chain(removals), "");
         // FNV-1a, because the standard library's hash may change between releases.
         let bytes = all.as_str().bytes().chain(assumptions.bytes());
         let hash = bytes.fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| {

@@ -2,7 +2,7 @@
 
 use super::column::{Column, Columns, SIGN};
 use super::ir::{Aggregate, Expr, Operator, Partitioned, Piece, Rel, Select};
-use crate::sql::{Fragment, Ident, SqlText, sql};
+use crate::sql::{Fragment, Ident, SqlText, join, list, sql};
 
 /// Writes the IR as SQL, given the tables of its sources and of its stored operators.
 pub(super) struct Renderer<'a> {
@@ -32,12 +32,12 @@ impl Renderer<'_> {
             Piece::Column(column) => Fragment::of(column),
             Piece::Subquery(rel) => self.rows(rel),
         };
-        Fragment::join(expr.pieces.iter().map(piece), "")
+        join(expr.pieces.iter().map(piece), "")
     }
 
     /// A stored operator's columns, cast back to their domains. The meaning of an expression can depend on those.
     pub fn stored_columns(&self, rel: &Rel) -> Fragment {
-        Fragment::list(rel.columns.iter().map(|column| {
+        list(rel.columns.iter().map(|column| {
             if !self.without_domain.contains(column) {
                 return Fragment::of(column);
             }
@@ -70,7 +70,7 @@ impl Renderer<'_> {
                         sql!(" AS {column}")
                     }
                 });
-                sql!("SELECT {} FROM {}", Fragment::list(renamed), self.sources[*source])
+                sql!("SELECT {} FROM {}", list(renamed), self.sources[*source])
             }
             Operator::Opaque(text) | Operator::OuterJoin { text, .. } => self.expr(text),
             Operator::Select(select) | Operator::Dependent { select, .. } => {
@@ -101,7 +101,7 @@ impl Renderer<'_> {
             _ => sql!("{} AS {column}", self.expr(expr)),
         });
         let sign = sign.map(|sign| sql!("{sign} AS {SIGN}"));
-        let mut text = sql!("SELECT {}", Fragment::list(outputs.chain(sign)));
+        let mut text = sql!("SELECT {}", list(outputs.chain(sign)));
         let has_outer_join = select.inputs.iter().any(|input| input.is_optional);
         for (at, (input, item)) in select.inputs.iter().zip(items).enumerate() {
             text += match (at, input.is_optional) {
@@ -127,12 +127,12 @@ pub(super) fn aggregated(aggregate: &Aggregate, input: &Fragment) -> Fragment {
 }
 
 pub(super) fn grouped(keys: &[Column], values: impl Iterator<Item = Fragment>, input: &Fragment) -> Fragment {
-    let outputs = Fragment::list(keys.iter().map(Fragment::of).chain(values));
-    sql!("SELECT {outputs} FROM {input} t GROUP BY ({})", Fragment::list(keys))
+    let outputs = list(keys.iter().map(Fragment::of).chain(values));
+    sql!("SELECT {outputs} FROM {input} t GROUP BY ({})", list(keys))
 }
 
 pub(super) fn union_all(queries: impl IntoIterator<Item = Fragment>) -> Fragment {
-    Fragment::join(queries.into_iter().map(|query| sql!("({query})")), " UNION ALL ")
+    join(queries.into_iter().map(|query| sql!("({query})")), " UNION ALL ")
 }
 
 /// The rows of all the queries, under the given column names.
@@ -142,10 +142,10 @@ pub(super) fn union(queries: impl IntoIterator<Item = Fragment>, names: &[impl S
 
 /// `(a, b)`, to follow a table's alias. SQL has no empty list, so it is nothing if there are no names.
 pub(super) fn column_aliases(names: &[impl SqlText]) -> Fragment {
-    if names.is_empty() { Fragment::default() } else { sql!("({})", Fragment::list(names)) }
+    if names.is_empty() { Fragment::default() } else { sql!("({})", list(names)) }
 }
 
 pub(super) fn where_clause(conditions: impl IntoIterator<Item = Fragment>) -> Fragment {
-    let conditions = Fragment::join(conditions, " AND ");
+    let conditions = join(conditions, " AND ");
     if conditions.is_empty() { conditions } else { sql!(" WHERE {conditions}") }
 }

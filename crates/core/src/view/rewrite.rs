@@ -4,7 +4,7 @@ use super::build::{Block, Builder, Clauses, unchanged};
 use super::column::{Column, Columns, Type};
 use super::grouping::{Call, Fold, Function};
 use super::ir::{Expr, Input, Operator, Outputs, Rel, columns_of};
-use crate::sql::{Fragment, sql};
+use crate::sql::{Fragment, list, sql};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum SetOperation {
@@ -96,8 +96,7 @@ impl Builder {
         let inner = Block::of(&left).join(Block::of(&right)).filter(on.iter().cloned());
         let outputs = inner.carry(wanted);
         let columns: Vec<Column> = outputs.iter().map(|(column, _)| column.clone()).collect();
-        let (names, kind) =
-            (Expr::text(Fragment::list(&columns)), Expr::text(if is_full { "FULL" } else { "LEFT" }));
+        let (names, kind) = (Expr::text(list(&columns)), Expr::text(if is_full { "FULL" } else { "LEFT" }));
         let template = "SELECT {} FROM ({}) l {} JOIN ({}) r ON {}";
         let all = Expr::join([Expr::text("true")].into_iter().chain(on.iter().cloned()), " AND ");
         let text = Expr::format(template, [&names, &(&left).into(), &kind, &(&right).into(), &all]);
@@ -192,7 +191,7 @@ impl Builder {
 
     /// The first row for each of the `keys`, by the clause `order`.
     pub fn distinct_on(&self, input: &Rel, keys: Vec<Column>, order: Expr) -> Rel {
-        let prefix = Expr::text(sql!("DISTINCT ON ({}) ", Fragment::list(&keys)));
+        let prefix = Expr::text(sql!("DISTINCT ON ({}) ", list(&keys)));
         let clauses = Clauses {
             prefix,
             outputs: unchanged(&input.columns),

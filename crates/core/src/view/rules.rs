@@ -14,7 +14,7 @@ use super::join::{Join, MAX_DISTRIBUTED_INPUTS};
 use super::lookup::recomputed_keys;
 use super::plan::{Plan, StateNames};
 use super::render::{Renderer, aggregated, grouped, union, union_all, where_clause};
-use crate::sql::{Fragment, sql};
+use crate::sql::{Fragment, join, list, sql};
 
 /// Without an equality, each driving row is compared with each change. Past this many, recomputing is cheaper.
 const MAX_COMPARED_CHANGES: u64 = 64;
@@ -183,13 +183,13 @@ impl<E: Engine> Rules<'_, E> {
         let Some(NamedRows { name: changes, .. }) = self.net_changes(input)? else { return Ok(None) };
         let (mut affected, mut candidates) = (vec![sql!("true")], self.renderer.item(input));
         if !keys.is_empty() {
-            let changed = sql!("SELECT DISTINCT {} FROM {changes}", Fragment::list(keys));
+            let changed = sql!("SELECT DISTINCT {} FROM {changes}", list(keys));
             affected = self.engine.split(&changed, keys.len())?.iter().map(|it| has_key(keys, it)).collect();
         } else if partitioned.keeps_first_rows {
             // If none of the stored first rows was deleted, the new first rows are among those and the inserted
             // ones, so the input need not be read.
-            let (columns, stored) = (Fragment::list(&rel.columns), self.renderer.rows(rel));
-            let plain = Fragment::list(rel.columns.iter().filter(|column| !column.data_type.has_spellings));
+            let (columns, stored) = (list(&rel.columns), self.renderer.rows(rel));
+            let plain = list(rel.columns.iter().filter(|column| !column.data_type.has_spellings));
             let lost = sql!(
                 "SELECT 1 AS {SIGN} FROM (SELECT {plain} FROM ({stored}) t) s, \
                  (SELECT {plain} FROM {changes} WHERE {SIGN} < 0) d WHERE s OPERATOR(pg_catalog.*=) d LIMIT 1"
@@ -219,7 +219,7 @@ impl<E: Engine> Rules<'_, E> {
         let (mut affected, mut unaffected, mut affects_all) = (Vec::new(), Vec::new(), false);
         if let (Removal::Recompute, Some(changes)) = (removal, &driver_changes) {
             let keys = recomputed_keys(driver, matches, &self.plan.sources);
-            let columns = if keys.is_empty() { "true".into() } else { Fragment::list(&keys) };
+            let columns = if keys.is_empty() { "true".into() } else { list(&keys) };
             let deleted = sql!("SELECT DISTINCT {columns} FROM {} WHERE {SIGN} < 0", changes.name);
             affected.extend(self.engine.split(&deleted, keys.len())?.iter().map(|it| has_key(&keys, it)));
             unaffected.extend(affected.iter().map(|has_key| sql!("NOT {has_key}")));
@@ -228,7 +228,7 @@ impl<E: Engine> Rules<'_, E> {
             let Some(changes) = self.net_changes(rel)? else { continue };
             let ties = where_clause(conditions.iter().map(|condition| self.renderer.expr(condition)));
             let is_matched = sql!("EXISTS (SELECT FROM {}{ties})", changes.name);
-            affected.push(Fragment::join(unaffected.iter().chain([&is_matched]), " AND "));
+            affected.push(join(unaffected.iter().chain([&is_matched]), " AND "));
             unaffected.push(sql!("NOT {is_matched}"));
             affects_all |=
                 conditions.is_empty() || (*compares_each_pair && changes.count > MAX_COMPARED_CHANGES);
@@ -253,7 +253,7 @@ impl<E: Engine> Rules<'_, E> {
                 sql!("FROM {} t{}", changes.name, where_clause(sign.into_iter().chain(unaffected.clone())))
             };
             if removal == Removal::TakeBack {
-                let deleted = sql!("SELECT {} {}", Fragment::list(&driver.columns), rows(Some("< 0")));
+                let deleted = sql!("SELECT {} {}", list(&driver.columns), rows(Some("< 0")));
                 let positions = rel.positions_of(&driver.columns);
                 written.extend(self.engine.take_back(self.renderer.state(rel).0, &deleted, &positions)?);
             }
@@ -275,8 +275,7 @@ impl<E: Engine> Rules<'_, E> {
         let (state, table) = self.renderer.state(rel);
         // Keys are compared as their base types. Casting them back to their domains would rule out the index.
         let is_by_key = !matches!(rel.operator, Operator::Dependent { .. });
-        let columns =
-            if is_by_key { Fragment::list(&rel.columns) } else { self.renderer.stored_columns(rel) };
+        let columns = if is_by_key { list(&rel.columns) } else { self.renderer.stored_columns(rel) };
         let stored = rows_where(&sql!("(SELECT ctid, {columns} FROM {table})"), affected);
         self.engine.replace(state, &stored, fresh)
     }
@@ -294,13 +293,12 @@ fn fold_query(aggregate: &Aggregate, table: &Fragment, groups: &KeySet) -> Fragm
         (!keys.is_empty()).then(|| (sql!("{} = 0", total(&accumulators[0].0)), GroupStatus::Emptied));
     let stale = accumulators.iter().filter_map(|(column, it)| Some((it.stale(column)?, GroupStatus::Stale)));
     let cases = emptied.into_iter().chain(stale).chain([("true".into(), GroupStatus::Known)]);
-    let status =
-        Fragment::join(cases.map(|(condition, status)| sql!("WHEN {condition} THEN {}", status as i32)), " ");
+    let status = join(cases.map(|(condition, status)| sql!("WHEN {condition} THEN {}", status as i32)), " ");
     let stored =
         keys.iter().chain(accumulators.iter().map(|(column, _)| column)).map(|column| sql!("s.{column}"));
     let new_keys = keys.iter().map(|key| sql!("coalesce(s.{key}, d.{key})"));
     let new = new_keys.chain(accumulators.iter().map(|(column, accumulator)| accumulator.folded(column)));
-    let (columns, same_key) = (Fragment::list(stored.chain(new)), same_key(keys, &groups.nulls, "s"));
+    let (columns, same_key) = (list(stored.chain(new)), same_key(keys, &groups.nulls, "s"));
     sql!(
         "SELECT CASE {status} END, s.ctid, {columns} FROM {} d LEFT JOIN {table} s ON {same_key}",
         groups.rows.name
@@ -324,5 +322,5 @@ fn same_key(keys: &[Column], nulls: &[bool], row: &'static str) -> Fragment {
             sql!("{row}.{key}{cast} {equals} d.{key}{cast}")
         }
     };
-    if keys.is_empty() { "true".into() } else { Fragment::join(keys.iter().zip(nulls).map(compare), " AND ") }
+    if keys.is_empty() { "true".into() } else { join(keys.iter().zip(nulls).map(compare), " AND ") }
 }

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use weir_core::view::{Builder, Call, Column, Expr, Grouping, Outputs, Rel, Source, SourceNames};
 
 use super::obstacle::{Lowered, obstacle};
-use super::types::{collate_sql, describe};
+use super::types::describe;
 use crate::pg::query_tree::{Function, Node, Select};
 use crate::pg::{self, Oid, Role, Table, Type};
 
@@ -134,7 +134,7 @@ impl<'a> Scope<'a> {
         if !self.query.has_explicit_collation(node) {
             return column.into();
         }
-        Expr::format("({}{})", [&column.into(), &Expr::text(collate_sql(&node.result()))])
+        Expr::format("({}{})", [&column.into(), &Expr::text(node.result().collate_clause())])
     }
 
     /// The key's column, if `node` is evaluated for each group and is an expression that `GROUP BY` lists.

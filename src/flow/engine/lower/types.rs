@@ -5,28 +5,16 @@ use weir_core::view;
 
 use crate::pg::Column;
 
-pub fn type_sql(column: &Column) -> Fragment {
-    Fragment::from_server(column.type_name()) // transitional
-}
-
-pub fn collate_sql(column: &Column) -> Fragment {
-    Fragment::from_server(column.collate_clause()) // transitional
-}
-
 pub fn describe(column: &Column) -> view::Type {
-    let (base, name) = (column.without_domain(), type_sql(column));
+    let (base, name) = (column.without_domain(), column.type_name());
     let is_domain = base.data_type != column.data_type;
     view::Type {
         // A cast of NULL to a domain would check its constraints. A subquery without rows doesn't.
-        null: if is_domain {
-            sql!("(SELECT NULL::{name} WHERE false)")
-        } else {
-            Fragment::from_server(column.null()) // transitional
-        },
+        null: if is_domain { sql!("(SELECT NULL::{name} WHERE false)") } else { column.null() },
         name,
         equality: column.data_type.equality().map(|operator| operator.to_sql()),
         equality_cast: if is_domain {
-            sql!("::{}", type_sql(&base.without_modifier()))
+            sql!("::{}", base.without_modifier().type_name())
         } else {
             Fragment::default()
         },

@@ -1,6 +1,6 @@
 //! Keeping erased keys erased while a table is rebuilt under another definition.
 
-use weir_core::sql::Ident;
+use weir_core::sql::{Fragment, Ident, sql};
 
 use crate::catalog::{Dataset, Flow};
 use crate::error::{Error, Result};
@@ -30,23 +30,23 @@ impl Erased {
         let (_owner, name) = (flow.enter(dataset), erasures.qualified());
         let holds_erased_events = || {
             let plan = Plan::of(dataset, flow)?;
-            let any = format!(
+            let any = sql!(
                 "SELECT EXISTS (SELECT FROM ({}) p JOIN {name} x ON {}
                                 WHERE pg_catalog.record_le(ROW(p.sequence), ROW(x.through)))",
                 places::select(&plan),
-                Digests::of(&plan.layout, |at| format!("key_{at}")).contain("x.digest")
+                Digests::of(&plan.layout, |at| sql!("key_{at}")).contain("x.digest")
             );
-            Ok(Sql::new(&any).value())
+            Ok(Sql::new(any).value())
         };
         // A stuck flow may be unable to read its source.
         if has_new_sequence && transaction::attempt(holds_erased_events).unwrap_or(false) {
             return Err(would_return(dataset, flow));
         }
-        let dormant = format!("SELECT digest FROM {name} EXCEPT ({})", known_digests(dataset)?);
-        let dormant = Sql::new(&dormant).unforced(dataset.table).collect();
+        let dormant = sql!("SELECT digest FROM {name} EXCEPT ({})", known_digests(dataset)?);
+        let dormant = Sql::new(dormant).unforced(dataset.table).collect();
         let is_resequenced = has_new_sequence && is_alone;
         if is_resequenced {
-            Sql::new(&format!("DELETE FROM {name}")).run();
+            Sql::new(sql!("DELETE FROM {name}")).run();
         }
         Ok(Some(Self { erasures, dormant, is_resequenced }))
     }
@@ -54,25 +54,25 @@ impl Erased {
     /// Comes after the rebuild. Under a new sequence, the keys are erased up to the table's last event.
     pub fn require_kept(&self, dataset: &Dataset, flow: &Flow) -> Result {
         let (_fresh, _owner) = (Snapshot::fresh(), flow.enter(dataset));
-        let any_is_back = format!("SELECT EXISTS (TABLE dormant INTERSECT ({}))", known_digests(dataset)?);
-        if Sql::new(&any_is_back).unforced(dataset.table).with("dormant", &self.dormant).value() {
+        let any_is_back = sql!("SELECT EXISTS (TABLE dormant INTERSECT ({}))", known_digests(dataset)?);
+        if Sql::new(any_is_back).unforced(dataset.table).with("dormant", &self.dormant).value() {
             return Err(would_return(dataset, flow));
         }
         if let Some(last) = self.is_resequenced.then(|| target::last_sequence(dataset)).flatten() {
-            let insert = format!("INSERT INTO {} SELECT digest, $1 FROM dormant", self.erasures.qualified());
-            Sql::new(&insert).with("dormant", &self.dormant).bind_value(last.value(0)).run();
+            let insert = sql!("INSERT INTO {} SELECT digest, $1 FROM dormant", self.erasures.qualified());
+            Sql::new(insert).with("dormant", &self.dormant).bind_value(last.value(0)).run();
         }
         Ok(())
     }
 }
 
 /// A `SELECT` of the digests of the keys that have events.
-fn known_digests(dataset: &Dataset) -> Result<String> {
+fn known_digests(dataset: &Dataset) -> Result<Fragment> {
     let layout = Layout::of(dataset)?;
     let keys = layout.shape.keys();
-    Ok(format!(
+    Ok(sql!(
         "SELECT pg_catalog.unnest({}) FROM {} WHERE {} UNION ALL SELECT pg_catalog.unnest({}) FROM {}",
-        Digests::of(&layout, |at| Ident(&keys[at].name).to_string()).array(),
+        Digests::of(&layout, |at| Ident(&keys[at].name)).array(),
         dataset.table.qualified(),
         layout.is_real(),
         Digests::of(&layout, |at| keys[at].note_column()).array(),

@@ -1,6 +1,6 @@
 //! Giving a history flow another definition, with no loss of history or of unread changes.
 
-use weir_core::sql::{Ident, list};
+use weir_core::sql::{Ident, list, sql};
 
 use super::Draft;
 use super::erased::Erased;
@@ -149,7 +149,7 @@ impl Draft<'_> {
                 ))
                 .hint(format!(
                     "First get past them with a definition that reads only {}.",
-                    list(recorded.iter().map(Column::ident))
+                    Column::list(&recorded)
                 )));
             }
             _ => {}
@@ -179,7 +179,7 @@ impl Draft<'_> {
             let keys = list(shape.keys().iter().map(|key| Ident(&key.name)));
             let noted = list(shape.keys().iter().map(Field::note_column));
             let (table, notes, at) = (dataset.table.qualified(), notes.qualified(), Ident(&field.name));
-            Sql::new(&format!(
+            Sql::new(sql!(
                 "INSERT INTO {notes} ({noted}, {NOTE_AT}, {NOTE_COLUMNS})
                  SELECT {noted}, {NOTE_AT}, '{{}}' FROM (
                      SELECT *, count(*) OVER (PARTITION BY {noted}) FROM (
@@ -222,7 +222,7 @@ fn would_lose(dataset: &Dataset, flow: &Flow) -> Error {
 fn drop_former_type(dataset: &Dataset, former: &Column) -> Result {
     let is_replaced = notes_of(dataset).column(NOTE_AT)?.data_type != former.data_type;
     if is_replaced && dataset.definition::<Shape>().owns_sequence_type {
-        Sql::new(&format!("DROP TYPE {}", former.type_name())).run();
+        Sql::new(sql!("DROP TYPE {}", former.type_name())).run();
     }
     Ok(())
 }
@@ -233,13 +233,13 @@ fn trim_notes(dataset: &Dataset, before: &Shape, forgets_truncate: bool) {
     let (notes, keys) = (notes_of(dataset).qualified(), list(shape.keys().iter().map(Field::note_column)));
     let _owner = session::become_role(dataset.table.owner());
     if shape.validity.is_none() && before.ignores_nulls && !shape.ignores_nulls {
-        let age = format!("row_number() OVER (PARTITION BY {keys} ORDER BY {NOTE_AT} DESC, {NOTE_COLUMNS})");
-        let older = format!("SELECT ctid FROM (SELECT ctid, {age} AS age FROM {notes}) n WHERE age > 1");
-        Sql::new(&format!("DELETE FROM {notes} WHERE ctid IN ({older})")).run();
-        Sql::new(&format!("UPDATE {notes} SET {NOTE_COLUMNS} = '{{}}' WHERE {NOTE_COLUMNS} <> '{{}}'")).run();
+        let age = sql!("row_number() OVER (PARTITION BY {keys} ORDER BY {NOTE_AT} DESC, {NOTE_COLUMNS})");
+        let older = sql!("SELECT ctid FROM (SELECT ctid, {age} AS age FROM {notes}) n WHERE age > 1");
+        Sql::new(sql!("DELETE FROM {notes} WHERE ctid IN ({older})")).run();
+        Sql::new(sql!("UPDATE {notes} SET {NOTE_COLUMNS} = '{{}}' WHERE {NOTE_COLUMNS} <> '{{}}'")).run();
     }
     if forgets_truncate {
-        Sql::new(&format!("DELETE FROM {notes} WHERE num_nonnulls({keys}) = 0")).run();
+        Sql::new(sql!("DELETE FROM {notes} WHERE num_nonnulls({keys}) = 0")).run();
     }
 }
 

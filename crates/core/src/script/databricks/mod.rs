@@ -11,7 +11,7 @@ use super::cursor::Cursor;
 use super::strings::{databricks_string, quote_string};
 use super::tokens::{Class, Token, Tokens};
 use super::{Dialect, Name, Result, clauses, reads};
-use crate::sql::{Ident, list, suffixed};
+use crate::sql::{Ident, list, sql, suffixed};
 
 const SPELLINGS: [(&str, &str); 10] = [
     ("LIVE .", ""),
@@ -164,6 +164,6 @@ fn sees_alias(rest: &Cursor) -> bool {
 fn values_alias(mut rest: Cursor) -> Option<(usize, String)> {
     let mut rows = rest.eat("FROM").then(|| rest.group().ok())??;
     let first = rows.eat("VALUES").then(|| rows.group().ok())??.items();
-    let names = list((1..=first.len()).map(|number| format!("col{number}")));
+    let names = list((1..=first.len()).map(|number| sql!("col{number}")));
     (!sees_alias(&rest)).then(|| (rest.at, format!(" inline ({names})")))
 }

@@ -2,7 +2,6 @@
 
 use crate::script::cursor::Cursor;
 use crate::script::{ErrorKind, Result};
-use crate::sql::join;
 
 /// Quartz may add a year, and counts weekdays from 1 for Sunday, where cron counts from 0.
 pub fn cron(rest: &mut Cursor) -> Result<String> {
@@ -28,7 +27,7 @@ pub fn cron(rest: &mut Cursor) -> Result<String> {
         Some((from, step)) if !from.contains(['-', '*', '?']) => format!("{from}-6/{step}"),
         _ => item.to_owned(),
     };
-    *weekdays = join(shifted.split(',').map(ended), ",");
+    *weekdays = shifted.split(',').map(ended).collect::<Vec<_>>().join(",");
     Ok(fields.join(" "))
 }
 

@@ -7,7 +7,6 @@ use crate::flow::engine::lower::clauses::sorts_within;
 use crate::flow::engine::lower::functions::{depends_on_input_order, folded_function};
 use crate::flow::engine::lower::obstacle::{Lowered, obstacle};
 use crate::flow::engine::lower::scope::{Scope, Window};
-use crate::flow::engine::lower::types::type_sql;
 use crate::pg::query_tree::{AggregateCall, EntryKind, GroupingCall, Node, Variable, WindowCall};
 
 const OUTER_AGGREGATE: &str = "has an aggregate inside a subquery over the rows of an enclosing query";
@@ -68,7 +67,7 @@ impl Scope<'_> {
         }
         // A type without equality can't be a key. All the group's rows have the same value, so an aggregate picks
         // one. It goes through text because the first element of `array_agg` would not work for arrays.
-        let cast = Expr::text(type_sql(&node.result()));
+        let cast = Expr::text(node.result().type_name());
         let text = Expr::format(
             "(pg_catalog.min({}::pg_catalog.text COLLATE pg_catalog.\"C\")::{})",
             [&value, &cast],

@@ -1,11 +1,10 @@
 //! `FROM`: joins, and the tables, views, subqueries and functions that they join.
 
-use weir_core::sql::{Fragment, Ident, sql};
+use weir_core::sql::{Ident, list, sql};
 use weir_core::view::{Block, Column, Columns, Expr, OuterJoin, Rel, SourceNames, unchanged};
 
 use crate::flow::engine::lower::obstacle::{Lowered, obstacle};
 use crate::flow::engine::lower::scope::{Scope, Wanted, check_size};
-use crate::flow::engine::lower::types::type_sql;
 use crate::pg::lock::Mode;
 use crate::pg::query_tree::{
     Entry, EntryKind, EntryReference, FromFunction, FunctionCall, Join, JoinKind, Node,
@@ -150,13 +149,9 @@ impl Scope<'_> {
         let call = self.expr(node)?;
         // `FROM` takes only what looks like a call of a function, which a `CAST` does.
         if !node.get().is_some_and(FunctionCall::is_plain) {
-            return Ok(Expr::format("CAST({} AS {})", [&call, &Expr::text(type_sql(&node.result()))]));
+            return Ok(Expr::format("CAST({} AS {})", [&call, &Expr::text(node.result().type_name())]));
         }
-        let declarations = columns.iter().map(|it| Fragment::from_server(it.declaration())); // transitional
-        Ok(if columns.is_empty() {
-            call
-        } else {
-            call.then_text(sql!(" AS ({})", Fragment::list(declarations)))
-        })
+        let declarations = columns.iter().map(|it| it.declaration());
+        Ok(if columns.is_empty() { call } else { call.then_text(sql!(" AS ({})", list(declarations))) })
     }
 }

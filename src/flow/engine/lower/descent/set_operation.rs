@@ -5,7 +5,7 @@ use weir_core::view::{self, Block, Column, Expr, Rel};
 
 use crate::flow::engine::lower::obstacle::Lowered;
 use crate::flow::engine::lower::scope::{Scope, Wanted, check_size};
-use crate::flow::engine::lower::types::{collate_sql, describe, type_sql};
+use crate::flow::engine::lower::types::describe;
 use crate::pg::query_tree::{EntryKind, EntryReference, Node, SetOperation, SetOperator};
 use crate::pg::{self, check_stack_depth};
 
@@ -58,7 +58,7 @@ impl Scope<'_> {
             if (own(*at).data_type, own(*at).collation) == (common.data_type, common.collation) {
                 return (column.clone(), column.into());
             }
-            let cast = sql!("::{}{}", type_sql(common), collate_sql(common));
+            let cast = sql!("::{}{}", common.type_name(), common.collate_clause());
             (self.builder.column(describe(common)), Expr::from(column).then_text(cast))
         };
         Ok(self.builder.select(Block::of(&rows), common.iter().zip(&rows.columns).map(cast).collect()))
