@@ -175,7 +175,8 @@ fn deletion(table: Table, required: &[Column], preferred: &[Column]) -> Fragment
         )
     });
     let (name, image) = (table.qualified(), image(required));
-    sql!("DELETE FROM {name} WHERE (tableoid, ctid) IN (
+    sql!(
+        "DELETE FROM {name} WHERE (tableoid, ctid) IN (
              SELECT tableoid, ctid FROM (
                  SELECT t.tableoid, t.ctid, w.copies,
                         pg_catalog.row_number() OVER (PARTITION BY w.image ORDER BY {} t.ctid DESC) AS place

@@ -33,10 +33,8 @@ pub fn explain(dataset: &Dataset, flow: &Flow) -> Result<String> {
         lines.push("When so much has changed that it is cheaper, the view is reloaded instead.".to_owned());
     }
     for (table, columns) in sources {
-        lines.push(format!(
-            "It reads the changes of {table} ({}).",
-            comma_list(columns.iter().map(|it| &it.name))
-        ));
+        let names = comma_list(columns.iter().map(|it| &it.name));
+        lines.push(format!("It reads the changes of {table} ({names})."));
     }
     let unmade = |(at, state): (usize, &StateTable)| state.drawn_from.is_none().then(|| storage::purpose(at));
     let tables = Storage::of(dataset, plan)

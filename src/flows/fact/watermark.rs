@@ -159,11 +159,8 @@ impl<'a> Watermark<'a> {
                 Ok(())
             },
         )?;
-        engine::Store::new(seen, columns, &[]).reconcile(&self.rows_from(
-            after,
-            &sql!("rows"),
-            Some(rows),
-        ))?;
+        let recent = self.rows_from(after, &sql!("rows"), Some(rows));
+        engine::Store::new(seen, columns, &[]).reconcile(&recent)?;
         Ok(news)
     }
 }

@@ -79,8 +79,7 @@ impl<'a> Output<'a> {
             }
             Err(error) => {
                 let place = format!("File \"{}\", line {}.", piece.origin.path(), piece.lines[rows.start]);
-                let detail =
-                    Some([place].into_iter().chain(error.detail.clone()).collect::<Vec<_>>().join(" "));
+                let detail = Some(error.detail.iter().fold(place, |place, it| format!("{place} {it}")));
                 let hint = error.hint.clone().or_else(|| error.is_of_data().then(|| WAY_FORWARD.to_owned()));
                 Err(Error { detail, hint, ..error })
             }

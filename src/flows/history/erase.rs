@@ -62,12 +62,13 @@ pub fn erase(dataset: Dataset, key: &Row) -> Result<i64> {
     let (target, in_target) = (dataset.table.qualified(), is_key(names.iter().map(|it| Ident(it)).collect()));
     let in_notes = is_key(note_keys.iter().map(|it| Ident(it)).collect());
     let given = Digests::of(&layout, |at| &given[at]);
-    // A key that was erased before gains the digests that it lacks.
+
     let (is_real, noted) = (layout.is_real(), list(&note_keys));
     let (notes, erasures) = (notes_of(&dataset).qualified(), erasures.qualified());
     let row_digests = Digests::of(&layout, |at| Ident(&names[at])).array();
     let note_digests = Digests::of(&layout, |at| &note_keys[at]).array();
     let (given_digests, was_erased) = (given.array(), given.contain("digest"));
+    // A key that was erased before gains the digests that it lacks.
     let statement = sql!(
         "WITH rows AS (SELECT {row_digests}, {last_sequence} FROM {target} WHERE {in_target} AND {is_real}),
               notes AS (DELETE FROM {notes} WHERE {in_notes} AND pg_catalog.num_nonnulls({noted}) > 0

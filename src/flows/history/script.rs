@@ -143,20 +143,14 @@ fn update_snapshot(it: &mut Cdc, select: &Select) {
     declaration::update(given, query.map(|it| Fragment::from_server(it.0)), |text| {
         sql!("SELECT FROM ({text}) snapshot")
     });
-    let version = select
-        .subquery(0)
-        .and_then(|mut it| it.outputs.pop())
-        .map(|(version, _)| {
-            let inside =
-                version.strip_prefix('(').and_then(|it| it.strip_suffix(')')).and_then(Select::parse);
-            let highest = inside.filter(|it| it.subqueries.iter().any(|(_, alias)| alias == "snapshot"));
-            let expression = highest.and_then(|mut it| it.outputs.pop());
-            expression
-                .and_then(|it| deparsed::rebind(&it.0, "snapshot", Some("snapshot"), &[]))
-                .unwrap_or(version)
-        })
-        .map(Fragment::from_server);
-    let frame = |text: &Fragment| sql!("SELECT ({text}) AS version FROM ({}) snapshot", given.0);
+    let version = select.subquery(0).and_then(|mut it| it.outputs.pop()).map(|(version, _)| {
+        let inside = version.strip_prefix('(').and_then(|it| it.strip_suffix(')')).and_then(Select::parse);
+        let highest = inside.filter(|it| it.subqueries.iter().any(|(_, alias)| alias == "snapshot"));
+        let expression = highest.and_then(|mut it| it.outputs.pop());
+        let rebound = expression.and_then(|it| deparsed::rebind(&it.0, "snapshot", Some("snapshot"), &[]));
+        Fragment::from_server(rebound.unwrap_or(version))
+    });
+    let frame = |text: &Fragment| sql!("SELECT ({text}) AS version FROM ({}) snapshot", *given);
     it.sequence_by.iter_mut().for_each(|it| declaration::update(it, version.clone(), frame));
 }
 
