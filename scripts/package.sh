@@ -26,6 +26,8 @@ make_tarball() {
     mkdir "$run_dir/$name"
     cp -R "$root$libraries" "$run_dir/$name/lib"
     cp -R "$root$shared/extension" LICENSE "$licences" ./*.md docs examples "$run_dir/$name/"
+    # The docs link to the design notes.
+    find src crates -name README.md -exec cp --parents {} "$run_dir/$name/" \;
     tar --create --gzip --owner 0 --group 0 --sort name --file "$output/$name.tar.gz" --directory "$run_dir" "$name"
     say "built $output/$name.tar.gz"
 }

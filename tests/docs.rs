@@ -82,7 +82,7 @@ fn every_link_leads_somewhere() {
             .replace(' ', "-")
     };
     let mut broken = Vec::new();
-    for page in pages().into_iter().chain(["../CONTRIBUTING.md".into()]) {
+    for page in pages().into_iter().chain(["../CONTRIBUTING.md".into()]).chain(design_notes()) {
         let text = fs::read_to_string(&page).unwrap();
         let links = text.split("](").skip(1).filter_map(|rest| rest.split_once(')')).map(|(link, _)| link);
         for link in links.filter(|link| !link.contains("://")) {
@@ -114,6 +114,20 @@ fn pages() -> Vec<PathBuf> {
     pages.sort();
     pages.insert(0, root.join("README.md"));
     pages
+}
+
+/// The `README.md` files that stand beside the code.
+fn design_notes() -> Vec<PathBuf> {
+    let (mut notes, mut waiting) = (Vec::new(), vec![PathBuf::from("../src"), PathBuf::from("../crates")]);
+    while let Some(path) = waiting.pop() {
+        if path.is_dir() {
+            waiting.extend(fs::read_dir(path).unwrap().map(|entry| entry.unwrap().path()));
+        } else if path.ends_with("README.md") {
+            notes.push(path);
+        }
+    }
+    assert!(!notes.is_empty());
+    notes
 }
 
 /// The page with all but its `sql` blocks blanked, so that psql reports the page's own line numbers.
