@@ -13,10 +13,37 @@ pub struct Ambiguous {
     bounds: [String; 2],
 }
 
+/// What the subquery reads.
+#[derive(Clone, Copy)]
+pub enum Reads {
+    Tables,
+    OuterRowOnly,
+}
+
+/// An alias, and a `FROM` that reads no table and gives rows in an order that the plan decides.
+///
+/// One kind of outer row gives far more rows than the others. A hash table grows for it, and then gives later rows
+/// in another order.
+fn rows_from_outer_row(generator: &mut Generator, x: &str) -> (String, String) {
+    let numbers = format!("generate_series({x}.a, CASE {x}.b WHEN 1 THEN 300 ELSE {x}.a + {x}.b END)");
+    let all = format!("SELECT i, {x}.s FROM {numbers} i");
+    let rows = match generator.rng.below(5) {
+        0 => format!("{all} GROUP BY i"),
+        1 => format!("SELECT DISTINCT * FROM ({all}) d"),
+        2 => format!("{all} UNION SELECT {x}.b, 'x'"),
+        3 => format!("{all} EXCEPT SELECT {x}.b, 'x'"),
+        _ => format!("{all} JOIN (SELECT DISTINCT j FROM {numbers} j) d ON i = j"),
+    };
+    ("y".to_owned(), format!("FROM ({rows}) y (b, s)"))
+}
+
 impl Ambiguous {
-    pub fn new(generator: &mut Generator, size: usize) -> Self {
+    pub fn new(generator: &mut Generator, size: usize, reads: Reads) -> Self {
         let (x, from) = generator.item(size / 2);
-        let (y, rows) = generator.subquery(&x, size.div_ceil(2));
+        let (y, rows) = match reads {
+            Reads::Tables => generator.subquery(&x, size.div_ceil(2)),
+            Reads::OuterRowOnly => rows_from_outer_row(generator, &x),
+        };
         let select = |answer: &str, rest: &str| {
             format!("SELECT {x}.a, {x}.b, {x}.n, {x}.s, {answer} AS answer FROM {from} {rest}")
         };

@@ -1,8 +1,10 @@
 //! Generated views are compared with their queries after every refresh. `WEIR_SEED` gives other cases.
 
+use std::ops::Range;
+
 use weir_testkit::Session;
 
-use super::ambiguous::Ambiguous;
+use super::ambiguous::{Ambiguous, Reads};
 use super::generator::{BASE_TABLES, Generator, TABLES};
 use super::{FEW_ROWS, assert_maintained, create_named, last_reason};
 
@@ -82,14 +84,24 @@ fn stored_filters_and_joins() {
 
 #[test]
 fn subqueries_with_several_right_answers() {
-    for seed in 500..503 {
+    follow_ambiguous_views(500..503, Reads::Tables);
+}
+
+#[test]
+fn subqueries_with_several_right_answers_and_no_table() {
+    follow_ambiguous_views(600..603, Reads::OuterRowOnly);
+}
+
+fn follow_ambiguous_views(seeds: Range<u64>, reads: Reads) {
+    for seed in seeds {
         let (mut session, mut generator) = (weir_testkit::session(), Generator::new(seed));
         session.run(TABLES);
         session.run("SET jit = off");
         BASE_TABLES.iter().for_each(|table| play(&mut session, &generator.insert(table, 12)));
         session.run("ANALYZE");
-        let views: Vec<_> =
-            (0..VIEWS).map(|at| (format!("v{at}"), Ambiguous::new(&mut generator, 1 + at % 3))).collect();
+        let views: Vec<_> = (0..VIEWS)
+            .map(|at| (format!("v{at}"), Ambiguous::new(&mut generator, 1 + at % 3, reads)))
+            .collect();
         for (name, Ambiguous { query, .. }) in &views {
             play(
                 &mut session,

@@ -150,6 +150,127 @@ fn a_subquery_with_one_answer_stores_no_more_than_it_needs() {
     }
 }
 
+/// Post 0 has so many tags that a hash table grows for it. The table keeps its size for the later posts, and so gives
+/// their tags in another order than a new one would.
+const POSTS: &str = "
+    DROP TABLE IF EXISTS posts; CREATE TABLE posts (id int PRIMARY KEY, tags text[], scores float8[]);
+    INSERT INTO posts SELECT 0, array_agg('t' || i) FROM generate_series(1, 400) i;
+    INSERT INTO posts SELECT i, ARRAY['a' || i, 'b' || i], '{0.1, 0.2, 0.3}' FROM generate_series(1, 60) i";
+const TAGS: &str = "FROM unnest(tags) t";
+
+#[test]
+fn a_subquery_that_reads_no_table_is_taken_back_too() {
+    let mut session = weir_testkit::session();
+    let (commonest, distinct) =
+        (format!("SELECT t {TAGS} GROUP BY t ORDER BY count(*) DESC"), format!("SELECT DISTINCT t {TAGS}"));
+    let mut queries = Vec::new();
+    for tag in [
+        format!("({commonest} LIMIT 1)"),
+        format!("(ARRAY({distinct}))[1]"),
+        format!("(SELECT string_agg(t, '') FROM ({distinct}) d)"),
+        format!("(SELECT t {TAGS} UNION SELECT t {TAGS} LIMIT 1)"),
+        format!("(SELECT DISTINCT ON (t = '') t FROM ({distinct}) d)"),
+        format!("(SELECT t FROM (SELECT t, row_number() OVER () AS n FROM ({distinct}) d) w WHERE n = 1)"),
+    ] {
+        queries.push(format!("SELECT id FROM posts WHERE {tag} LIKE 'a%'"));
+        queries.push(format!("SELECT id, {tag} AS t FROM posts"));
+    }
+    queries.extend([
+        format!("SELECT id FROM posts, LATERAL ({commonest} LIMIT 1) l WHERE t LIKE 'a%'"),
+        format!("SELECT id, t FROM posts LEFT JOIN LATERAL ({commonest} OFFSET 1) l ON true"),
+        format!("SELECT id, n FROM posts, unnest(ARRAY({distinct})) WITH ORDINALITY u (t, n) WHERE t < 'b'"),
+        format!("SELECT id, count(*) FROM posts WHERE 'a' || id IN ({commonest} LIMIT 1) GROUP BY id"),
+        format!(
+            "SELECT id, s FROM posts LEFT JOIN (VALUES ('a')) l (s) ON s = left(({commonest} LIMIT 1), 1)"
+        ),
+    ]);
+    for query in queries {
+        println!("{query}");
+        session.run(POSTS);
+        session.run(&format!("SELECT weir.create_materialized_view('v', $${query}$$, 'incremental')"));
+        session.run("CREATE TABLE given AS TABLE v");
+        change(&mut session, "DELETE FROM posts WHERE id % 2 = 1");
+        session.assert_same("TABLE v", "SELECT * FROM given WHERE id % 2 = 0");
+        change(&mut session, "UPDATE posts SET tags = ARRAY['a' || id] WHERE id % 4 = 2");
+        let updated = |rows: &str| format!("SELECT * FROM ({rows}) q WHERE id % 4 = 2");
+        session.assert_same(&updated("TABLE v"), &updated(&query));
+        change(&mut session, "DELETE FROM posts");
+        session.assert_rows("TABLE v", &[]);
+        session.run("DROP TABLE v, given");
+    }
+}
+
+#[test]
+fn a_constant_subquery_gives_every_row_the_same_answer() {
+    let mut session = weir_testkit::session();
+    let any = "SELECT DISTINCT t FROM unnest('{e, d, c, b, a}'::text[]) t LIMIT 1";
+    for query in [format!("SELECT id, ({any}) FROM posts"), format!("SELECT id, t FROM posts, ({any}) l")] {
+        session.run(&format!("{POSTS}; SET enable_hashagg = on"));
+        create(&mut session, &query);
+        session.run("SET enable_hashagg = off");
+        change(&mut session, "DELETE FROM posts WHERE id < 10; INSERT INTO posts VALUES (100)");
+        session.assert_rows("SELECT count(*), count(DISTINCT t) FROM v", &["52|1"]);
+        session.run("DROP TABLE v");
+    }
+    follow(&mut session, any, &["DELETE FROM posts"]);
+}
+
+#[test]
+fn an_outer_row_may_be_too_long_for_an_index() {
+    let mut session = weir_testkit::session();
+    let insert = |id| {
+        format!("INSERT INTO posts SELECT {id}, array_agg(md5(i::text)) FROM generate_series(1, 1000) i")
+    };
+    session.run(&format!("{POSTS}; {}", insert(100)));
+    let query = format!("SELECT t FROM posts, LATERAL (SELECT DISTINCT t {TAGS} LIMIT 2) l");
+    session.run(&format!("SELECT weir.create_materialized_view('v', $${query}$$, 'incremental')"));
+    change(&mut session, &format!("{}; DELETE FROM posts WHERE id BETWEEN 51 AND 100", insert(101)));
+    session.assert_rows("SELECT count(*) FROM v", &["104"]);
+}
+
+#[test]
+fn a_subquery_is_stored_only_if_the_plan_decides_its_order() {
+    let mut session = weir_testkit::session();
+    session.run(POSTS);
+    let numbered = "FROM unnest(tags) WITH ORDINALITY u (t, n)";
+    let decided_by_row = [
+        "(SELECT sum(x) FROM unnest(scores) x)".to_owned(),
+        format!("ARRAY(SELECT lower(t) {TAGS} WHERE t <> '')"),
+        format!("(SELECT string_agg(t, ',') {TAGS})"),
+        format!("(SELECT t {TAGS} OFFSET 1 LIMIT 1)"),
+        format!("(SELECT count(DISTINCT t) {TAGS})"),
+        format!("'a1' IN (SELECT t {TAGS} UNION SELECT 'b')"),
+        format!("ARRAY(SELECT row_number() OVER () {TAGS})"),
+        format!("ARRAY(SELECT DISTINCT t {TAGS} ORDER BY t)"),
+        format!("(SELECT t {TAGS} GROUP BY t ORDER BY count(*) DESC, t LIMIT 1)"),
+        format!("(SELECT string_agg(t, ',' ORDER BY t) || array_agg(DISTINCT t)::text {TAGS})"),
+        format!("(SELECT array_agg(t ORDER BY n DESC) {numbered})"),
+        format!("ARRAY(SELECT lag(t) OVER (ORDER BY n) {numbered} ORDER BY n LIMIT 2)"),
+    ];
+    let decided_by_plan = [
+        format!("(SELECT t {TAGS} ORDER BY length(t) LIMIT 1)"),
+        format!("ARRAY(SELECT t {TAGS} ORDER BY length(t))"),
+        format!("(SELECT array_agg(t ORDER BY length(t)) {TAGS})"),
+        format!("(SELECT string_agg(t, ',') || count(DISTINCT t) {TAGS})"),
+        format!("(SELECT max(l) FROM (SELECT lag(t) OVER (ORDER BY length(t)) {TAGS}) w (l))"),
+        format!("ARRAY(SELECT t {TAGS} JOIN unnest(tags) u ON u = t)"),
+        format!("ARRAY(SELECT t {TAGS} WHERE t IN (SELECT unnest(tags)))"),
+        format!("ARRAY(SELECT t {TAGS} EXCEPT SELECT 'b')"),
+        format!("ARRAY(SELECT unnest(ARRAY[t, 'b']) {numbered} ORDER BY n)"),
+        "(SELECT max(s) FROM (SELECT sum(x) FROM unnest(scores) x GROUP BY x > 0) g (s))".to_owned(),
+        "(SELECT x::numeric FROM unnest(scores) x ORDER BY 1 LIMIT 1)".to_owned(),
+    ];
+    for (values, is_stored) in [(&decided_by_row[..], false), (&decided_by_plan[..], true)] {
+        for value in values {
+            let query = format!("SELECT id, tag, {value} AS answer FROM posts, unnest(tags[:1]) tag");
+            session.run(&format!("SELECT weir.create_materialized_view('v', $${query}$$, 'incremental')"));
+            let explained = session.value("SELECT weir.explain('v')");
+            assert_eq!(explained.contains("rows that depend on a subquery"), is_stored, "{value}");
+            session.run("DROP TABLE v");
+        }
+    }
+}
+
 #[test]
 fn a_difference_or_an_intersection_is_spelled_as_its_left_side() {
     let mut session = weir_testkit::session();

@@ -7,7 +7,9 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use super::column::{Column, Columns, Type};
-use super::ir::{Expr, Input, Match, Operator, Outputs, Partitioned, Rel, Removal, Select, columns_of};
+use super::ir::{
+    Expr, Input, Match, Operator, Outputs, Partitioned, Rel, Removal, RowOrder, Select, columns_of,
+};
 use super::render::column_aliases;
 use crate::sql::{Fragment, sql};
 
@@ -93,16 +95,17 @@ impl Builder {
     }
 
     /// The rows of `from_item`, whose columns are `columns` in order.
-    pub fn opaque(&self, from_item: &Expr, columns: Vec<Column>) -> Rel {
+    pub fn opaque(&self, from_item: &Expr, columns: Vec<Column>, order: RowOrder) -> Rel {
         let text = Expr::format("SELECT * FROM {} t", [from_item]).then_text(column_aliases(&columns));
-        self.rel(Operator::Opaque(text), columns)
+        self.rel(Operator::Opaque(text, order), columns)
     }
 
     /// `columns` of `input`, sorted by the clause `order`. Only an operator that reads it directly sees that order.
     pub fn sorted(&self, input: &Rel, order: &Expr, columns: Vec<Column>) -> Rel {
         let names = Expr::text(Fragment::list(&columns));
         let text = Expr::format("SELECT {} FROM ({}) t {}", [&names, &input.into(), order]);
-        self.rel(Operator::Opaque(text), columns)
+        let is_fixed = input.sorts_without_ties(&order.columns(), &columns);
+        self.rel(Operator::Opaque(text, if is_fixed { RowOrder::Fixed } else { RowOrder::Unknown }), columns)
     }
 
     /// The rows of all the inputs, whose columns match by position.
@@ -133,7 +136,7 @@ impl Builder {
     pub fn select(&self, mut block: Block, outputs: Outputs) -> Rel {
         if let ([input], []) = (&block.inputs[..], &block.conditions[..])
             && !input.is_optional
-            && !matches!(input.rel.operator, Operator::Opaque(_))
+            && !matches!(input.rel.operator, Operator::Opaque(..))
             && outputs == unchanged(&input.rel.columns)
         {
             return input.rel.clone();
@@ -144,9 +147,7 @@ impl Builder {
             return self.plain_select(self.gather_uncorrelated(block, &wanted), outputs);
         }
         let driver = linear_part(&mut block);
-        if block.inputs.is_empty()
-            && block.conditions.is_empty()
-            && !outputs.iter().any(|it| it.1.reads_tables())
+        if block.inputs.is_empty() && block.conditions.is_empty() && !outputs.iter().any(|it| it.1.may_vary())
         {
             return self.plain_select(self.push_filters_down(driver, &wanted), outputs);
         }
@@ -290,17 +291,17 @@ fn is_joined(rel: &Rel, group: &[Rel], conditions: &[Expr]) -> bool {
     })
 }
 
-/// Moves to a new block the inputs and conditions that run no subquery over a table for each row.
+/// Moves to a new block the inputs and conditions that run no subquery for each row whose answer may vary.
 fn linear_part(block: &mut Block) -> Block {
     let (mut linear, mut columns) = (Vec::new(), Columns::new());
     for Input { rel, is_optional } in &block.inputs {
-        let is_function_of_row = !rel.reads_tables && rel.outer_columns.is_subset(&columns);
+        let is_function_of_row = !rel.may_vary && rel.outer_columns.is_subset(&columns);
         if is_function_of_row || (rel.is_maintained() && !is_optional) {
             columns.extend(rel.columns.iter().cloned());
             linear.push(rel.clone());
         }
     }
-    block.extract(|input| linear.contains(input), |condition| !condition.reads_tables())
+    block.extract(|input| linear.contains(input), |condition| !condition.may_vary())
 }
 
 /// Finds the largest maintained relations in `rel`, each with the conditions that tie it to the `driving` columns.
@@ -323,7 +324,7 @@ fn find_matches(rel: &Rel, driving: &Columns, matches: &mut Vec<Match>) {
 fn matching(rel: &Rel, conditions: &[Expr], driving: &Columns) -> Match {
     let is_known =
         |it: &&Expr| it.columns().iter().all(|column| driving.contains(column) || rel.binds(column));
-    let known = conditions.iter().filter(|it| !it.reads_tables()).filter(is_known).cloned();
+    let known = conditions.iter().filter(|it| !it.may_vary()).filter(is_known).cloned();
     let (mut ties, mut conditions): (Vec<Expr>, _) =
         known.partition(|it| it.columns().iter().any(|c| rel.binds(c)));
     // The planner can start from the changes only if all that ties them to the driving rows is equalities.

@@ -4,7 +4,7 @@ use std::convert::identity;
 
 use super::accumulator::{Accumulator, Extreme};
 use super::build::{Block, Builder, Clauses, unchanged};
-use super::column::{Column, Type};
+use super::column::{Column, Columns, Type};
 use super::ir::{Aggregate, Expr, Operator, Outputs, Rel, columns_of};
 use crate::sql::{Fragment, sql};
 
@@ -15,6 +15,8 @@ pub struct Call {
     pub text: Expr,
     /// `None` if it can only be recomputed from all the rows of a group.
     pub fold: Option<Fold>,
+    /// If it has `ORDER BY` or `DISTINCT`, those of its sort keys that are bare columns.
+    pub sorted_by: Option<Columns>,
 }
 
 /// A call whose result follows from accumulators.
@@ -98,8 +100,15 @@ impl Builder {
         let tail = Expr::text(sql!("GROUP BY ({})", Fragment::list(&key_columns)));
         let values = calls.iter().map(|call| (call.output.clone(), call.text.clone()));
         let outputs = unchanged(&key_columns).into_iter().chain(values).collect();
-        let is_deterministic = !key_columns.iter().any(|key| key.data_type.has_spellings)
-            && calls.iter().all(|call| call.fold.as_ref().is_some_and(Fold::is_deterministic));
+        // The plan may sort the input for the keys or for one call, and then all the calls see that order.
+        let may_be_sorted = !key_columns.is_empty() || calls.iter().any(|call| call.sorted_by.is_some());
+        let has_one_answer = |call: &Call| match &call.sorted_by {
+            _ if call.fold.as_ref().is_some_and(Fold::is_deterministic) => true,
+            Some(by) => input.sorts_without_ties(by, call.text.columns().iter().filter(|it| input.binds(it))),
+            None => !may_be_sorted && input.has_fixed_order(),
+        };
+        let is_deterministic =
+            !key_columns.iter().any(|key| key.data_type.has_spellings) && calls.iter().all(has_one_answer);
         let clauses =
             Clauses { outputs, tail, has_one_row_per_key: true, is_deterministic, ..Clauses::default() };
         self.select(Block::of(&self.partitioned(input, key_columns, clauses)), results)

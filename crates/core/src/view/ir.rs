@@ -34,7 +34,8 @@ pub struct Node {
     pub columns: Vec<Column>,
     /// The columns of enclosing queries that it reads. If there are any it is correlated, and can't be stored.
     pub(super) outer_columns: Columns,
-    pub(super) reads_tables: bool,
+    /// Whether two runs for the same outer row can give different rows: it reads a table, or has several right answers.
+    pub(super) may_vary: bool,
     /// The number of operators in its SQL, where a shared one counts at each use.
     pub size: usize,
 }
@@ -46,7 +47,7 @@ pub(super) enum Operator {
         names: Vec<String>,
     },
     /// A `SELECT` that we don't look into: `VALUES`, or a function in `FROM`.
-    Opaque(Expr),
+    Opaque(Expr, RowOrder),
     Select(Select),
     Union(Vec<Rel>),
     /// Its rows are read with `text`. Its changes are those of `parts`, the union of its matched and unmatched rows.
@@ -65,6 +66,16 @@ pub(super) enum Operator {
         matches: Vec<Match>,
         removal: Removal,
     },
+}
+
+/// What is known of the order of an [`Operator::Opaque`]'s rows.
+#[derive(Clone, Copy, PartialEq)]
+pub enum RowOrder {
+    Unknown,
+    /// The same each time.
+    Fixed,
+    /// The same each time, and its last column numbers the rows.
+    Numbered,
 }
 
 /// Inner join, filter and projection.
@@ -116,7 +127,7 @@ pub(super) struct Partitioned {
     pub has_one_row_per_key: bool,
     /// Whether it is a `LIMIT` without an `OFFSET`.
     pub keeps_first_rows: bool,
-    /// Whether its rows are sure not to depend on the order of its input's.
+    /// Whether its rows are sure not to depend on an order that the plan decides.
     pub is_deterministic: bool,
 }
 
@@ -146,10 +157,12 @@ impl Rel {
         outer_columns.extend(inputs.iter().flat_map(|input| input.outer_columns.iter().cloned()));
         let children = operator.children();
         outer_columns.retain(|column| !children.iter().any(|child| child.binds(column)));
-        let reads_tables =
-            matches!(operator, Operator::Table { .. }) || children.iter().any(|it| it.reads_tables);
+        let may_vary = matches!(operator, Operator::Table { .. })
+            || matches!(&operator, Operator::Partitioned(it) if !it.is_deterministic)
+            || inputs.iter().any(|it| it.may_vary)
+            || exprs.iter().any(|it| it.may_vary());
         let size = children.iter().fold(1_usize, |size, child| size.saturating_add(child.size));
-        Self(Rc::new(Node { id, operator, columns, outer_columns, reads_tables, size }))
+        Self(Rc::new(Node { id, operator, columns, outer_columns, may_vary, size }))
     }
 
     pub(super) fn binds(&self, column: &Column) -> bool {
@@ -166,9 +179,9 @@ impl Rel {
         !self.outer_columns.is_empty()
     }
 
-    /// Whether it has changes of its own, which a rule computes.
+    /// Whether a rule computes its changes. One that reads no table has none, but is stored to keep its answer.
     pub(super) fn is_maintained(&self) -> bool {
-        self.reads_tables && !self.is_correlated() && !matches!(self.operator, Operator::Opaque(_))
+        self.may_vary && !self.is_correlated() && !matches!(self.operator, Operator::Opaque(..))
     }
 
     /// Whether its rule needs its rows kept in a state table.
@@ -205,7 +218,7 @@ impl Operator {
     pub fn operands(&self) -> (Vec<&Rel>, Vec<&Expr>) {
         match self {
             Self::Table { .. } => (vec![], vec![]),
-            Self::Opaque(text) => (vec![], vec![text]),
+            Self::Opaque(text, _) => (vec![], vec![text]),
             Self::Select(select) | Self::Dependent { select, .. } => (
                 select.inputs.iter().map(|input| &input.rel).collect(),
                 select.conditions.iter().chain(&select.outputs).collect(),
@@ -247,7 +260,7 @@ pub struct Expr {
     pub(super) equated: Vec<Column>,
     /// Whether it calls a set-returning function, so that one row can become several.
     pub(super) returns_set: bool,
-    /// Whether its value depends on the order in which a subquery reads a table.
+    /// Whether its value depends on an order of a subquery's rows that the plan decides.
     pub(super) depends_on_row_order: bool,
 }
 
@@ -323,14 +336,6 @@ impl Expr {
         Self { returns_set: self.as_column().is_none(), ..self }
     }
 
-    /// `ARRAY(subquery)`.
-    pub fn array_of(subquery: &Rel) -> Self {
-        Self {
-            depends_on_row_order: subquery.reads_tables,
-            ..Self::format("(ARRAY({}))", [&subquery.into()])
-        }
-    }
-
     pub fn as_column(&self) -> Option<&Column> {
         match &self.pieces[..] {
             [Piece::Column(column)] => Some(column),
@@ -367,8 +372,9 @@ impl Expr {
         self.pieces.iter().filter_map(|piece| if let Piece::Subquery(rel) = piece { Some(rel) } else { None })
     }
 
-    pub fn reads_tables(&self) -> bool {
-        self.subqueries().any(|rel| rel.reads_tables)
+    /// Whether it can have two values for the same row: a subquery reads a table, or has several right answers.
+    pub fn may_vary(&self) -> bool {
+        self.depends_on_row_order || self.subqueries().any(|rel| rel.may_vary)
     }
 }
 

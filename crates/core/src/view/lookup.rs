@@ -166,7 +166,7 @@ pub(super) fn unique_key(rel: &Rel, sources: &[Source]) -> Option<Columns> {
         Operator::OuterJoin { sides, conditions, .. } => {
             join_key(sides.iter(), conditions, |column| rel.binds(column).then(|| column.clone()), sources)
         }
-        Operator::Union(_) | Operator::Opaque(_) => None,
+        Operator::Union(_) | Operator::Opaque(..) => None,
     }
 }
 

@@ -44,7 +44,7 @@ impl Expr {
 impl Rel {
     /// A maintained relation always is: each part of it that could answer differently is read from a state table.
     fn is_deterministic(&self) -> bool {
-        if !self.reads_tables || self.is_maintained() {
+        if !self.may_vary || self.is_maintained() {
             return true;
         }
         let (inputs, exprs) = self.operator.operands();

@@ -72,7 +72,7 @@ impl Renderer<'_> {
                 });
                 sql!("SELECT {} FROM {}", Fragment::list(renamed), self.sources[*source])
             }
-            Operator::Opaque(text) | Operator::OuterJoin { text, .. } => self.expr(text),
+            Operator::Opaque(text, _) | Operator::OuterJoin { text, .. } => self.expr(text),
             Operator::Select(select) | Operator::Dependent { select, .. } => {
                 self.select(select, &rel.columns, &self.items(select), None)
             }

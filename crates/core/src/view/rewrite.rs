@@ -3,7 +3,7 @@
 use super::build::{Block, Builder, Clauses, unchanged};
 use super::column::{Column, Columns, Type};
 use super::grouping::{Call, Fold, Function};
-use super::ir::{Expr, Input, Operator, Outputs, Rel, columns_of};
+use super::ir::{Expr, Input, Operator, Outputs, Rel, RowOrder, columns_of};
 use crate::sql::{Fragment, sql};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -102,7 +102,8 @@ impl Builder {
         let all = Expr::join([Expr::text("true")].into_iter().chain(on.iter().cloned()), " AND ");
         let text = Expr::format(template, [&names, &(&left).into(), &kind, &(&right).into(), &all]);
         if !is_deterministic {
-            return Block::of(&self.select(Block::of(&self.rel(Operator::Opaque(text), columns)), outputs));
+            let joined = self.rel(Operator::Opaque(text, RowOrder::Unknown), columns);
+            return Block::of(&self.select(Block::of(&joined), outputs));
         }
         let unmatched = |side: &Rel, other: &Rel| {
             let alone =
@@ -148,7 +149,8 @@ impl Builder {
             self.count_sides_together(&both, &columns, &is_left)
         };
         let copies = Expr::format(copies, &counts.map(|count| Expr::from(&count)));
-        let copies = self.opaque(&Expr::format("pg_catalog.generate_series(1, {})", [&copies]), Vec::new());
+        let series = Expr::format("pg_catalog.generate_series(1, {})", [&copies]);
+        let copies = self.opaque(&series, Vec::new(), RowOrder::Fixed);
         self.select(counted.join(Block::of(&copies)), unchanged(&columns))
     }
 
@@ -174,20 +176,29 @@ impl Builder {
             [&(&own).into(), &is_left.into(), &Expr::join(keys.iter().map(Expr::from), ", ")],
         );
         let wanted = groups.columns.iter().cloned().collect();
-        let counted = self.window(&groups, keys.to_vec(), vec![(right.clone(), on_right)], &wanted);
+        let counted =
+            self.window(&groups, keys.to_vec(), vec![(right.clone(), on_right)], &[Expr::default()], &wanted);
         (Block::of(&counted).filter([is_left.into()]), [own, right])
     }
 
     fn count(&self, text: Expr, filter: Option<Expr>) -> Call {
         let fold = Fold { function: Function::Count, argument: None, filter, is_distinct: false };
-        Call { output: self.column_of("bigint"), text, fold: Some(fold) }
+        Call { output: self.column_of("bigint"), text, fold: Some(fold), sorted_by: None }
     }
 
-    /// `input` and the results of window functions that all partition by `keys`.
-    pub fn window(&self, input: &Rel, keys: Vec<Column>, calls: Outputs, wanted: &Columns) -> Rel {
+    /// `input` and the results of window functions that all partition by `keys`. Each sorts by one of the `orders`.
+    pub fn window(
+        &self,
+        input: &Rel,
+        keys: Vec<Column>,
+        calls: Outputs,
+        orders: &[Expr],
+        wanted: &Columns,
+    ) -> Rel {
+        let is_deterministic = orders.iter().all(|order| input.has_fixed_order_by(&sort_keys(&keys, order)));
         let kept = input.columns.iter().filter(|column| wanted.contains(column) || keys.contains(column));
         let outputs = [unchanged(kept), calls].concat();
-        self.partitioned(input.clone(), keys, Clauses { outputs, ..Clauses::default() })
+        self.partitioned(input.clone(), keys, Clauses { outputs, is_deterministic, ..Clauses::default() })
     }
 
     /// The first row for each of the `keys`, by the clause `order`.
@@ -196,6 +207,7 @@ impl Builder {
         let clauses = Clauses {
             prefix,
             outputs: unchanged(&input.columns),
+            is_deterministic: input.has_fixed_order_by(&sort_keys(&keys, &order)),
             tail: order,
             has_one_row_per_key: true,
             ..Clauses::default()
@@ -207,6 +219,7 @@ impl Builder {
     pub fn limit(&self, input: &Rel, order: Expr, limit: &Limit) -> Rel {
         let clauses = Clauses {
             outputs: unchanged(&input.columns),
+            is_deterministic: input.has_fixed_order_by(&order.columns()),
             tail: order.then(&limit.clauses),
             keeps_first_rows: !limit.has_offset && !input.columns.is_empty(),
             has_one_row_per_key: limit.is_one_row,
@@ -214,4 +227,9 @@ impl Builder {
         };
         self.partitioned(input.clone(), Vec::new(), clauses)
     }
+}
+
+/// The columns that the server sorts by, to have the rows of each key together and in the order of the clause `order`.
+fn sort_keys(keys: &[Column], order: &Expr) -> Columns {
+    keys.iter().cloned().chain(order.columns()).collect()
 }

@@ -104,7 +104,7 @@ impl<E: Engine> Rules<'_, E> {
 
     fn apply_rule(&mut self, rel: &Rel, must_be_net: bool) -> IfChanged<Changes, E> {
         match &rel.operator {
-            Operator::Opaque(_) => Ok(None),
+            Operator::Opaque(..) => Ok(None),
             Operator::Table { source, names } => {
                 let form = if must_be_net { Form::Net } else { self.plan.cheapest_form };
                 let scan = SourceScan { source: *source, names, columns: &rel.columns, form };
@@ -127,7 +127,7 @@ impl<E: Engine> Rules<'_, E> {
 
     /// A join is linear in each of its inputs: see [`Join`].
     fn select(&mut self, rel: &Rel, select: &Select) -> IfChanged<Changes, E> {
-        let is_join = select.inputs.iter().filter(|input| input.rel.reads_tables).count() > 1;
+        let is_join = select.inputs.iter().filter(|input| input.rel.may_vary).count() > 1;
         let mut changed = Vec::new();
         for (at, input) in select.inputs.iter().enumerate() {
             let changes = self.changes_of(&input.rel, is_join || self.plan.is_shared(&input.rel))?;

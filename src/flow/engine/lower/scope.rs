@@ -71,6 +71,8 @@ pub struct Window {
     /// The keys, the sort keys, and arguments with subqueries.
     pub arguments: Outputs,
     pub calls: Outputs,
+    /// The calls' `ORDER BY` clauses, including the empty ones.
+    pub orders: Vec<Expr>,
 }
 
 impl<'a> Scope<'a> {

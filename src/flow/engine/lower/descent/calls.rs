@@ -26,7 +26,7 @@ impl Scope<'_> {
         let filter = call.filter().map(operand).transpose()?;
         operands.extend(filter.clone());
         for node in call.direct_arguments() {
-            if operands.push_mut(self.expr(node)?).reads_tables() {
+            if operands.push_mut(self.expr(node)?).may_vary() {
                 return obstacle("has a subquery as a direct argument of an aggregate");
             }
         }
@@ -41,7 +41,10 @@ impl Scope<'_> {
             self.input_order_matters.set(true);
         }
         let (output, text) = (self.column_for(call.node()), Expr::from_deparsed(&call.deparse(), &operands));
-        self.groups.borrow_mut().calls.push(Call { output: output.clone(), text, fold });
+        let sort_keys = arguments.iter().zip(&operands).filter(|(it, _)| it.reference() != 0);
+        let sorted_by =
+            sorts_input.then(|| sort_keys.filter_map(|(_, it)| it.as_column().cloned()).collect());
+        self.groups.borrow_mut().calls.push(Call { output: output.clone(), text, fold, sorted_by });
         Ok(output)
     }
 
@@ -73,7 +76,7 @@ impl Scope<'_> {
             "(pg_catalog.min({}::pg_catalog.text COLLATE pg_catalog.\"C\")::{})",
             [&value, &cast],
         );
-        groups.calls.push(Call { output: output.clone(), text, fold: None });
+        groups.calls.push(Call { output: output.clone(), text, fold: None, sorted_by: None });
         Ok(output)
     }
 
@@ -107,6 +110,7 @@ impl Scope<'_> {
         let template =
             if window.keys.is_empty() { "{} OVER ({}{} {})" } else { "{} OVER (PARTITION BY {} {} {})" };
         window.arguments = arguments;
+        window.orders.push(order.clone());
         Ok(self.computed(
             &mut window.calls,
             call.node(),
@@ -123,7 +127,7 @@ impl Scope<'_> {
             let arguments: Outputs =
                 keys.iter().map(|(node, value)| (self.column_for(*node), value.clone())).collect();
             let keys = arguments.iter().map(|(column, _)| column.clone()).collect();
-            windows.push(Window { keys, arguments, calls: Vec::new() });
+            windows.push(Window { keys, arguments, calls: Vec::new(), orders: Vec::new() });
             windows.len() - 1
         })
     }
@@ -131,10 +135,6 @@ impl Scope<'_> {
     /// Only a selection can follow the changes of a subquery. So an argument that has one is added to `computed`, the
     /// outputs of the selection below the call, and replaced by that column.
     fn without_subqueries(&self, computed: &mut Outputs, node: Node, value: Expr) -> Expr {
-        if value.reads_tables() {
-            self.standing_for(node, &self.computed(computed, node, value))
-        } else {
-            value
-        }
+        if value.may_vary() { self.standing_for(node, &self.computed(computed, node, value)) } else { value }
     }
 }

@@ -1,7 +1,7 @@
 //! `FROM`: joins, and the tables, views, subqueries and functions that they join.
 
 use weir_core::sql::{Fragment, Ident, sql};
-use weir_core::view::{Block, Column, Columns, Expr, OuterJoin, Rel, SourceNames, unchanged};
+use weir_core::view::{Block, Column, Columns, Expr, OuterJoin, Rel, RowOrder, SourceNames, unchanged};
 
 use crate::flow::engine::lower::obstacle::{Lowered, obstacle};
 use crate::flow::engine::lower::scope::{Scope, Wanted, check_size};
@@ -55,7 +55,14 @@ impl Scope<'_> {
             EntryKind::CommonTable { name, levels_up } => {
                 self.cte(self.ancestor(levels_up), name, &wanted)?
             }
-            _ => self.builder.opaque(&self.opaque_item(entry)?, all.iter().map(|it| it.1.clone()).collect()),
+            _ => {
+                let order = if entry.has_ordinality() { RowOrder::Numbered } else { RowOrder::Fixed };
+                self.builder.opaque(
+                    &self.opaque_item(entry)?,
+                    all.iter().map(|it| it.1.clone()).collect(),
+                    order,
+                )
+            }
         };
         let Some(whole_row) = whole_row else { return Ok(rows) };
         self.lowering.source_names.set(SourceNames::Included);

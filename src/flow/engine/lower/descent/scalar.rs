@@ -34,7 +34,7 @@ impl Scope<'_> {
     /// The value of a `LIMIT`, an `OFFSET`, or an offset of a window's frame.
     pub(super) fn bound(&self, node: Node) -> Lowered<Expr> {
         match self.row_expr(node)? {
-            bound if bound.reads_tables() => obstacle("has a subquery in LIMIT, OFFSET or a window's frame"),
+            bound if bound.may_vary() => obstacle("has a subquery in LIMIT, OFFSET or a window's frame"),
             bound => Ok(bound),
         }
     }

@@ -146,7 +146,7 @@ impl Scope<'_> {
             let after = &needs[needs.len() - 1];
             let carried = block.carry(&(after | &read_by(&window.calls)));
             let input = self.builder.select(block, [carried, window.arguments].concat());
-            block = Block::of(&self.builder.window(&input, window.keys, window.calls, after));
+            block = Block::of(&self.builder.window(&input, window.keys, window.calls, &window.orders, after));
         }
         Ok(self.builder.select(block, outputs))
     }
