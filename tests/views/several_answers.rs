@@ -272,6 +272,26 @@ fn a_subquery_is_stored_only_if_the_plan_decides_its_order() {
 }
 
 #[test]
+fn a_stored_lateral_subquery_is_not_trusted_to_keep_its_order() {
+    let mut session = weir_testkit::session();
+    for (rows, strategy) in [
+        (format!("SELECT t {TAGS} ORDER BY length(t) DESC LIMIT 5"), "full"),
+        ("SELECT o.id FROM posts o WHERE o.id < p.id ORDER BY 1 DESC LIMIT 5".to_owned(), "full"),
+        ("SELECT o.id FROM posts o WHERE o.id < p.id ORDER BY 1 DESC LIMIT 1".to_owned(), "incremental"),
+        (format!("SELECT t {TAGS} ORDER BY t DESC LIMIT 5"), "incremental"),
+    ] {
+        let query = format!("SELECT id, array_agg(x) FROM posts p, LATERAL ({rows}) l (x) GROUP BY id");
+        let mode = if strategy == "full" { "auto" } else { strategy };
+        session.run(&format!("{POSTS}; SELECT weir.create_materialized_view('v', $${query}$$, '{mode}')"));
+        session.run("INSERT INTO posts VALUES (100, '{a, bb, ccc, dddd, eeeee, ffffff}')");
+        assert!(refresh(&mut session).starts_with(strategy), "{rows}");
+        let inserted = |rows: &str| format!("SELECT * FROM ({rows}) q WHERE id = 100");
+        session.assert_same(&inserted("TABLE v"), &inserted(&query));
+        session.run("DROP TABLE v");
+    }
+}
+
+#[test]
 fn a_difference_or_an_intersection_is_spelled_as_its_left_side() {
     let mut session = weir_testkit::session();
     session.run("CREATE TABLE a (n numeric, k int); CREATE TABLE b (n numeric, k int)");

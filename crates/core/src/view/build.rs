@@ -104,8 +104,8 @@ impl Builder {
     pub fn sorted(&self, input: &Rel, order: &Expr, columns: Vec<Column>) -> Rel {
         let names = Expr::text(Fragment::list(&columns));
         let text = Expr::format("SELECT {} FROM ({}) t {}", [&names, &input.into(), order]);
-        let is_fixed = input.sorts_without_ties(&order.columns(), &columns);
-        self.rel(Operator::Opaque(text, if is_fixed { RowOrder::Fixed } else { RowOrder::Unknown }), columns)
+        let may_have_ties = !input.sorts_without_ties(&order.columns(), &columns);
+        self.rel(Operator::Opaque(text, RowOrder::Sorted { may_have_ties }), columns)
     }
 
     /// The rows of all the inputs, whose columns match by position.

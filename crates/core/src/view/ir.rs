@@ -76,6 +76,10 @@ pub enum RowOrder {
     Fixed,
     /// The same each time, and its last column numbers the rows.
     Numbered,
+    /// That of an `ORDER BY` on which the query relies.
+    Sorted {
+        may_have_ties: bool,
+    },
 }
 
 /// Inner join, filter and projection.

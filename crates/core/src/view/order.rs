@@ -1,4 +1,4 @@
-//! Whether a relation that reads no table gives its rows in the same order each time.
+//! What is known of the order of a relation's rows, above all whether it is the same each time.
 //!
 //! The outer row alone decides the order of `unnest(tags)`. The plan decides that of a grouping, a set operation, a
 //! join, and the ties of a sort. Even one plan can give two orders: a hash table that has grown for one outer row
@@ -22,7 +22,8 @@ impl Rel {
     pub(super) fn has_fixed_order(&self) -> bool {
         match &self.operator {
             _ if self.may_vary => false,
-            Operator::Opaque(_, order) => *order != RowOrder::Unknown,
+            Operator::Opaque(_, RowOrder::Fixed | RowOrder::Numbered) => true,
+            Operator::Opaque(_, RowOrder::Sorted { may_have_ties }) => !may_have_ties,
             // The planner may make a join of a condition that has a subquery.
             Operator::Select(select) => {
                 select.inputs.len() <= 1
@@ -50,6 +51,19 @@ impl Rel {
         let is_sorted = |column: &Column| keys.contains(column) && !column.data_type.has_spellings;
         !self.may_vary
             && (keys.iter().any(|key| self.is_numbered_by(key)) || shown.into_iter().all(is_sorted))
+    }
+
+    /// Whether it passes on the order of an `ORDER BY` on which the query relies.
+    pub(super) fn passes_on_a_sort(&self) -> bool {
+        match &self.operator {
+            Operator::Opaque(text, RowOrder::Sorted { .. }) => {
+                !text.subqueries().all(Self::has_at_most_one_row)
+            }
+            Operator::Select(_) | Operator::Dependent { .. } | Operator::Union(_) => {
+                self.operator.operands().0.into_iter().any(Self::passes_on_a_sort)
+            }
+            _ => false,
+        }
     }
 
     /// Whether `column` comes from `WITH ORDINALITY`, and still differs in every row.

@@ -123,6 +123,11 @@ impl Plan {
         })
     }
 
+    /// Whether it must store rows on whose order the query relies. A state table doesn't keep that order.
+    pub fn loses_a_sort(&self) -> bool {
+        self.stored.iter().any(|rel| rel.must_be_stored() && rel.passes_on_a_sort())
+    }
+
     /// Has the domains that `chosen` picks by name stored as their base types. Returns the columns concerned.
     pub fn store_without_domains(&mut self, chosen: impl Fn(&Fragment) -> bool) -> &Columns {
         let mut columns: Columns = self.stored.iter().flat_map(|rel| rel.columns.iter().cloned()).collect();

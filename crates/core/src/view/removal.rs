@@ -53,7 +53,7 @@ impl Rel {
             && exprs.into_iter().all(Expr::is_deterministic)
     }
 
-    fn has_at_most_one_row(&self) -> bool {
+    pub(super) fn has_at_most_one_row(&self) -> bool {
         match &self.operator {
             Operator::Aggregate(it) => it.keys.is_empty(),
             Operator::Partitioned(it) => it.keys.is_empty() && it.has_one_row_per_key,

@@ -16,3 +16,6 @@ pub type Lowered<T> = Result<T, Obstacle>;
 pub fn obstacle<T>(text: impl Into<String>) -> Lowered<T> {
     Err(Obstacle(text.into()))
 }
+
+pub const RELIES_ON_ORDER: &str =
+    "relies on the order of a subquery's rows, instead of having ORDER BY where they are used";

@@ -3,7 +3,7 @@
 use weir_core::view::Plan;
 
 use super::functions;
-use super::obstacle::{Lowered, obstacle};
+use super::obstacle::{Lowered, RELIES_ON_ORDER, obstacle};
 use super::scope::{Lowering, Scope};
 use crate::pg::{Query, Table};
 
@@ -23,6 +23,9 @@ pub fn lower(query: &Query) -> Lowered<LoweredQuery> {
     let Some(plan) = Plan::new(root, sources) else {
         return obstacle("has an intermediate result of an anonymous record type, which can't be stored");
     };
+    if plan.loses_a_sort() {
+        return obstacle(RELIES_ON_ORDER);
+    }
     let definitions = functions::definitions(&lowering.functions.into_inner(), lowering.types.into_inner());
     Ok(LoweredQuery {
         fingerprint: plan.fingerprint(lowering.source_names.get(), &definitions),

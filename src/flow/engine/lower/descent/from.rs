@@ -3,7 +3,7 @@
 use weir_core::sql::{Fragment, Ident, sql};
 use weir_core::view::{Block, Column, Columns, Expr, OuterJoin, Rel, RowOrder, SourceNames, unchanged};
 
-use crate::flow::engine::lower::obstacle::{Lowered, obstacle};
+use crate::flow::engine::lower::obstacle::{Lowered, RELIES_ON_ORDER, obstacle};
 use crate::flow::engine::lower::scope::{Scope, Wanted, check_size};
 use crate::flow::engine::lower::types::type_sql;
 use crate::pg::lock::Mode;
@@ -103,9 +103,7 @@ impl Scope<'_> {
         let rows = Scope { output_order_matters, ..scope }.select(wanted)?;
         // Only a correlated subquery is sure to be run. Another may be read from a state table, which has no order.
         if is_sorted && !rows.is_correlated() {
-            return obstacle(
-                "relies on the order of a subquery's rows, instead of having ORDER BY where they are used",
-            );
+            return obstacle(RELIES_ON_ORDER);
         }
         Ok(rows)
     }
