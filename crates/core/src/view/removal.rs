@@ -44,7 +44,7 @@ impl Expr {
 impl Rel {
     /// A maintained relation always is: each part of it that could answer differently is read from a state table.
     fn is_deterministic(&self) -> bool {
-        if !self.reads_tables || self.is_maintained() {
+        if !self.may_vary || self.is_maintained() {
             return true;
         }
         let (inputs, exprs) = self.operator.operands();
@@ -53,7 +53,7 @@ impl Rel {
             && exprs.into_iter().all(Expr::is_deterministic)
     }
 
-    fn has_at_most_one_row(&self) -> bool {
+    pub(super) fn has_at_most_one_row(&self) -> bool {
         match &self.operator {
             Operator::Aggregate(it) => it.keys.is_empty(),
             Operator::Partitioned(it) => it.keys.is_empty() && it.has_one_row_per_key,

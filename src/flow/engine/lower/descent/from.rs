@@ -1,9 +1,9 @@
 //! `FROM`: joins, and the tables, views, subqueries and functions that they join.
 
 use weir_core::sql::{Ident, list, sql};
-use weir_core::view::{Block, Column, Columns, Expr, OuterJoin, Rel, SourceNames, unchanged};
+use weir_core::view::{Block, Column, Columns, Expr, OuterJoin, Rel, RowOrder, SourceNames, unchanged};
 
-use crate::flow::engine::lower::obstacle::{Lowered, obstacle};
+use crate::flow::engine::lower::obstacle::{Lowered, RELIES_ON_ORDER, obstacle};
 use crate::flow::engine::lower::scope::{Scope, Wanted, check_size};
 use crate::pg::lock::Mode;
 use crate::pg::query_tree::{
@@ -54,7 +54,14 @@ impl Scope<'_> {
             EntryKind::CommonTable { name, levels_up } => {
                 self.cte(self.ancestor(levels_up), name, &wanted)?
             }
-            _ => self.builder.opaque(&self.opaque_item(entry)?, all.iter().map(|it| it.1.clone()).collect()),
+            _ => {
+                let order = if entry.has_ordinality() { RowOrder::Numbered } else { RowOrder::Fixed };
+                self.builder.opaque(
+                    &self.opaque_item(entry)?,
+                    all.iter().map(|it| it.1.clone()).collect(),
+                    order,
+                )
+            }
         };
         let Some(whole_row) = whole_row else { return Ok(rows) };
         self.lowering.source_names.set(SourceNames::Included);
@@ -95,9 +102,7 @@ impl Scope<'_> {
         let rows = Scope { output_order_matters, ..scope }.select(wanted)?;
         // Only a correlated subquery is sure to be run. Another may be read from a state table, which has no order.
         if is_sorted && !rows.is_correlated() {
-            return obstacle(
-                "relies on the order of a subquery's rows, instead of having ORDER BY where they are used",
-            );
+            return obstacle(RELIES_ON_ORDER);
         }
         Ok(rows)
     }
