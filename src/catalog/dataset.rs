@@ -107,12 +107,12 @@ impl Dataset {
     }
 
     pub fn drop_state_tables(&mut self) {
-        self.state_tables.drain(..).for_each(|table| objects::drop(table, true));
+        self.state_tables.drain(..).for_each(|table| objects::drop(table));
         self.save_state_tables();
     }
 
     pub fn drop_state_table(&mut self, table: Table) {
-        objects::drop(table, true);
+        objects::drop(table);
         self.state_tables.retain(|other| *other != table);
         self.save_state_tables();
     }

@@ -147,7 +147,7 @@ impl Binding {
     }
 
     pub fn delete(&self) {
-        objects::drop(self.query, true);
+        objects::drop(self.query);
         let delete = "DELETE FROM weir_internal.bindings WHERE flow = $1 AND expectation = $2";
         Sql::catalog(delete).bind(self.flow).bind(self.expectation).run();
         self.announce();

@@ -89,7 +89,7 @@ impl Flow {
     }
 
     pub fn set_query(&mut self, dataset: &Dataset, query: &Query) -> Result {
-        objects::drop(self.query, true);
+        objects::drop(self.query);
         self.query = objects::store_query(self.view_name(), query, dataset.table)?;
         Sql::catalog("UPDATE weir_internal.flows SET query = $2 WHERE id = $1")
             .bind(self.id)
@@ -165,7 +165,7 @@ impl Flow {
     /// Its inputs must be gone.
     pub fn delete(self) {
         Binding::of(&self).iter().for_each(Binding::delete);
-        objects::drop(self.query, true);
+        objects::drop(self.query);
         Sql::catalog("DELETE FROM weir_internal.flows WHERE id = $1").bind(self.id).run();
     }
 

@@ -64,7 +64,7 @@ impl Input {
     }
 
     /// Makes the flow's next refresh go by the whole table, as after a gap.
-    pub fn miss_changes(self) {
+    pub fn force_comparison(self) {
         let Some(flow) = Flow::with_id(self.flow) else { return };
         // A refresh that is under way would write over the mark.
         Object::Dataset(flow.dataset).lock(Mode::Exclusive);

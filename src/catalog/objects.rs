@@ -3,6 +3,7 @@
 use weir_core::sql::{Fragment, Ident, QualifiedName, SqlText, sql};
 
 use crate::error::Result;
+use crate::pg::ddl::DropBehavior;
 use crate::pg::{Query, RelationKind, Role, Sql, Table};
 
 pub const SCHEMA: &str = "weir_internal";
@@ -46,14 +47,19 @@ pub fn give_to(table: Table, owner: Role) {
     }
 }
 
-/// Drops it unless it is gone already. Without `cascade`, a user's object that depends on it is an error.
-pub fn drop(table: Table, cascade: bool) {
+/// Drops it unless it is gone already, with whatever depends on it.
+pub fn drop(table: Table) {
+    drop_with(table, DropBehavior::Cascade);
+}
+
+pub fn drop_with(table: Table, behavior: DropBehavior) {
     if table.exists() {
         let kind = match table.kind() {
             RelationKind::View => "VIEW",
             RelationKind::ForeignTable => "FOREIGN TABLE",
             _ => "TABLE",
         };
-        Sql::system(sql!("DROP {kind} {} {}", table.qualified(), if cascade { "CASCADE" } else { "" })).run();
+        let cascade = if behavior == DropBehavior::Cascade { "CASCADE" } else { "" };
+        Sql::system(sql!("DROP {kind} {} {cascade}", table.qualified())).run();
     }
 }

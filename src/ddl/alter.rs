@@ -10,10 +10,10 @@ use crate::error::{Error, Result};
 use crate::feed::capture::triggers::{self, Health};
 use crate::feed::capture::{self, detaching, gaps};
 use crate::feed::commits;
-use crate::flow::source::unshaped_source;
+use crate::flow::source::direct_source;
 use crate::flow::{ColumnChanges, broken, kinds};
 use crate::flows::{append, fact, history};
-use crate::pg::ddl::Alteration;
+use crate::pg::ddl::{Alteration, DropBehavior};
 use crate::pg::lock::Mode;
 use crate::pg::{self, Column, Query, Snapshot, Sql, Table, transaction};
 use crate::writer;
@@ -103,7 +103,7 @@ fn set_views_aside(tables: &[Table], retyped: &[String]) -> Vec<(i32, Fragment)>
     let set_aside = |(dataset, flow): (Dataset, Flow)| {
         let _owner = flow.enter(&dataset);
         let text = Query::of_view(flow.query).text();
-        objects::drop(flow.query, true);
+        objects::drop(flow.query);
         (flow.id, text)
     };
     dependants.into_iter().filter_map(with_dataset).map(set_aside).collect()
@@ -126,7 +126,7 @@ pub(super) fn require_seen(feed: &Feed) -> Result {
     Ok(())
 }
 
-pub fn after(before: Before, cascade: bool) -> Result {
+pub fn after(before: Before, behavior: DropBehavior) -> Result {
     let changes =
         before.tables.iter().map(|(table, columns)| Ok((*table, ColumnChanges::since(*table, columns)?)));
     let changes = changes.collect::<Result<Vec<_>>>()?;
@@ -148,7 +148,7 @@ pub fn after(before: Before, cascade: bool) -> Result {
         let filled =
             changes.added.iter().filter(|(_, initial)| initial.is_none()).map(|(it, _)| it.name.clone());
         let rewritten: Vec<_> = filled.chain(before.alteration.recomputed.clone()).collect();
-        append::follow::passing_over(&feed, &rewritten, || log::follow(&feed, changes, rewrite, cascade))?;
+        append::follow::passing_over(&feed, &rewritten, || log::follow(&feed, changes, rewrite, behavior))?;
         members::follow(&Feed::with_id(id).expect("still there"), &members, &before.alteration)?;
     }
     for (id, text) in &before.remade {
@@ -173,7 +173,8 @@ pub fn after_dropped_columns(table: Table, dropped: Vec<String>) -> Result {
     capture::close_batches();
     follow_dataset(table, &changes, false)?;
     follow_inputs(table, &changes);
-    Feed::of(table).map_or(Ok(()), |feed| log::follow(&feed, &changes, Rewrite::default(), true))?;
+    Feed::of(table)
+        .map_or(Ok(()), |feed| log::follow(&feed, &changes, Rewrite::default(), DropBehavior::Cascade))?;
     follow_readers(table, &changes)
 }
 
@@ -194,7 +195,7 @@ fn follow_dataset(table: Table, changes: &ColumnChanges, disables_triggers: bool
     }
     // Its owner may switch the guard off, and then only a recomputation can vouch for the rows.
     if kinds::equals_query(&dataset) && !writer::is_protected(table) {
-        Input::of_dataset(&dataset).into_iter().for_each(Input::miss_changes);
+        Input::of_dataset(&dataset).into_iter().for_each(Input::force_comparison);
         if !disables_triggers {
             writer::protect(table);
         }
@@ -215,7 +216,7 @@ fn follow_inputs(source: Table, changes: &ColumnChanges) {
             input.save();
         } else {
             // It reads whole rows, every one of which is now different.
-            input.miss_changes();
+            input.force_comparison();
         }
     }
 }
@@ -223,7 +224,7 @@ fn follow_inputs(source: Table, changes: &ColumnChanges) {
 fn follow_readers(source: Table, changes: &ColumnChanges) -> Result {
     for flow in if changes.is_empty() { Vec::new() } else { Flow::reading(&[source]) } {
         if let Some((mut dataset, mut flow)) = with_dataset(flow.id) {
-            conditions::follow(&dataset, &flow, (unshaped_source(&flow) == Some(source)).then_some(changes))?;
+            conditions::follow(&dataset, &flow, (direct_source(&flow) == Some(source)).then_some(changes))?;
             kinds::of_flow(&flow).source_changed(&mut dataset, &mut flow, source, changes)?;
         }
     }

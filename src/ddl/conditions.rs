@@ -36,7 +36,7 @@ impl SetAside {
             let flow = Flow::with_id(binding.flow)?;
             let _owner = flow.enter(&Dataset::of_flow(&flow));
             let text = Query::of_view(binding.query).text();
-            objects::drop(binding.query, true);
+            objects::drop(binding.query);
             Some((binding, text))
         };
         Self(Binding::looking_in(tables).into_iter().filter_map(set_aside).collect())

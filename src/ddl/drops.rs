@@ -9,6 +9,7 @@ use crate::feed::capture::{ChangeKind, gaps, setup, triggers};
 use crate::feed::view;
 use crate::flow::{define, expect, kinds, source};
 use crate::flows::{self, history};
+use crate::pg::ddl::DropBehavior;
 use crate::pg::lock::Mode;
 use crate::pg::{Row, Snapshot, Sql, Table, transaction};
 use crate::writer;
@@ -59,7 +60,7 @@ pub fn drop_unused_types(types: &[Table]) {
 }
 
 /// Follows whatever the statement has dropped. `is_altering` says that the end of the statement sees to columns.
-pub fn after(cascade: bool, is_altering: bool) -> Result {
+pub fn after(behavior: DropBehavior, is_altering: bool) -> Result {
     let dropped = Sql::catalog(
         "SELECT object_type, objid::regclass, address_names[1], address_names[2], address_names[3]
          FROM pg_event_trigger_dropped_objects()
@@ -75,7 +76,7 @@ pub fn after(cascade: bool, is_altering: bool) -> Result {
         .collect();
     let narrowed = Feed::of_any(&columns.iter().map(|(table, _)| *table).collect::<Vec<_>>());
     if !relations.is_empty() {
-        follow_relations(&relations, cascade)?;
+        follow_relations(&relations, behavior)?;
         // A partition went with its schema or its owner, and its rows can no longer be read.
         Feed::forget_children(&relations).iter().try_for_each(gaps::record)?;
         if dropped.iter().any(|row| row.get::<String>(2) == objects::SCHEMA) {
@@ -117,7 +118,7 @@ fn name_in(dropped: &Row) -> QualifiedName {
     QualifiedName::new(dropped.get::<String>(2), dropped.get::<String>(3))
 }
 
-fn follow_relations(relations: &[Table], cascade: bool) -> Result {
+fn follow_relations(relations: &[Table], behavior: DropBehavior) -> Result {
     let concerned = |query| Sql::catalog(query).bind(relations.to_vec()).column::<i32>();
     // Sources first, while a feed's view can still refuse to go.
     for id in concerned(
@@ -125,7 +126,7 @@ fn follow_relations(relations: &[Table], cascade: bool) -> Result {
     ) {
         let feed = Feed::with_id(id).expect("just found");
         if !feed.source.exists() {
-            setup::remove(&feed, cascade);
+            setup::remove(&feed, behavior);
         }
     }
     for id in concerned("SELECT id FROM weir_internal.datasets WHERE target = ANY ($1) ORDER BY id") {
@@ -138,7 +139,7 @@ fn follow_relations(relations: &[Table], cascade: bool) -> Result {
         remark(format!("flow \"{}\" is dropped, and {} keeps its rows", flow.name, dataset.table)).notice();
         define::drop_flow(&dataset, flow);
     }
-    flows::fact::follow::tables_dropped(relations, cascade)?;
+    flows::fact::follow::tables_dropped(relations, behavior)?;
     expect::follow_dropped_views(relations);
     // A view makes its state again, but a history's notes and a file flow's fields exist nowhere else.
     let bereft = concerned("SELECT id FROM weir_internal.datasets WHERE state_tables && $1")

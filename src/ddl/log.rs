@@ -8,9 +8,10 @@ use crate::error::{Error, Result, SqlState};
 use crate::feed::capture::{gaps, log, setup};
 use crate::feed::view;
 use crate::flow::{ColumnChanges, Run, broken, kinds};
+use crate::pg::ddl::DropBehavior;
 use crate::pg::{Column, Sql, Table, Type, session, transaction};
 
-pub fn follow(feed: &Feed, changes: &ColumnChanges, rewrite: Rewrite, cascade: bool) -> Result {
+pub fn follow(feed: &Feed, changes: &ColumnChanges, rewrite: Rewrite, behavior: DropBehavior) -> Result {
     if let Some(view) = feed.changes_view.filter(|view| view.exists()) {
         objects::give_to(view, feed.source.owner());
     }
@@ -43,7 +44,7 @@ pub fn follow(feed: &Feed, changes: &ColumnChanges, rewrite: Rewrite, cascade: b
         gaps::record(feed)?;
     }
     if !changes.is_only_renaming() {
-        view::reshape(feed, cascade)?;
+        view::reshape(feed, behavior)?;
     }
     Ok(())
 }

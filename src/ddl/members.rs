@@ -3,7 +3,7 @@
 use crate::catalog::{Dataset, Feed, Flow, Input};
 use crate::error::{Result, remark};
 use crate::feed::capture::triggers::{self, Health};
-use crate::feed::capture::{ChangeKind, Tap, gaps, setup};
+use crate::feed::capture::{ChangeKind, Recorder, gaps, setup};
 use crate::flow::kinds;
 use crate::pg::ddl::Alteration;
 use crate::pg::lock::Mode;
@@ -49,7 +49,7 @@ pub fn follow(feed: &Feed, former: &[Table], alteration: &Alteration) -> Result 
 fn recompute_views(feed: &Feed) {
     for input in Input::capturing(feed.source) {
         if dataset_of(&input).is_some_and(|dataset| kinds::equals_query(&dataset)) {
-            input.miss_changes();
+            input.force_comparison();
         }
     }
 }
@@ -64,7 +64,7 @@ pub fn record_all(feed: &Feed, member: Table, kind: ChangeKind) -> Result {
     datasets.sort_by_key(|dataset| dataset.id);
     datasets.iter().for_each(Dataset::lock);
     let _after_them = Snapshot::latest();
-    Tap::of(member, feed.id)?.map_or(Ok(()), |tap| tap.record_every_row(kind))
+    Recorder::of(member, feed.id)?.map_or(Ok(()), |tap| tap.record_every_row(kind))
 }
 
 /// For the tables that a `CREATE SCHEMA` has made.

@@ -78,7 +78,7 @@ pub fn after(event: &Event) -> Result {
     }
     let _latest = Snapshot::latest();
     match take_pending(event) {
-        Some(Pending::Alter(before)) => alter::after(before, event.cascades())?,
+        Some(Pending::Alter(before)) => alter::after(before, event.drop_behavior())?,
         Some(Pending::DropTypes(types)) => drops::drop_unused_types(&types),
         // The tables that it creates have no events of their own.
         None if event.creates_schema() && is_followed() => members::capture_new()?,
@@ -95,7 +95,7 @@ pub fn after_drop(event: &Event) -> Result {
     let is_altering = PENDING.with_borrow(|all| {
         all.iter().any(|(id, it, _)| *id == event.statement_id() && matches!(**it, Pending::Alter(_)))
     });
-    drops::after(event.cascades(), is_altering && event.alters_table())
+    drops::after(event.drop_behavior(), is_altering && event.alters_table())
 }
 
 fn take_pending(event: &Event) -> Option<Pending> {

@@ -4,7 +4,7 @@ use weir_core::sql::{Fragment, Ident, Literal, join, list, sql};
 
 use crate::catalog::Feed;
 use crate::error::Result;
-use crate::feed::capture::{ChangeKind, Tap, log};
+use crate::feed::capture::{ChangeKind, Recorder, log};
 use crate::flow::ColumnChanges;
 use crate::netting::Netting;
 use crate::pg::lock::Mode;
@@ -124,7 +124,7 @@ pub fn record(feed: &Feed, rewrite: Rewrite, changes: &ColumnChanges, filled: &[
         ),
         false => ("false", sql!("ORDER BY")),
     };
-    let tap = Tap::of(member, feed.id)?.expect("the feed is there");
+    let tap = Recorder::of(member, feed.id)?.expect("the feed is there");
     let select = sql!("SELECT __weir_sign > 0, {is_update}, {names} FROM differences {order} __weir_sign");
     Sql::system(select).with("differences", &differences).for_each(|row| {
         let kind = match (row[0].get(), row[1].get()) {

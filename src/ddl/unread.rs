@@ -3,7 +3,7 @@
 use super::alter::require_seen;
 use crate::catalog::{Dataset, Flow, Input};
 use crate::error::{Result, remark};
-use crate::flow::source::unshaped_source;
+use crate::flow::source::direct_source;
 use crate::flow::{RefreshOptions, Run, Source, broken, kinds};
 use crate::pg::ddl::Alteration;
 use crate::pg::lock::Mode;
@@ -39,7 +39,7 @@ fn endangered<'a>(
 ) -> Option<&'a String> {
     let kind = Some(kinds::of_flow(flow)).filter(|kind| kind.profile().keeps_past_values)?;
     let read = Input::of_source(flow, source).columns?;
-    let filled = (unshaped_source(flow) == Some(source)).then(|| kind.filled_columns(dataset, flow));
+    let filled = (direct_source(flow) == Some(source)).then(|| kind.filled_columns(dataset, flow));
     let stored: Vec<_> = filled.into_iter().flatten().map(|(name, _)| name).collect();
     // A column that a query reads can be dropped only with its flow.
     let dropped = alteration.dropped.iter().find(|name| stored.contains(name));

@@ -5,7 +5,7 @@
 use weir_core::sql::{Fragment, SqlText, join, list, sql};
 
 use super::condition::{Condition, IS_MET, bind_text};
-use super::inspection::{Batch, Counts, Inspection};
+use super::inspection::{ExpectationCounts, Inspection, RowsSeen};
 use crate::catalog::{Binding, Dataset, Expectation, Flow, OnViolation};
 use crate::error::Result;
 use crate::pg::{Column, Query, RowSet, Snapshot, Sql, Table};
@@ -29,7 +29,7 @@ pub(super) struct Check {
     /// Whether the row meets it, or NULL for a row that doesn't face it.
     verdict: Fragment,
     /// Why one row may get different verdicts at different times.
-    unsteady: Option<String>,
+    volatility: Option<String>,
 }
 
 impl Gate {
@@ -43,7 +43,7 @@ impl Gate {
             let binding =
                 binding.map_or_else(|| bind_text(dataset, flow, &expectation, incoming, &[]), Ok)?;
             let query = Query::of_view(binding.query);
-            let unsteady =
+            let volatility =
                 volatility::require_decided_by(&query, &[], &[IS_MET]).err().map(|Volatile(cause)| cause);
             let mut names = binding.columns.iter();
             let select = Condition::of(query).over(|bound| {
@@ -57,7 +57,7 @@ impl Gate {
                 expectation,
                 columns: binding.columns,
                 verdict: sql!("{alias}.{IS_MET}"),
-                unsteady,
+                volatility,
             });
         }
         let (table, flow, incoming) = (dataset.table, flow.name.clone(), incoming.to_vec());
@@ -73,10 +73,11 @@ impl Gate {
     }
 
     /// Why a row that was let in may not be known again when it leaves, if so.
-    pub fn unsteady(&self) -> Option<String> {
+    pub fn volatility(&self) -> Option<String> {
         let mut filters = self.checks.iter().filter(|check| check.expectation.on_violation.discards());
-        filters
-            .find_map(|it| Some(format!("expectation \"{}\" {}", it.expectation.name, it.unsteady.as_ref()?)))
+        filters.find_map(|it| {
+            Some(format!("expectation \"{}\" {}", it.expectation.name, it.volatility.as_ref()?))
+        })
     }
 
     pub fn joins(&self) -> &Fragment {
@@ -103,7 +104,7 @@ impl Gate {
         list(self.checks.iter().map(|check| &check.verdict).chain(&shown))
     }
 
-    pub fn inspect(&self, batch: Batch) -> Inspection<'_> {
+    pub fn inspect(&self, batch: RowsSeen) -> Inspection<'_> {
         Inspection::new(self, batch)
     }
 
@@ -113,7 +114,7 @@ impl Gate {
     }
 
     /// Inspects `rows`, which start with the incoming columns, and gives those that are kept.
-    pub fn filter(&self, rows: &RowSet, batch: Batch, counts: &mut Counts) -> Result<RowSet> {
+    pub fn filter(&self, rows: &RowSet, batch: RowsSeen, counts: &mut ExpectationCounts) -> Result<RowSet> {
         let width = rows.columns().len();
         let incoming =
             list(self.incoming.iter().enumerate().map(|(at, it)| sql!("r.v{at} AS {}", it.ident())));
@@ -126,7 +127,7 @@ impl Gate {
         let (mut kept, mut inspection) = (RowSet::new(rows.columns().to_vec()), self.inspect(batch));
         Sql::new(query).kept().with("__weir_rows", rows).for_each(|row| {
             let (values, verdicts) = row.split_at(width);
-            let leaves = batch == Batch::Signed && values[width - 1].get::<i32>() < 0;
+            let leaves = batch == RowsSeen::Signed && values[width - 1].get::<i32>() < 0;
             if if leaves { inspection.would_keep(verdicts) } else { inspection.admits(verdicts)? } {
                 kept.push(values);
             }

@@ -14,7 +14,7 @@ const SHOWN_CHARACTERS: usize = 2000;
 const ROW_DIGEST: &str = "sha256(convert_to(data::text, 'UTF8'))";
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Batch {
+pub enum RowsSeen {
     /// Rows that have not come before.
     New,
     /// All that a source holds, some of which may be in quarantine already.
@@ -27,7 +27,7 @@ pub enum Batch {
 
 /// What `weir.expectation_results` shows of one flow's refresh.
 #[derive(Clone, Debug, Default)]
-pub struct Counts(Vec<Count>);
+pub struct ExpectationCounts(Vec<Count>);
 
 #[derive(Clone, Debug, Serialize)]
 struct Count {
@@ -37,7 +37,7 @@ struct Count {
     failed: u64,
 }
 
-impl Counts {
+impl ExpectationCounts {
     /// `None` if nothing was checked. Only `weir.expectation_results` reads it, by the names of its fields.
     pub fn to_json(&self) -> Option<String> {
         (!self.0.is_empty()).then(|| serde_json::to_string(&self.0).expect("our structs serialize"))
@@ -55,14 +55,14 @@ impl Counts {
 
 pub struct Inspection<'a> {
     gate: &'a Gate,
-    batch: Batch,
+    batch: RowsSeen,
     /// For each check, how many rows failed and passed it.
     tallies: Vec<[u64; 2]>,
     quarantined: Option<RowSet>,
 }
 
 impl<'a> Inspection<'a> {
-    pub(super) fn new(gate: &'a Gate, batch: Batch) -> Self {
+    pub(super) fn new(gate: &'a Gate, batch: RowsSeen) -> Self {
         Self { gate, batch, tallies: vec![[0; 2]; gate.checks.len()], quarantined: None }
     }
 
@@ -83,7 +83,7 @@ impl<'a> Inspection<'a> {
         !self.violated(verdicts).any(|expectation| expectation.on_violation.discards())
     }
 
-    pub fn finish(self, counts: &mut Counts) {
+    pub fn finish(self, counts: &mut ExpectationCounts) {
         self.gate
             .checks
             .iter()
@@ -91,10 +91,10 @@ impl<'a> Inspection<'a> {
             .for_each(|(check, tally)| counts.add(&check.expectation, tally));
         let Some(rows) = &self.quarantined else { return };
         let known = match self.batch {
-            Batch::Whole => {
+            RowsSeen::Whole => {
                 "EXCEPT ALL SELECT expectations, data, key FROM weir_internal.quarantine WHERE dataset = $1"
             }
-            Batch::New | Batch::Signed | Batch::Rehearsed => "",
+            RowsSeen::New | RowsSeen::Signed | RowsSeen::Rehearsed => "",
         };
         let insert = sql!(
             "INSERT INTO weir_internal.quarantine (dataset, flow, expectations, data, key)
@@ -106,7 +106,7 @@ impl<'a> Inspection<'a> {
     }
 
     fn handle_violation(&mut self, verdicts: &[Value]) -> Result<bool> {
-        if self.batch == Batch::Rehearsed {
+        if self.batch == RowsSeen::Rehearsed {
             return Ok(self.would_keep(verdicts));
         }
         let shown = &verdicts[self.tallies.len()..];

@@ -9,7 +9,7 @@ mod inspection;
 
 pub use condition::{Condition, bind, bind_text, of_expectation};
 pub use gate::{Gate, ROW};
-pub use inspection::{Batch, Counts, erase};
+pub use inspection::{ExpectationCounts, RowsSeen, erase};
 
 use crate::catalog::{Dataset, Expectation};
 

@@ -9,6 +9,7 @@ use super::changes::{Changes, VERSION};
 use super::{commits, security, view};
 use crate::catalog::{Cursor, Feed, Object, ended_feed, readiness};
 use crate::error::{Error, Result};
+use crate::pg::ddl::DropBehavior;
 use crate::pg::lock::Mode;
 use crate::pg::{Column, Interval, RowSet, Sql, Table};
 
@@ -40,7 +41,7 @@ pub fn enable(source: Table, retention: Interval, view_name: Option<&str>) -> Re
         return Err(Error::invalid_argument("view_name must not be in a temporary schema"));
     }
     if feed.changes_view.is_none_or(|view| view_name.is_some() && view.qualified() != name) {
-        view::drop(&feed, false);
+        view::drop(&feed, DropBehavior::Restrict);
         feed.changes_view = Some(view::create(&feed, &name)?);
     }
     feed.save();
@@ -52,7 +53,7 @@ pub fn disable(source: Table) -> Result {
     source.require_ownership()?;
     let _latest = setup::lock_for_change(&published(source)?);
     let mut feed = published(source)?;
-    view::drop(&feed, false);
+    view::drop(&feed, DropBehavior::Restrict);
     (feed.retention, feed.changes_view) = (None, None);
     feed.save();
     let newest = commits::newest_stamp(&feed)?;

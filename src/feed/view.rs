@@ -12,6 +12,7 @@ use super::public;
 use super::trimmings::Trimmings;
 use crate::catalog::{Feed, objects, readiness};
 use crate::error::{Error, Result, SqlState};
+use crate::pg::ddl::DropBehavior;
 use crate::pg::foreign_scan::{Comparison, Condition};
 use crate::pg::lock::Mode;
 use crate::pg::{Column, RowSet, Sql, Table, Type, session, transaction};
@@ -47,9 +48,9 @@ pub fn create(feed: &Feed, name: &QualifiedName) -> Result<Table> {
     Ok(view)
 }
 
-pub fn drop(feed: &Feed, cascade: bool) {
+pub fn drop(feed: &Feed, behavior: DropBehavior) {
     let both = feed.changes_view.into_iter().chain(Table::find(&foreign_name(feed)));
-    both.for_each(|table| objects::drop(table, cascade));
+    both.for_each(|table| objects::drop_with(table, behavior));
 }
 
 /// Makes the view again after it went with the type of one of its columns, unless its schema went too.
@@ -57,7 +58,7 @@ pub fn restore(feed: &Feed, name: &QualifiedName) -> Result {
     let _latest = setup::lock_for_change(feed);
     if Sql::catalog("SELECT FROM pg_namespace WHERE nspname = $1::name").bind(&name.schema).run() > 0 {
         let (_system, feed) = (session::become_system(), Feed::with_id(feed.id).expect("locked"));
-        drop(&feed, true);
+        drop(&feed, DropBehavior::Cascade);
         Feed { changes_view: Some(create(&feed, name)?), ..feed }.save();
     }
     Ok(())
@@ -113,17 +114,17 @@ pub fn rename_column(feed: &Feed, old: &str, new: &str) {
 }
 
 /// Gives the view its source's present columns, and keeps its trimmings. If users' views depend on it, new columns
-/// are appended, and any other change is refused unless `cascade`.
-pub fn reshape(feed: &Feed, cascade: bool) -> Result {
+/// are appended, and any other change is refused without `CASCADE`.
+pub fn reshape(feed: &Feed, behavior: DropBehavior) -> Result {
     let _latest = setup::lock_for_change(feed);
     let feed = &mut Feed::with_id(feed.id).expect("locked");
     let Some(name) = &feed.changes_view.filter(|view| view.exists()).map(Table::qualified) else {
-        drop(feed, cascade);
+        drop(feed, behavior);
         return Ok(());
     };
     let trimmings = Trimmings::of(Table::find(name).expect("just seen"));
     if let Err(error) = transaction::attempt(|| {
-        drop(feed, cascade);
+        drop(feed, behavior);
         Ok(())
     }) {
         let message = format!(

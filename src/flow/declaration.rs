@@ -8,7 +8,7 @@ use weir_core::script::{Name, Text};
 use weir_core::sql::{Fragment, sql};
 
 use super::source::source_of;
-use super::text::spell;
+use super::text::exact_text;
 use crate::catalog::{Dataset, Flow};
 use crate::pg::session::{self, Guard, Settings};
 use crate::pg::{Query, Sql, Table, transaction};
@@ -56,7 +56,7 @@ pub fn normalize_name(name: &mut Name) {
 /// Gives a constant of a built-in type the one spelling that the catalog has.
 pub fn normalize_constant(text: &mut String, data_type: &'static str) {
     let row = Sql::new(sql!("SELECT $1::pg_catalog.{data_type}")).bind(&*text).row();
-    *text = spell(row.expect("a cast gives a row").value(0));
+    *text = exact_text(row.expect("a cast gives a row").value(0));
 }
 
 pub fn source_name(flow: &Flow) -> Name {

@@ -91,7 +91,7 @@ pub fn existing(target: &QualifiedName, profile: &Profile) -> Result<Option<Data
 }
 
 /// Whether the target is missing or has no columns, so that its first flow supplies them.
-pub fn is_vacant(target: &QualifiedName) -> bool {
+pub fn lacks_columns(target: &QualifiedName) -> bool {
     Table::find(target).is_none_or(|table| table.columns().is_empty())
 }
 

@@ -11,7 +11,7 @@ use crate::writer::{Writer, Written};
 /// A table in which facts find surrogate keys.
 pub struct Dimension {
     pub dataset: Dataset,
-    pub number: Number,
+    pub number: SurrogateKey,
     /// The business key.
     pub keys: Vec<Column>,
     /// The start and the end, for type 2. Otherwise it is empty.
@@ -39,7 +39,7 @@ pub trait References {
     fn include(&mut self, number: i64) -> bool;
 
     /// Finishes the dimension's `writer`, and moves the facts off the versions that it deletes, whose numbers are `gone`.
-    fn outlast(self: Box<Self>, writer: Writer, gone: &RowSet) -> Result<Written>;
+    fn finish_and_move_facts(self: Box<Self>, writer: Writer, gone: &RowSet) -> Result<Written>;
 }
 
 /// `None` if nothing looks the table up.
@@ -160,12 +160,12 @@ impl Dimension {
 
 /// A column that holds surrogate keys.
 #[derive(Clone)]
-pub struct Number {
+pub struct SurrogateKey {
     pub column: Column,
     is_wide: bool,
 }
 
-impl Number {
+impl SurrogateKey {
     pub fn new(table: Table, column: Column) -> Result<Self> {
         let data_type = column.without_domain().data_type;
         if ![Type::INT4, Type::INT8].contains(&data_type) {

@@ -60,8 +60,8 @@ pub fn add(
     let aliases = |flow: &Flow| aliases.get(&flow.name).map_or(&[][..], Vec::as_slice);
     for (flow, incoming) in &flows {
         let (_, read) = Condition::parse_with_aliases(&dataset, &expectation, incoming, aliases(flow))?;
-        if let Some(table) = source::unshaped_source(flow) {
-            source::read_also(&dataset, flow, table, &read)?;
+        if let Some(table) = source::direct_source(flow) {
+            source::add_read_columns(&dataset, flow, table, &read)?;
         }
     }
     former.iter().for_each(|former| former.delete(&dataset));

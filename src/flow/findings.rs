@@ -78,7 +78,7 @@ impl Findings {
 }
 
 /// Says why some rows were shown as [`UNVERIFIABLE`].
-pub fn tell_of_loss(table: Table, cause: &str) {
+pub fn notice_unverifiable(table: Table, cause: &str) {
     remark(format!("{table} cannot be wholly recomputed"))
         .detail(format!("{cause} What that concerns is shown as {UNVERIFIABLE}."))
         .notice();
@@ -86,7 +86,7 @@ pub fn tell_of_loss(table: Table, cause: &str) {
 
 /// Of pairs of a column of the flow's query and the table's column that it fills, the table's whose values depend on
 /// more than `sources`, as a load time or a lookup does. None if all do, as then it is the rows themselves that do.
-pub fn unsteady_columns(flow: &Flow, sources: &[Table], carried: &[(String, String)]) -> Vec<String> {
+pub fn volatile_columns(flow: &Flow, sources: &[Table], carried: &[(String, String)]) -> Vec<String> {
     if super::source::argument(flow, "query").is_null() {
         return Vec::new();
     }

@@ -25,8 +25,14 @@ pub fn probes(
     Ok(probes)
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Index {
+    Unique,
+    Plain,
+}
+
 /// Gives each table that stores rows a replica identity and an index on `columns`, if it lacks them.
-pub fn ensure_index(table: Table, columns: &[&str], is_unique: bool) -> Result {
+pub fn ensure_index(table: Table, columns: &[&str], index: Index) -> Result {
     for member in table.leaves(Mode::AccessShare) {
         if member.kind() != RelationKind::Table {
             return Err(Error::wrong_kind(format!(
@@ -39,7 +45,7 @@ pub fn ensure_index(table: Table, columns: &[&str], is_unique: bool) -> Result {
             let is_plain = table.kind() == RelationKind::Table;
             let (on, columns) =
                 (if is_plain { member } else { table }.qualified(), list(columns.iter().map(|it| Ident(it))));
-            Sql::new(match is_unique && is_plain {
+            Sql::new(match index == Index::Unique && is_plain {
                 true => sql!("CREATE UNIQUE INDEX ON {on} ({columns}) NULLS NOT DISTINCT"),
                 false => sql!("CREATE INDEX ON {on} ({columns})"),
             })

@@ -110,7 +110,7 @@ pub trait Kind: Sync {
 
     /// The columns that expectations see. `None` while they are not known.
     fn incoming_columns(&self, _: &Dataset, flow: &Flow) -> Option<Vec<Column>> {
-        Some(source::unshaped_source(flow).unwrap_or(flow.query).columns())
+        Some(source::direct_source(flow).unwrap_or(flow.query).columns())
     }
 
     /// Each column of the flow, paired with the table's column that it fills.

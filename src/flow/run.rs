@@ -2,7 +2,7 @@
 
 use crate::catalog::{Dataset, Feed, Flow, Input};
 use crate::error::{Error, Result};
-use crate::expectations::Counts;
+use crate::expectations::ExpectationCounts;
 use crate::feed::capture::detaching;
 use crate::feed::changes::Changes;
 use crate::feed::commits::{self, Unread};
@@ -46,7 +46,7 @@ pub struct Outcome {
     pub ties: u64,
     /// Why the work wasn't incremental.
     pub reason: Option<String>,
-    pub checked: Counts,
+    pub checked: ExpectationCounts,
     /// Whether work can come up with no news of it.
     pub is_polled: bool,
     /// Whether a limit has left work for another refresh.

@@ -64,21 +64,31 @@ pub fn require_row_by_row(query: &Query, source: Table) -> Result {
     Ok(())
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Runs {
+    /// The flow reads its source whole, one time, so the source needn't be captured.
+    Once,
+    Repeatedly,
+}
+
 /// Gives the flow its inputs: the source, for the columns that its hidden view uses and `others`, and the tables
 /// that it looks things up in.
-pub fn connect(dataset: &Dataset, flow: &Flow, source: Table, others: &[String], once: bool) -> Result {
+pub fn connect(dataset: &Dataset, flow: &Flow, source: Table, others: &[String], runs: Runs) -> Result {
     let query = Query::of_view(flow.query);
     let lookups = query.base_relations().into_iter().filter(|&table| table != source);
     let mut readings: Vec<_> = lookups.map(|table| (table, Reading::Whole)).collect();
     let columns = in_order(source, &[&used_columns(flow.query, source)[..], others].concat());
-    readings.push((source, if once { Reading::Whole } else { Reading::Changes(Some(columns.clone())) }));
+    readings.push((
+        source,
+        if runs == Runs::Once { Reading::Whole } else { Reading::Changes(Some(columns.clone())) },
+    ));
     define::set_inputs(dataset, flow, readings)?;
     Input { columns: Some(columns), ..Input::of_source(flow, source) }.save();
     Ok(())
 }
 
 /// Makes the flow read further columns of its source. Unread changes that lack them are applied first.
-pub fn read_also(dataset: &Dataset, flow: &Flow, source: Table, columns: &[String]) -> Result {
+pub fn add_read_columns(dataset: &Dataset, flow: &Flow, source: Table, columns: &[String]) -> Result {
     if let Some(feed) = Feed::of(source).filter(|_| Input::of_source(flow, source).is_captured) {
         let _losing = DeadlockVictim::begin();
         setup::lock_for_release(source);
@@ -119,7 +129,7 @@ fn in_order(source: Table, names: &[String]) -> Vec<String> {
 pub fn columns_used_by(query: &Query, source: Table) -> Result<Vec<String>> {
     let view = query.store_as(&objects::private_name(format!("draft_{}", std::process::id())))?;
     let columns = used_columns(view, source);
-    objects::drop(view, false);
+    objects::drop(view);
     Ok(columns)
 }
 
@@ -144,7 +154,7 @@ pub fn incoming_columns(dataset: &Dataset, flow: &Flow) -> Option<Vec<Column>> {
 }
 
 /// The flow's source, if its rows come in as they are, with no query.
-pub fn unshaped_source(flow: &Flow) -> Option<Table> {
+pub fn direct_source(flow: &Flow) -> Option<Table> {
     let is_unshaped = kinds::of_flow(flow).reads_row_by_row(flow) && argument(flow, "query").is_null();
     is_unshaped.then(|| source_of(flow)).flatten()
 }

@@ -17,7 +17,7 @@ pub fn has_rows_where(table: Table, condition: impl SqlText) -> bool {
 }
 
 /// Runs as the flow until the guard is dropped, and converts values as the statement that is being followed did.
-pub fn enter_to_follow(dataset: &Dataset, flow: &Flow) -> session::Guard {
+pub fn enter_for_ddl(dataset: &Dataset, flow: &Flow) -> session::Guard {
     let conversions = ["TimeZone", "DateStyle", "IntervalStyle", "extra_float_digits", "bytea_output"]
         .map(|name| (name, session::setting(name)));
     let owner = flow.enter(dataset);
@@ -59,7 +59,7 @@ pub fn type_mismatch(what: &str, given: &Column, stored: &Column) -> Error {
 
 /// Gives the table's columns the type that they are now sent, if every stored value survives the round trip. A
 /// narrower type can be stored as it is. Says whether the two types are the same in the end.
-pub fn accommodate(
+pub fn widen_to_fit(
     flow: &Flow,
     dataset: &Dataset,
     table: Table,

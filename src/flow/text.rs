@@ -5,13 +5,13 @@ use weir_core::text::comma_list;
 use crate::pg::{Role, Value, session};
 
 /// A value as text that reads the same under any settings.
-pub fn spell(value: Value) -> String {
-    let _exact = spelling_exactly();
+pub fn exact_text(value: Value) -> String {
+    let _exact = exact_text_settings();
     value.to_text()
 }
 
 /// Until the guard is dropped, values are given as text that reads the same under any settings.
-pub fn spelling_exactly() -> session::Guard {
+pub fn exact_text_settings() -> session::Guard {
     let settings = session::become_role(Role::current());
     let fixed = [("DateStyle", "ISO"), ("IntervalStyle", "iso_8601"), ("extra_float_digits", "1")];
     fixed.into_iter().for_each(|(name, value)| settings.set(name, value));

@@ -7,6 +7,13 @@ use super::memory::{optional_from_server, to_server};
 use super::{Call, Column, Table, Type, nodes};
 use crate::error::{Error, Result, SqlState};
 
+/// What becomes of the objects that depend on one that is dropped.
+#[derive(Clone, Copy, PartialEq)]
+pub enum DropBehavior {
+    Restrict,
+    Cascade,
+}
+
 /// A statement that is about to run.
 pub enum Statement {
     Alter(Alteration),
@@ -56,7 +63,11 @@ impl<'a> Event<'a> {
     }
 
     /// False only for a `DROP` or an `ALTER TABLE` that says no `CASCADE`.
-    pub fn cascades(&self) -> bool {
+    pub fn drop_behavior(&self) -> DropBehavior {
+        if self.cascades() { DropBehavior::Cascade } else { DropBehavior::Restrict }
+    }
+
+    fn cascades(&self) -> bool {
         let (node, cascade) = (self.0.parsetree, pg_sys::DropBehavior::DROP_CASCADE);
         // SAFETY: each struct is read under its own tag.
         unsafe {

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::log::{Failure, Kind};
-use super::{Place, Report};
+use super::log::{Failure, FailureKind};
+use super::{RefreshSite, Report};
 use crate::catalog::{Dataset, Topic, readiness};
 use crate::error::{Error, Result, SqlState};
 use crate::flow::{RefreshOptions, notifications};
@@ -21,9 +21,9 @@ struct Message {
 pub fn run_by_hand(requested: Vec<Dataset>, options: RefreshOptions) -> Result<Vec<Report>> {
     let started_at = Timestamp::now();
     let asked_for = (requested.len() == 1).then(|| requested[0].id);
-    let outer = Place::replace(None);
+    let outer = RefreshSite::replace(None);
     let record = |error: &Error| {
-        let place = Place::replace(outer);
+        let place = RefreshSite::replace(outer);
         let mut datasets: Vec<_> = place.map(|place| place.dataset).into_iter().chain(asked_for).collect();
         datasets.dedup();
         let failure = Failure::new(kind_of(error, place, options), place, started_at, error);
@@ -35,18 +35,19 @@ pub fn run_by_hand(requested: Vec<Dataset>, options: RefreshOptions) -> Result<V
         }
         Ok(())
     };
-    transaction::on_failure(|| super::run(requested, options), record).inspect(|_| _ = Place::replace(outer))
+    transaction::on_failure(|| super::run(requested, options), record)
+        .inspect(|_| _ = RefreshSite::replace(outer))
 }
 
 /// Only an error that the next refresh would meet too tells of the dataset.
-fn kind_of(error: &Error, place: Option<Place>, options: RefreshOptions) -> Kind {
+fn kind_of(error: &Error, place: Option<RefreshSite>, options: RefreshOptions) -> FailureKind {
     let is_the_calls_own = match error.state {
         SqlState::ERRCODE_QUERY_CANCELED => !place.is_some_and(|place| place.is_overdue),
         SqlState::ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE => options.full,
         SqlState::ERRCODE_LOCK_NOT_AVAILABLE | SqlState::ERRCODE_OBJECT_IN_USE => true,
         _ => error.is_of_class(SqlState::ERRCODE_TRANSACTION_ROLLBACK),
     };
-    if is_the_calls_own { Kind::Abandoned } else { Kind::ByHand }
+    if is_the_calls_own { FailureKind::Abandoned } else { FailureKind::ByHand }
 }
 
 /// The refresh's own error matters more than one in logging it.
@@ -70,7 +71,7 @@ pub fn run_recorder() {
         let datasets = datasets.iter().filter(|_| readiness::is_ready());
         for dataset in datasets.filter_map(|&id| Dataset::with_id(id)).filter(|it| it.table.exists()) {
             failure.record(&dataset);
-            if failure.kind != Kind::Abandoned {
+            if failure.kind != FailureKind::Abandoned {
                 // Its schedule then tries it, and so ends the failure, even if it has nothing to read.
                 Topic::Dataset(dataset.id).announce();
                 notifications::failed(&dataset);

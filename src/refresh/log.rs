@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::Place;
+use super::RefreshSite;
 use crate::catalog::{Dataset, Flow};
 use crate::error::Error;
 use crate::flow::Outcome;
@@ -72,7 +72,7 @@ impl Report {
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub enum Kind {
+pub enum FailureKind {
     Scheduled,
     ByHand,
     /// By hand, and for a cause that says nothing of the dataset's health.
@@ -81,15 +81,15 @@ pub enum Kind {
 
 #[derive(Serialize, Deserialize)]
 pub struct Failure {
-    pub kind: Kind,
-    place: Option<Place>,
+    pub kind: FailureKind,
+    place: Option<RefreshSite>,
     started_at: Timestamp,
     duration: Interval,
     error: String,
 }
 
 impl Failure {
-    pub fn new(kind: Kind, place: Option<Place>, started_at: Timestamp, error: &Error) -> Self {
+    pub fn new(kind: FailureKind, place: Option<RefreshSite>, started_at: Timestamp, error: &Error) -> Self {
         let mut text = error.message.clone();
         text.extend(error.detail.as_ref().map(|detail| format!("\nDETAIL: {detail}")));
         text.extend(error.hint.as_ref().map(|hint| format!("\nHINT: {hint}")));
@@ -111,8 +111,8 @@ impl Failure {
         .bind(self.started_at)
         .bind(self.duration)
         .bind(self.error_for(dataset))
-        .bind(self.kind == Kind::Scheduled)
-        .bind(self.kind == Kind::Abandoned)
+        .bind(self.kind == FailureKind::Scheduled)
+        .bind(self.kind == FailureKind::Abandoned)
         .bind(self.place.filter(|place| place.dataset == dataset.id).and_then(|place| place.flow))
         .run();
     }

@@ -11,7 +11,7 @@ mod supervise;
 pub use by_hand::{run_by_hand, run_recorder};
 pub use log::Report;
 pub use running::is_running;
-pub use supervise::Place;
+pub use supervise::RefreshSite;
 
 use crate::catalog::{Dataset, Feed, Flow, Topic, readiness, version};
 use crate::error::{Error, Result, SqlState};

@@ -16,16 +16,16 @@ use crate::writer::Written;
 
 /// Where a refresh has got to. An error leaves it there, for whoever records the failure.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Place {
+pub struct RefreshSite {
     pub dataset: i32,
     pub flow: Option<i32>,
     /// Whether the time limit stopped it.
     pub is_overdue: bool,
 }
 
-thread_local!(static PLACE: Cell<Option<Place>> = const { Cell::new(None) });
+thread_local!(static PLACE: Cell<Option<RefreshSite>> = const { Cell::new(None) });
 
-impl Place {
+impl RefreshSite {
     /// Gives the present one.
     pub fn replace(with: Option<Self>) -> Option<Self> {
         PLACE.replace(with)
@@ -38,7 +38,7 @@ pub(super) fn dataset(
     refresh: impl FnOnce(Dataset) -> Result<Vec<Report>>,
 ) -> Result<Vec<Report>> {
     let (table, controls) = (dataset.table, schedule::controls(&dataset));
-    let outer = PLACE.replace(Some(Place { dataset: dataset.id, flow: None, is_overdue: false }));
+    let outer = PLACE.replace(Some(RefreshSite { dataset: dataset.id, flow: None, is_overdue: false }));
     let reports = match controls.time_limit {
         Some(limit) => within(limit, table, || refresh(dataset))?,
         None => refresh(dataset)?,
@@ -52,7 +52,7 @@ pub(super) fn dataset(
 /// Comes before flows run together: one, or all in a rebuild.
 pub(super) fn flows(dataset: &Dataset, runs: &[Run]) -> Shown {
     let flow = (runs.len() == 1).then_some(runs[0].flow.id);
-    PLACE.set(Some(Place { dataset: dataset.id, flow, is_overdue: false }));
+    PLACE.set(Some(RefreshSite { dataset: dataset.id, flow, is_overdue: false }));
     let changes = runs.iter().flat_map(|run| &run.sources).map(Source::pending).sum();
     Shown::begin(dataset.table, runs[0].flow.id, changes)
 }
@@ -71,7 +71,7 @@ fn within<T>(limit: Interval, table: pg::Table, work: impl FnOnce() -> Result<T>
         if error.state != SqlState::ERRCODE_QUERY_CANCELED || Timestamp::now() < ends_at {
             return Ok(());
         }
-        PLACE.set(PLACE.get().map(|place| Place { is_overdue: true, ..place }));
+        PLACE.set(PLACE.get().map(|place| RefreshSite { is_overdue: true, ..place }));
         Err(Error::new(error.state, format!("the refresh of {table} exceeded its time limit"))
             .detail(format!("The limit is {}.", figures::duration(limit.in_microseconds() as f64 / 1e6)))
             .hint("Change it with weir.set_time_limit."))

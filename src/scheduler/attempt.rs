@@ -13,8 +13,8 @@ use crate::feed::commits::{self, Commits};
 use crate::flow::{Outcome, RefreshOptions, Strategy, locks, notifications};
 use crate::pg::lock::Mode;
 use crate::pg::{Snapshot, Timestamp, session, transaction, worker};
-use crate::refresh::log::{Failure, Kind};
-use crate::refresh::{self, Place, Report};
+use crate::refresh::log::{Failure, FailureKind};
+use crate::refresh::{self, RefreshSite, Report};
 
 /// How soon to look again at a dataset that is locked, or whose source has a commit under way.
 const SOON: Duration = Duration::from_millis(200);
@@ -130,7 +130,7 @@ fn look_again(delay: Duration) -> Attempt {
 }
 
 fn fail(id: i32, started_at: Timestamp, error: &Error) -> Attempt {
-    let failure = Failure::new(Kind::Scheduled, Place::replace(None), started_at, error);
+    let failure = Failure::new(FailureKind::Scheduled, RefreshSite::replace(None), started_at, error);
     let Some(dataset) = find(id) else { return look_again(LATER) };
     let message = format!("scheduled refresh of {} failed: {}", dataset.table.qualified(), error.message);
     Error { message, ..error.clone() }.warn();

@@ -24,7 +24,7 @@ use crate::error::{Error, Result, SqlState};
 use crate::flow::{RefreshOptions, kinds};
 use crate::pg::lock::Mode;
 use crate::pg::{Role, Snapshot, Watch, transaction};
-use crate::refresh::{self, Place};
+use crate::refresh::{self, RefreshSite};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Action {
@@ -122,7 +122,7 @@ impl Progress {
         if error.state == SqlState::ERRCODE_INTERNAL_ERROR {
             return Ok(());
         }
-        let failed = self.is_loading.then(|| Place::replace(None)).flatten();
+        let failed = self.is_loading.then(|| RefreshSite::replace(None)).flatten();
         let line = failed.and_then(|place| self.unloaded.get(&place.dataset).copied()).unwrap_or(self.line);
         let excuse = self.excuse.take().filter(|_| error.state == SqlState::ERRCODE_UNDEFINED_TABLE);
         let (line, error) = excuse.unwrap_or((line, error.clone()));

@@ -13,7 +13,7 @@ pub use self::guard::{Admission, is_protected, protect, refuse_direct_write, unp
 use self::statements::{Mend, SqlWriter};
 use crate::catalog::objects;
 use crate::error::Result;
-use crate::feed::capture::Tap;
+use crate::feed::capture::Recorder;
 use crate::pg::{Column, DirectWriter, Oid, RowChange, RowId, Table, Value};
 use crate::progress;
 
@@ -52,12 +52,12 @@ type Onlooker = dyn FnMut(Option<RowId>, Option<&[Value]>);
 impl Writer {
     /// Values are given for `columns`, in that order and of exactly those types. Other columns get their defaults.
     pub fn open(table: Table, columns: &[&str]) -> Result<Self> {
-        Self::open_vouching(table, columns, &[])
+        Self::open_with_checked_keys(table, columns, &[])
     }
 
     /// Like [`Self::open`], where the caller has found and locked the rows that these `foreign_keys` refer to.
-    pub fn open_vouching(table: Table, columns: &[&str], foreign_keys: &[Oid]) -> Result<Self> {
-        let taps = Tap::all_of(table)?;
+    pub fn open_with_checked_keys(table: Table, columns: &[&str], foreign_keys: &[Oid]) -> Result<Self> {
+        let taps = Recorder::all_of(table)?;
         let has_taps = !taps.is_empty();
         let observer = move |change: RowChange| taps.iter().try_for_each(|tap| tap.record(&change));
         let method = match DirectWriter::open(
@@ -126,12 +126,12 @@ impl Writer {
 
     /// Every scan and probe of the table must have been dropped.
     pub fn finish(self) -> Result<Written> {
-        self.finish_mending(None)
+        self.finish_then(None)
     }
 
     /// Like [`Self::finish`], where other tables refer to rows that are deleted. `mend` runs when all changes are in
     /// place, and before any foreign key notices the deletes.
-    pub fn finish_mending(self, mend: Mend) -> Result<Written> {
+    pub fn finish_then(self, mend: Mend) -> Result<Written> {
         match self.method {
             Method::Direct(writer) => writer.finish().and_then(|()| mend.map_or(Ok(()), |mend| mend()))?,
             Method::Sql(writer) => writer.finish(mend)?,

@@ -11,7 +11,7 @@ const DELETES: &str = "__weir_deletes";
 const UPDATES: &str = "__weir_updates";
 const INSERTS: &str = "__weir_inserts";
 
-/// See [`super::Writer::finish_mending`].
+/// See [`super::Writer::finish_then`].
 pub type Mend<'a> = Option<&'a dyn Fn() -> Result>;
 
 struct Deferrable {

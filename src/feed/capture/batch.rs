@@ -5,7 +5,7 @@
 
 use super::log::{Commit, Extent};
 use super::moves::{Departure, MOVED, Moves};
-use super::{ChangeKind, Tap};
+use super::{ChangeKind, Recorder};
 use crate::catalog::{Segment, Stamp};
 use crate::error::Result;
 use crate::pg::lock::Mode;
@@ -47,13 +47,13 @@ struct Checkpoint {
 
 impl Batch {
     /// Stays with one segment, whose lock keeps it from being freed.
-    pub fn open(tap: &Tap) -> Result<Self> {
+    pub fn open(tap: &Recorder) -> Result<Self> {
         Watch::catch_up();
         if !tap.watch.is_stale() {
             tap.segment.rows.lock(Mode::RowExclusive);
         }
         if tap.watch.is_stale() {
-            let current = Tap::of(tap.table, tap.feed)?;
+            let current = Recorder::of(tap.table, tap.feed)?;
             return Self::open(&current.expect("a feed stays while its table is being written"));
         }
         Ok(Self {
@@ -71,7 +71,7 @@ impl Batch {
     }
 
     #[inline]
-    pub fn push(&mut self, tap: &Tap, kind: ChangeKind, row: Tuple) {
+    pub fn push(&mut self, tap: &Recorder, kind: ChangeKind, row: Tuple) {
         let is_awaited = self.moves.awaits(self.rows);
         let mark = self.moves.mark(&tap.sight, tap.table, self.rows, kind, row);
         if is_awaited {

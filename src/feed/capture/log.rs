@@ -71,7 +71,7 @@ pub fn create(feed: &Feed) {
 
 pub fn drop(feed: &Feed) {
     let names = Feed::ring().flat_map(|number| feed.segment_names(number));
-    names.filter_map(|name| Table::find(&name)).for_each(|table| objects::drop(table, true));
+    names.filter_map(|name| Table::find(&name)).for_each(|table| objects::drop(table));
 }
 
 /// The source's columns that the log records, as it stores them.

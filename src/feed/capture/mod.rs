@@ -18,7 +18,7 @@ pub mod triggers;
 
 pub use moves::is_perhaps_moved;
 pub use retracting::{Retracting, is_retraction};
-pub use tap::{Tap, on_trigger};
+pub use tap::{Recorder, on_trigger};
 pub use transaction::{close_batches, draw_stamp, has_own_versions};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,6 +4,7 @@ use super::{close_batches, detaching, gaps, log, triggers};
 use crate::catalog::{Feed, Input, Object, Stamp, readiness};
 use crate::error::{Error, Result, SqlState, remark};
 use crate::feed::view;
+use crate::pg::ddl::DropBehavior;
 use crate::pg::lock::Mode;
 use crate::pg::{Column, Snapshot, Table, transaction};
 
@@ -141,13 +142,13 @@ pub fn lock_for_release(source: Table) {
 pub fn release(source: Table) {
     let Some(feed) = Feed::of(source) else { return };
     if !source.exists() {
-        return remove(&feed, true);
+        return remove(&feed, DropBehavior::Cascade);
     }
     let _latest = lock_for_change(&feed);
     let Some(feed) = Feed::with_id(feed.id).filter(|feed| !feed.is_published()) else { return };
     let readers = Input::capturing(source);
     if readers.is_empty() {
-        return remove(&feed, true);
+        return remove(&feed, DropBehavior::Cascade);
     }
     let mut unread: Vec<_> = log::columns(&feed).into_iter().map(|column| column.name).collect();
     unread.retain(|name| !is_wanted(&feed, &readers, name));
@@ -158,8 +159,8 @@ pub fn release(source: Table) {
     }
 }
 
-/// `cascade` also drops users' objects that depend on the feed's view.
-pub fn remove(feed: &Feed, cascade: bool) {
+/// `CASCADE` also drops users' objects that depend on the feed's view.
+pub fn remove(feed: &Feed, behavior: DropBehavior) {
     close_batches();
     if feed.source.exists() {
         feed.source
@@ -168,7 +169,7 @@ pub fn remove(feed: &Feed, cascade: bool) {
             .chain(detaching::pending(feed))
             .for_each(|member| triggers::drop(feed, member));
     }
-    view::drop(feed, cascade);
+    view::drop(feed, behavior);
     log::drop(feed);
     feed.delete();
 }

@@ -17,7 +17,7 @@ use crate::pg::trigger::Trigger;
 use crate::pg::{Oid, RowChange, Snapshot, Table, Value, Watch};
 
 /// What a writer needs from the catalog. It is kept across transactions, until the table or the log changes.
-pub struct Tap {
+pub struct Recorder {
     pub(super) feed: i32,
     pub(super) table: Table,
     pub(super) segment: Segment,
@@ -30,9 +30,9 @@ pub struct Tap {
 
 #[derive(Default)]
 struct Taps {
-    by_table_and_feed: HashMap<(Table, i32), Rc<Tap>>,
+    by_table_and_feed: HashMap<(Table, i32), Rc<Recorder>>,
     /// Spares a trigger's calls the reading of its argument.
-    by_trigger: HashMap<Oid, Rc<Tap>>,
+    by_trigger: HashMap<Oid, Rc<Recorder>>,
 }
 
 thread_local! {
@@ -40,7 +40,7 @@ thread_local! {
     static TAPS: &'static RefCell<Taps> = Box::leak(Box::default());
 }
 
-impl Tap {
+impl Recorder {
     /// `None` if there is no such feed.
     pub fn of(table: Table, feed: i32) -> Result<Option<Rc<Self>>> {
         if let Some(tap) = Self::cached(table, feed) {
@@ -144,7 +144,7 @@ pub fn on_trigger(trigger: &Trigger) -> Result {
         _ => {
             let feed =
                 trigger.first_argument().and_then(|argument| argument.parse().ok()).unwrap_or_default();
-            let Some(tap) = Tap::of_member(trigger.table(), feed)? else { return Ok(()) };
+            let Some(tap) = Recorder::of_member(trigger.table(), feed)? else { return Ok(()) };
             TAPS.with(|taps| taps.borrow_mut().by_trigger.insert(trigger.oid(), tap.clone()));
             tap
         }

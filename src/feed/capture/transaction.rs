@@ -3,7 +3,7 @@
 
 use std::cell::RefCell;
 
-use super::Tap;
+use super::Recorder;
 use super::batch::Batch;
 use crate::catalog::{Feed, Object, Stamp, Topic};
 use crate::error::Result;
@@ -54,7 +54,7 @@ impl Batches {
 
 /// Lets `write` add rows to the open batch of the tap's feed.
 #[inline]
-pub(super) fn append(tap: &Tap, write: impl FnOnce(&mut Batch)) -> Result {
+pub(super) fn append(tap: &Recorder, write: impl FnOnce(&mut Batch)) -> Result {
     let (is_muted, position) = BATCHES.with_borrow(|batches| {
         let is_muted = batches.muted.iter().any(|&(table, feed, _)| (table, feed) == (tap.table, tap.feed));
         (is_muted, batches.open.iter().position(|batch| batch.feed == tap.feed))
@@ -82,13 +82,13 @@ pub(super) fn append(tap: &Tap, write: impl FnOnce(&mut Batch)) -> Result {
 }
 
 /// Leaves out what the tap is given until [`unmute`], or until the statement fails.
-pub(super) fn mute(tap: &Tap) {
+pub(super) fn mute(tap: &Recorder) {
     LISTENER.listen();
     BATCHES
         .with_borrow_mut(|batches| batches.muted.push((tap.table, tap.feed, transaction::nesting_level())));
 }
 
-pub(super) fn unmute(tap: &Tap) {
+pub(super) fn unmute(tap: &Recorder) {
     BATCHES.with_borrow_mut(|batches| {
         batches.muted.retain(|&(table, feed, _)| (table, feed) != (tap.table, tap.feed))
     });

@@ -3,7 +3,7 @@
 use super::Sink;
 use crate::catalog::{Dataset, Flow};
 use crate::error::Result;
-use crate::flow::findings::{Findings, UNVERIFIABLE, Visit, tell_of_loss};
+use crate::flow::findings::{Findings, UNVERIFIABLE, Visit, notice_unverifiable};
 use crate::flow::source::is_finished;
 use crate::flow::{Outcome, RefreshOptions, Run, Strategy, kinds};
 use crate::pg::Table;
@@ -96,6 +96,6 @@ pub fn verify(dataset: &Dataset, runs: &mut [Run], visit: Visit) -> Result {
     let missing = if unfollowed.is_some() { UNVERIFIABLE } else { "missing" };
     let cause = unfollowed.or(rebuild.loss);
     let shown = findings.show([missing, if cause.is_some() { UNVERIFIABLE } else { "extra" }], visit);
-    cause.filter(|_| shown > 0).inspect(|cause| tell_of_loss(dataset.table, cause));
+    cause.filter(|_| shown > 0).inspect(|cause| notice_unverifiable(dataset.table, cause));
     Ok(())
 }

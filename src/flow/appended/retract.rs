@@ -36,7 +36,7 @@ pub fn split_retractions(changes: &RowSet, width: usize) -> Result<(RowSet, RowS
 }
 
 /// Fails the refresh, as `table` may keep what was made of `start`. With `may_stay` it only warns.
-pub fn refuse_leftover(table: Table, start: &RowSet, may_stay: bool) -> Result {
+pub fn refuse_unretracted(table: Table, start: &RowSet, may_stay: bool) -> Result {
     let names =
         start.columns().iter().map(|it| it.name.as_str()).filter(|it| !it.starts_with(RESERVED_PREFIX));
     let (names, mut shown): (Vec<_>, _) = (names.collect(), String::new());
@@ -58,7 +58,7 @@ pub fn refuse_leftover(table: Table, start: &RowSet, may_stay: bool) -> Result {
 }
 
 /// How a flow makes a table's rows of those that it reads.
-pub struct Making<'a> {
+pub struct Derivation<'a> {
     pub table: Table,
     pub route: &'a Route,
     /// Pairs the query's columns with the table's.
@@ -70,11 +70,11 @@ pub struct Making<'a> {
     pub stamps: &'a [&'a str],
     /// Whether the flow has had another query.
     pub is_replaced: bool,
-    /// See [`refuse_leftover`].
+    /// See [`refuse_unretracted`].
     pub may_stay: bool,
 }
 
-impl Making<'_> {
+impl Derivation<'_> {
     /// Deletes what came of `starts`, which `select` reads as `name`, and says how many rows that was.
     pub fn retract(
         &self,
@@ -88,7 +88,7 @@ impl Making<'_> {
             start.push(values);
             match transaction::attempt(|| self.retract_one(select, &[others, &[(name, &start)]].concat())) {
                 Ok(count) => deleted += count,
-                Err(error) if error.is_of_data() => refuse_leftover(self.table, &start, self.may_stay)?,
+                Err(error) if error.is_of_data() => refuse_unretracted(self.table, &start, self.may_stay)?,
                 Err(error) => return Err(error),
             }
             Ok(())

@@ -5,7 +5,7 @@ use weir_core::sql::{Fragment, SqlText, list, sql};
 use super::rebuild::Rebuild;
 use crate::catalog::{Dataset, Flow};
 use crate::error::Result;
-use crate::expectations::{Batch, Counts, Gate, ROW};
+use crate::expectations::{ExpectationCounts, Gate, ROW, RowsSeen};
 use crate::flow::{Outcome, RefreshOptions, table};
 use crate::pg::{Column, RowSet, Sql, Value, transaction};
 use crate::writer::Writer;
@@ -60,7 +60,7 @@ impl Route {
         &self,
         select: &Fragment,
         row_sets: &[(&str, &RowSet)],
-        (batch, counts): (Batch, &mut Counts),
+        (batch, counts): (RowsSeen, &mut ExpectationCounts),
         mut visit: impl FnMut(&[Value]) -> Result,
     ) -> Result<u64> {
         let (query, mut seen) = (self.query(select), 0);
@@ -82,23 +82,23 @@ pub struct Sink<'a> {
     dataset: &'a Dataset,
     /// In a full refresh, rows are gathered here instead of being written.
     rebuild: Option<Rebuild>,
-    batch: Batch,
+    batch: RowsSeen,
     /// Those of the present flow.
     sent: u64,
-    pub counts: Counts,
+    pub counts: ExpectationCounts,
     pub allows_data_loss: bool,
 }
 
 impl<'a> Sink<'a> {
     pub(super) fn new(dataset: &'a Dataset, options: RefreshOptions) -> Self {
         let (batch, rebuild) =
-            (if options.full { Batch::Whole } else { Batch::New }, options.full.then(Rebuild::new));
+            (if options.full { RowsSeen::Whole } else { RowsSeen::New }, options.full.then(Rebuild::new));
         Self {
             dataset,
             rebuild,
             batch,
             sent: 0,
-            counts: Counts::default(),
+            counts: ExpectationCounts::default(),
             allows_data_loss: options.allow_data_loss,
         }
     }
@@ -106,7 +106,7 @@ impl<'a> Sink<'a> {
     /// For a rebuild that is only compared.
     pub(super) fn rehearsing(dataset: &'a Dataset) -> Self {
         Self {
-            batch: Batch::Rehearsed,
+            batch: RowsSeen::Rehearsed,
             ..Self::new(dataset, RefreshOptions { full: true, ..RefreshOptions::default() })
         }
     }

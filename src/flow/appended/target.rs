@@ -30,7 +30,7 @@ pub fn target(name: &QualifiedName) -> Result<Dataset> {
     if let Some(dataset) = define::existing(name, &PROFILE)? {
         return Ok(dataset);
     }
-    let is_declared = !define::is_vacant(name);
+    let is_declared = !define::lacks_columns(name);
     let table = Table::find(name).map_or_else(|| define::create_table(name, &[], None), Ok)?;
     let members = table.leaves(Mode::AccessShare).into_iter();
     members.filter(|member| member.kind() == RelationKind::Table).for_each(table::ensure_replica_identity);

@@ -11,16 +11,16 @@ use crate::writer::rejects_null;
 
 /// A view's dataset definition.
 #[derive(Serialize, Deserialize)]
-pub struct Layout {
+pub struct ResultColumns {
     /// In the query's order, and `None` once dropped. By name, because a dump renumbers columns.
     pub columns: Vec<Option<String>>,
 }
 
 /// The table's column for each of the query's, where it still has one.
-pub fn holders(dataset: &Dataset) -> Vec<Option<Column>> {
+pub fn result_columns(dataset: &Dataset) -> Vec<Option<Column>> {
     let present = dataset.table.columns();
     let find = |name: Option<String>| present.iter().find(|it| Some(&it.name) == name.as_ref()).cloned();
-    dataset.definition::<Layout>().columns.into_iter().map(find).collect()
+    dataset.definition::<ResultColumns>().columns.into_iter().map(find).collect()
 }
 
 /// The columns that a refresh writes.
@@ -29,7 +29,7 @@ pub fn targets(dataset: &Dataset, wanted: &[Column]) -> Result<Vec<Column>> {
     let fits = |(holder, wanted): (Option<Column>, &Column)| {
         holder.filter(|it| it.has_type_of(wanted) || it.has_type_of(&wanted.without_domain()))
     };
-    let columns: Option<Vec<_>> = holders(dataset).into_iter().zip(wanted).map(fits).collect();
+    let columns: Option<Vec<_>> = result_columns(dataset).into_iter().zip(wanted).map(fits).collect();
     columns.filter(|it| it.len() == wanted.len()).ok_or_else(|| {
         Error::wrong_state(format!("the columns of {} no longer match its query", dataset.table))
             .detail(format!("The query gives {}.", list(wanted.iter().map(Column::declaration))))
@@ -42,26 +42,26 @@ pub fn follow_columns(dataset: &mut Dataset, changes: &ColumnChanges) {
     if changes.is_empty() {
         return;
     }
-    let mut layout: Layout = dataset.definition();
+    let mut layout: ResultColumns = dataset.definition();
     changes.follow(&mut layout.columns);
     // Even if it gets its type back, it may not get its values back.
     if layout.columns.iter().flatten().any(|name| changes.touches(name)) {
-        Input::of_dataset(dataset).into_iter().for_each(Input::miss_changes);
+        Input::of_dataset(dataset).into_iter().for_each(Input::force_comparison);
     }
     dataset.set_definition(&layout);
 }
 
 /// A query can pad any column with NULL, which a restore would then refuse to load into some domains.
-pub fn storable(column: &Column) -> Column {
+pub fn nullable_column(column: &Column) -> Column {
     let base = column.without_domain();
     if base != *column && rejects_null(&column.type_name()) { base } else { column.clone() }
 }
 
 /// The same goes for an array's elements, so such an array is cast to one of their base type.
-pub fn with_storable_arrays(query: Query) -> Result<Query> {
+pub fn with_nullable_elements(query: Query) -> Result<Query> {
     let cast = |column: &Column| {
         let element = Column { data_type: column.data_type.element()?, ..column.clone() };
-        let base = Some(storable(&element)).filter(|base| *base != element)?;
+        let base = Some(nullable_column(&element)).filter(|base| *base != element)?;
         Some(Column { data_type: base.data_type.array()?, ..base }.type_name())
     };
     let columns = query.columns();
@@ -74,11 +74,11 @@ pub fn with_storable_arrays(query: Query) -> Result<Query> {
 }
 
 pub fn stored_columns(query: &Query) -> Vec<Column> {
-    query.columns().iter().map(storable).collect()
+    query.columns().iter().map(nullable_column).collect()
 }
 
 /// Each of the query's columns, and then each of `further`, paired with the table's column that holds it.
 pub fn filled_columns(dataset: &Dataset, flow: &Flow, further: Vec<String>) -> Vec<(String, String)> {
     let own = flow.query.columns().into_iter().map(|column| column.name).chain(further);
-    own.zip(holders(dataset)).filter_map(|(own, holder)| Some((own, holder?.name))).collect()
+    own.zip(result_columns(dataset)).filter_map(|(own, holder)| Some((own, holder?.name))).collect()
 }

@@ -54,7 +54,7 @@ impl Compiled {
         let gate = Gate::of(dataset, flow, &query.columns())?;
         let maintenance = match refresh_mode(flow) {
             RefreshMode::Full => Err("refresh_mode is 'full'".to_owned()),
-            _ => gate.as_ref().and_then(Gate::unsteady).map_or_else(|| maintenance(&query), Err),
+            _ => gate.as_ref().and_then(Gate::volatility).map_or_else(|| maintenance(&query), Err),
         };
         let text = sql!("SELECT * FROM {}", flow.query.qualified());
         let (mut relations, looked_up) = (query.base_relations(), dimension::watched(dataset)?);

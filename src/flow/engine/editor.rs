@@ -9,7 +9,7 @@ use crate::pg::{self, Column, IndexProbe, Row, RowId, RowSet, Seek, Table, Value
 use crate::writer::{Writer, Written};
 
 /// A view's table, or a state table.
-pub struct Store {
+pub struct TableEditor {
     pub table: Table,
     pub columns: Vec<Column>,
     /// The places of the columns that tell rows apart: those of the table's locator index, if it has one.
@@ -19,7 +19,7 @@ pub struct Store {
     may_update: bool,
 }
 
-impl Store {
+impl TableEditor {
     /// `locator` serves while the table has no locator index.
     pub fn new(table: Table, columns: Vec<Column>, locator: &[usize]) -> Self {
         let relation = table.open(Mode::RowExclusive);
@@ -130,7 +130,7 @@ struct Pending {
 
 /// Gathers edits by locator, for as long as memory allows. Inserts wait until all deletes are done.
 pub struct Editor<'a> {
-    store: &'a Store,
+    store: &'a TableEditor,
     edits: Vec<Pending>,
     bytes: usize,
     limit: usize,

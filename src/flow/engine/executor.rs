@@ -4,7 +4,7 @@ use weir_core::sql::{Fragment, sql};
 use weir_core::view::{self, Folded, Form, GroupStatus, KeySet, NamedRows, SourceScan};
 
 use super::compile::Maintenance;
-use super::editor::{Edit, Store};
+use super::editor::{Edit, TableEditor};
 use super::gathering::{self, Gathering};
 use super::storage::Storage;
 use crate::error::{Error, Result};
@@ -62,7 +62,7 @@ impl Engine<'_> {
         Some(kept)
     }
 
-    fn store(&self, state: usize) -> Store {
+    fn store(&self, state: usize) -> TableEditor {
         self.storage.store(&self.maintenance.plan, state)
     }
 }

@@ -18,15 +18,16 @@ mod target;
 use serde::{Deserialize, Serialize};
 
 pub use columns::{
-    Layout, filled_columns, follow_columns, holders, storable, stored_columns, with_storable_arrays,
+    ResultColumns, filled_columns, follow_columns, nullable_column, result_columns, stored_columns,
+    with_nullable_elements,
 };
 pub use compile::Compiled;
-pub use editor::Store;
+pub use editor::TableEditor;
 pub use explain::explain;
 pub use refresh::refresh_into;
 pub use setup::{connect, follow_retyping, retype, start_over};
 pub use storage::{create_locator, drop_locator};
-pub use target::Target;
+pub use target::ResultSink;
 
 use crate::catalog::{Dataset, Flow};
 use crate::error::{Error, Result, remark};

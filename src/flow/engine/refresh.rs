@@ -7,11 +7,11 @@ use weir_core::sql::Fragment;
 
 use super::compile::{Compiled, Maintenance};
 use super::storage::Storage;
-use super::target::Target;
+use super::target::ResultSink;
 use super::{Progress, RefreshMode, allow_recomputation, announce_recomputation, executor, refresh_mode};
 use crate::catalog::Dataset;
 use crate::error::{Result, SqlState};
-use crate::expectations::{Batch, Counts};
+use crate::expectations::{ExpectationCounts, RowsSeen};
 use crate::flow::{Outcome, Run, Source, Strategy, define};
 use crate::pg::{Role, RowSet, Sql, session, transaction};
 use crate::writer::Written;
@@ -26,7 +26,7 @@ pub fn refresh_into(
     dataset: &mut Dataset,
     run: &mut Run,
     full: bool,
-    target: &dyn Target,
+    target: &dyn ResultSink,
 ) -> Result<Outcome> {
     let compiled = Compiled::of(dataset, &run.flow)?;
     if let Err(reason) = &compiled.maintenance {
@@ -51,10 +51,10 @@ struct View<'a> {
     dataset: &'a mut Dataset,
     run: &'a mut Run,
     compiled: &'a Compiled,
-    target: &'a dyn Target,
+    target: &'a dyn ResultSink,
     progress: Progress,
     /// The expectations' counts, from the last way that was tried.
-    checked: RefCell<Counts>,
+    checked: RefCell<ExpectationCounts>,
 }
 
 impl View<'_> {
@@ -137,7 +137,7 @@ impl View<'_> {
             PLANNER_SETTINGS.iter().for_each(|(name, value)| settings.set(name, value));
             let changes = executor::maintain(storage, self.run, maintenance)?;
             changes.map_or(Ok(Written::default()), |changes| {
-                self.target.apply(&self.check(changes, Batch::Signed)?)
+                self.target.apply(&self.check(changes, RowsSeen::Signed)?)
             })
         })?;
         self.progress.costs.record_changes(started, rows_read);
@@ -171,12 +171,12 @@ impl View<'_> {
     }
 
     fn reconcile(&self, locator: Option<&[usize]>, query: &Fragment) -> Result<(u64, Written)> {
-        let rows = self.check(Sql::new(query).collect(), Batch::Whole)?;
+        let rows = self.check(Sql::new(query).collect(), RowsSeen::Whole)?;
         Ok((rows.len(), self.target.reconcile(&rows, locator)?))
     }
 
     /// The rows that the view's expectations let in.
-    fn check(&self, rows: RowSet, batch: Batch) -> Result<RowSet> {
+    fn check(&self, rows: RowSet, batch: RowsSeen) -> Result<RowSet> {
         let Some(gate) = &self.compiled.gate else { return Ok(rows) };
         self.checked.take();
         gate.filter(&rows, batch, &mut self.checked.borrow_mut())

@@ -14,7 +14,8 @@ use crate::pg::{Column, Query, Sql, Table, transaction};
 /// Comes after a column that the query uses has changed its type, and the hidden view has been made again.
 pub fn follow_retyping(dataset: &mut Dataset, flow: &mut Flow) -> Result {
     let _owner = flow.enter(dataset);
-    for (holder, wanted) in columns::holders(dataset).iter().zip(stored_columns(&Query::of_view(flow.query)))
+    for (holder, wanted) in
+        columns::result_columns(dataset).iter().zip(stored_columns(&Query::of_view(flow.query)))
     {
         holder.iter().for_each(|present| retype(dataset.table, present, &wanted));
     }

@@ -4,7 +4,7 @@ use weir_core::sql::{Fragment, list, sql};
 use weir_core::view::{Origin, Plan, StateTable};
 
 use super::compile::Maintenance;
-use super::editor::Store;
+use super::editor::TableEditor;
 use crate::catalog::Dataset;
 use crate::error::Result;
 use crate::flow::{fillfactor, kinds};
@@ -61,7 +61,7 @@ impl Storage {
         self.0.iter().map(|table| table.map(|table| Fragment::of(table.qualified()))).collect()
     }
 
-    pub fn store(&self, plan: &Plan, state: usize) -> Store {
+    pub fn store(&self, plan: &Plan, state: usize) -> TableEditor {
         store(self.table(state), &plan.states[state])
     }
 
@@ -92,8 +92,8 @@ pub fn purpose(state: usize) -> Fragment {
     sql!("state_{}", state + 1)
 }
 
-fn store(table: Table, state: &StateTable) -> Store {
-    Store::new(table, table.columns(), &state.locator)
+fn store(table: Table, state: &StateTable) -> TableEditor {
+    TableEditor::new(table, table.columns(), &state.locator)
 }
 
 /// A state that is being loaded.

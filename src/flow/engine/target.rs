@@ -5,7 +5,7 @@ use crate::pg::RowSet;
 use crate::writer::Written;
 
 /// A call that fails is undone, and a plainer one may follow.
-pub trait Target {
+pub trait ResultSink {
     /// Writes net changes, whose last column is their sign.
     fn apply(&self, changes: &RowSet) -> Result<Written>;
 

@@ -8,7 +8,8 @@ use crate::catalog::{Dataset, Flow, Input};
 use crate::error::{Error, Result};
 use crate::expectations;
 use crate::flow::define::{self, CreateOptions};
-use crate::flow::{appended, source, table};
+use crate::flow::source::{self, Runs};
+use crate::flow::{appended, table};
 use crate::pg::{Column, Query, Snapshot, Table};
 
 pub fn create(
@@ -69,7 +70,7 @@ fn replace(dataset: &Dataset, flow: Flow, source: Table, arguments: Arguments) -
         Some(_) => source::columns_used_by(&query, source)?,
         None => incoming.iter().map(|column| column.name.clone()).collect(),
     };
-    source::read_also(dataset, &flow, source, &needed)?;
+    source::add_read_columns(dataset, &flow, source, &needed)?;
     let _fresh = Snapshot::fresh();
     // It may just have been refreshed.
     let mut flow = Flow::with_id(flow.id).expect("the dataset is locked");
@@ -155,7 +156,7 @@ fn connect(
 ) -> Result {
     let Arguments { query, once, .. } = &definition.arguments;
     let unshaped: Vec<_> = incoming.iter().filter(|_| query.is_none()).map(|it| it.name.clone()).collect();
-    source::connect(dataset, flow, source, &unshaped, *once)?;
+    source::connect(dataset, flow, source, &unshaped, if *once { Runs::Once } else { Runs::Repeatedly })?;
     let uses_all = source::used_columns(flow.query, source).len() == source.columns().len();
     if uses_all && query.as_ref().is_some_and(|text| text.contains('*')) {
         let _owner = flow.enter(dataset);

@@ -7,7 +7,7 @@ use super::{Definition, State};
 use crate::catalog::{Dataset, Feed, Flow};
 use crate::error::Result;
 use crate::feed::{capture, commits};
-use crate::flow::source::{self, incoming_columns, unshaped_source};
+use crate::flow::source::{self, direct_source, incoming_columns};
 use crate::flow::{ColumnChanges, broken, table};
 use crate::pg::{Column, Query, Snapshot, Table, transaction};
 
@@ -22,7 +22,7 @@ pub fn takes_new_columns(flow: &Flow, source: Table) -> bool {
 /// The target keeps its names, gains new columns, keeps dropped ones, and is widened where no value changes by it.
 pub fn source_changed(dataset: &Dataset, flow: &mut Flow, source: Table, changes: &ColumnChanges) -> Result {
     let mut definition: Definition = flow.definition();
-    let is_unshaped = unshaped_source(flow) == Some(source);
+    let is_unshaped = direct_source(flow) == Some(source);
     if is_unshaped {
         let dropped = definition.carried.extract_if(.., |(name, _)| changes.dropped.contains(name)).count();
         if dropped > 0 && flow.rows_held > 0 {
@@ -36,7 +36,7 @@ pub fn source_changed(dataset: &Dataset, flow: &mut Flow, source: Table, changes
         expand_star(dataset, flow, &mut definition);
     }
     flow.set_definition(&definition);
-    let _owner = table::enter_to_follow(dataset, flow);
+    let _owner = table::enter_for_ddl(dataset, flow);
     let incoming = incoming_columns(dataset, flow).unwrap_or_default();
     for (column, initial) in changes.added.iter().filter(|(it, _)| grows && incoming.contains(it)) {
         if definition.carried.iter().any(|(_, taken)| *taken == column.name) {
@@ -65,7 +65,7 @@ pub fn source_changed(dataset: &Dataset, flow: &mut Flow, source: Table, changes
             changes.touches(from) || changes.retyped.iter().any(|(_, new)| new.data_type == it.data_type)
         };
         if let Some(given) = given.filter(is_retyped) {
-            table::accommodate(flow, dataset, dataset.table, &[to], given)?;
+            table::widen_to_fit(flow, dataset, dataset.table, &[to], given)?;
         }
     }
     Ok(())

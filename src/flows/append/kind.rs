@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::flow::appended::{self, Appender, Sink, Unverifiable};
 use crate::flow::declaration::{self, require};
 use crate::flow::define::{self, CreateOptions};
-use crate::flow::findings::{Visit, unsteady_columns};
+use crate::flow::findings::{Visit, volatile_columns};
 use crate::flow::{ColumnChanges, Kind, Outcome, Profile, RefreshOptions, Run, TableColumns, source};
 use crate::pg::Table;
 use crate::writer::Written;
@@ -138,7 +138,7 @@ impl Appender for Append {
         let (Definition { arguments, carried, .. }, source) = (flow.definition(), sources[0].table());
         let skips_changes = source::is_finished(flow) || arguments.on_update == OnUpdate::Ignore;
         Unverifiable {
-            columns: unsteady_columns(flow, &[source], &carried),
+            columns: volatile_columns(flow, &[source], &carried),
             rows: skips_changes
                 .then(|| format!("Flow \"{}\" doesn't follow all changes of {source}.", flow.name)),
         }

@@ -8,12 +8,12 @@ use super::unread::{self, Tally};
 use super::{Definition, OnUpdate, State};
 use crate::catalog::{Dataset, Flow};
 use crate::error::{Error, Result, SqlState};
-use crate::expectations::Batch;
+use crate::expectations::RowsSeen;
 use crate::feed::capture::log::STEP;
 use crate::feed::capture::{ChangeKind, is_retraction};
 use crate::feed::changes::VERSION;
 use crate::feed::security;
-use crate::flow::appended::retract::{Making, image, split_retractions};
+use crate::flow::appended::retract::{Derivation, image, split_retractions};
 use crate::flow::appended::{Route, Sink, count};
 use crate::flow::source::{self, STAND_IN};
 use crate::flow::{Outcome, Run, Source, Strategy, kinds};
@@ -235,7 +235,7 @@ impl Reading<'_> {
     /// Takes back what came of the rows that the source has retracted.
     fn retract(&self, starts: &RowSet, sink: &Sink) -> Result<u64> {
         let Plan { definition, route, source, .. } = self.plan;
-        let making = Making {
+        let making = Derivation {
             table: self.dataset.table,
             route,
             carried: &definition.carried,
@@ -274,7 +274,7 @@ impl Reading<'_> {
         }
         let mut netting = Netting::new(steady.clone(), plan.route.columns.clone());
         self.rows_read +=
-            plan.route.run(&plan.select_table(), &[], (Batch::Whole, &mut sink.counts), |values| {
+            plan.route.run(&plan.select_table(), &[], (RowsSeen::Whole, &mut sink.counts), |values| {
                 netting.add(&places.iter().map(|&at| values[at]).collect::<Vec<_>>(), values, 1);
                 Ok(())
             })?;

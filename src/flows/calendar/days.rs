@@ -109,7 +109,7 @@ pub fn extend(calendar: &Dataset, days: &RowSet) -> Result {
     calendar.definition::<Definition>().settings.apply(&owner);
     let beyond = "SELECT d FROM days v (d) WHERE d NOT BETWEEN '0001-01-01' AND '9999-12-31' LIMIT 1";
     if let Some(day) = Sql::new(beyond).with("days", days).row() {
-        let message = format!("{table} cannot hold the date {}", text::spell(day.value(0)));
+        let message = format!("{table} cannot hold the date {}", text::exact_text(day.value(0)));
         return Err(Error::new(SqlState::ERRCODE_DATETIME_FIELD_OVERFLOW, message)
             .detail("A date dimension runs from the year 1 to the year 9999 at most."));
     }

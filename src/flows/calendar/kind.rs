@@ -6,7 +6,7 @@ use super::days::{self, Arguments};
 use crate::catalog::{Dataset, Flow};
 use crate::error::Result;
 use crate::flow::define::{self, CreateOptions};
-use crate::flow::dimension::{Dimension, Members, Number};
+use crate::flow::dimension::{Dimension, Members, SurrogateKey};
 use crate::flow::findings::Visit;
 use crate::flow::{ColumnChanges, Kind, Outcome, Profile, RefreshOptions, Run, declaration};
 use crate::pg::RowSet;
@@ -74,7 +74,7 @@ impl Kind for Calendar {
 
     fn dimension(&self, dataset: Dataset) -> Option<Result<Dimension>> {
         Some(days::keys(&dataset).and_then(|[number, date]| {
-            let (number, keys) = (Number::new(dataset.table, number)?, vec![date]);
+            let (number, keys) = (SurrogateKey::new(dataset.table, number)?, vec![date]);
             Ok(Dimension {
                 dataset,
                 number,

@@ -9,7 +9,7 @@ use super::{Arguments, Definition, METADATA, State, delivery, follow, manifest};
 use crate::catalog::{Dataset, Flow, Input, readiness};
 use crate::error::{Error, Result, SqlState};
 use crate::flow::define::{self, CreateOptions};
-use crate::flow::source;
+use crate::flow::source::{self, Runs};
 use crate::pg::{Query, Snapshot, Sql, Table};
 
 /// The export that a user has named, if it is theirs.
@@ -88,7 +88,7 @@ fn add(name: &QualifiedName, source: Table, definition: Definition) -> Result<Da
     // The hidden view holds on to no column, so the source may drop any.
     let query = Query::analyze(sql!("SELECT FROM {}", source.qualified()), "source")?;
     let flow = Flow::insert(&dataset, FLOW_KIND, &name.name, &query, &definition)?;
-    source::connect(&dataset, &flow, source, &definition.source_columns(), false)?;
+    source::connect(&dataset, &flow, source, &definition.source_columns(), Runs::Repeatedly)?;
     Ok(dataset)
 }
 
@@ -109,7 +109,7 @@ fn replace(dataset: &Dataset, source: Table, mut definition: Definition) -> Resu
     if columns == former.source_columns() {
         (definition.carried, definition.retired) = (former.carried, former.retired);
     } else {
-        source::read_also(dataset, &flow, source, &columns)?;
+        source::add_read_columns(dataset, &flow, source, &columns)?;
         let _fresh = Snapshot::fresh();
         Input { columns: Some(columns), ..Input::of_source(&flow, source) }.save();
         flow = Flow::with_id(flow.id).expect("locked");

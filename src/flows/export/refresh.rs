@@ -14,7 +14,7 @@ use crate::feed::capture::ChangeKind;
 use crate::feed::capture::log::STEP;
 use crate::feed::changes::{Changes, TIME, VERSION};
 use crate::feed::{commits, security};
-use crate::flow::text::spelling_exactly;
+use crate::flow::text::exact_text_settings;
 use crate::flow::{Outcome, Run, Strategy, source};
 use crate::pg::{Column, Scratch, Sql, Table, Value};
 use crate::progress;
@@ -111,7 +111,7 @@ struct Writing<'a> {
 impl Writing<'_> {
     /// In the order of their commits, and within each as they happened.
     fn changes(&mut self, changes: Changes) -> Result {
-        let (mut output, _exact) = (self.output()?, spelling_exactly());
+        let (mut output, _exact) = (self.output()?, exact_text_settings());
         if changes.are_in_order()? {
             let mut scratch = Scratch::default();
             security::for_each_visible(changes, &self.columns, |change| {
@@ -134,7 +134,7 @@ impl Writing<'_> {
     /// The rows are inserts, of a version below that of every change that is yet to be read.
     fn snapshot(&mut self, feed: &Feed) -> Result {
         self.delivery.mark.snapshot += 1;
-        let (mut output, _exact) = (self.output()?, spelling_exactly());
+        let (mut output, _exact) = (self.output()?, exact_text_settings());
         let stamp = commits::stamp_at(feed, commits::position(feed)?.floor())?;
         if self.delivery.mark.snapshot > 1 {
             output.push(&vec![Value::NULL; self.columns.len()], TRUNCATE, stamp)?;

@@ -9,9 +9,9 @@ use crate::catalog::{Dataset, Flow, lookups, readiness};
 use crate::error::{Error, Result, SqlState};
 use crate::flow::define::{self, CreateOptions};
 use crate::flow::dimension::Dimension;
-use crate::flow::engine::{self, Layout};
+use crate::flow::engine::{self, ResultColumns};
 use crate::flow::locks;
-use crate::flow::table::{accommodate, check_assignable, has_rows};
+use crate::flow::table::{check_assignable, has_rows, widen_to_fit};
 use crate::pg::lock::Mode;
 use crate::pg::{Column, Query, Snapshot, Table};
 use crate::writer;
@@ -27,7 +27,7 @@ pub fn create(
     let name = define::flow_name(name, &target.name, None, &[])?;
     readiness::prepare_for_definition()?;
     let query =
-        engine::with_storable_arrays(define::analyze(Fragment::from_user(&arguments.query), "query")?)?;
+        engine::with_nullable_elements(define::analyze(Fragment::from_user(&arguments.query), "query")?)?;
     let (definition, dimensions) = arguments.bind(&query.columns())?;
     let sources = query.base_relations().into_iter().chain(dimensions.iter().map(Dimension::table));
     define::lock_for_start(target, sources, options);
@@ -83,7 +83,7 @@ impl Draft {
         let lookups = self.dimensions.iter().zip(&self.definition.arguments.lookups);
         let numbers =
             lookups.map(|(dimension, lookup)| dimension.number.column.without_domain().named(&lookup.name));
-        self.query.columns().iter().map(engine::storable).chain(numbers).collect()
+        self.query.columns().iter().map(engine::nullable_column).chain(numbers).collect()
     }
 
     fn tables(&self) -> Vec<Table> {
@@ -92,7 +92,7 @@ impl Draft {
 
     fn create(mut self, target: &QualifiedName, name: &str) -> Result<Dataset> {
         let columns = self.columns();
-        self.definition.is_declared = !define::is_vacant(target);
+        self.definition.is_declared = !define::lacks_columns(target);
         let table = match Table::find(target).filter(|_| self.definition.is_declared) {
             Some(table) => {
                 table.lock(Mode::ShareRowExclusive);
@@ -110,7 +110,7 @@ impl Draft {
                 define::create_table(target, &declarations, None)?
             }
         };
-        let layout = Layout { columns: columns.into_iter().map(|column| Some(column.name)).collect() };
+        let layout = ResultColumns { columns: columns.into_iter().map(|column| Some(column.name)).collect() };
         let dataset = Dataset::insert(table, PROFILE.dataset_kind, &layout);
         let flow = Flow::insert(&dataset, FLOW_KIND, name, &self.query, &self.definition)?;
         self.connect(&dataset, &flow)?;
@@ -132,7 +132,7 @@ impl Draft {
         self.definition.has_other_rows = former.has_other_rows || (was_upserted && !is_same);
         if !is_same {
             let names = former_query.columns().into_iter().map(|it| it.name).chain(lookup_names(&former));
-            let holders: Vec<_> = names.zip(engine::holders(&dataset).into_iter().flatten()).collect();
+            let holders: Vec<_> = names.zip(engine::result_columns(&dataset).into_iter().flatten()).collect();
             self.reshape(&mut dataset, &flow, &former, &holders)?;
             flow.set_query(&dataset, &self.query)?;
             flow.adopt_current_settings();
@@ -177,14 +177,14 @@ impl Draft {
         for (column, name) in wanted.iter().zip(&names) {
             match holder(column) {
                 Some(present) if former.owns_columns() => engine::retype(table, present, column),
-                Some(_) if !former.is_declared => _ = accommodate(flow, dataset, table, &[name], column)?,
+                Some(_) if !former.is_declared => _ = widen_to_fit(flow, dataset, table, &[name], column)?,
                 None if table.column(name).is_err() => {
                     table.alter(sql!("ADD COLUMN {}", column.declaration()))
                 }
                 _ => check_holder(table, column, name)?,
             }
         }
-        dataset.set_definition(&Layout { columns: names.into_iter().map(Some).collect() });
+        dataset.set_definition(&ResultColumns { columns: names.into_iter().map(Some).collect() });
         Ok(())
     }
 

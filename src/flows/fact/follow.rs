@@ -8,8 +8,9 @@ use super::star::Star;
 use crate::catalog::{Dataset, Flow, Input, lookups};
 use crate::error::{Error, Result, SqlState, remark};
 use crate::flow::dimension::Dimension;
-use crate::flow::engine::{self, Layout};
+use crate::flow::engine::{self, ResultColumns};
 use crate::flow::{ColumnChanges, broken, define, table};
+use crate::pg::ddl::DropBehavior;
 use crate::pg::{Column, Table};
 
 thread_local!(static RESHAPED: Cell<Option<Table>> = const { Cell::new(None) });
@@ -34,7 +35,7 @@ pub fn target_changed(facts: &mut Dataset, changes: &ColumnChanges) -> Result {
     if RESHAPED.get() == Some(facts.table) {
         return Ok(());
     }
-    let held = facts.definition::<Layout>().columns;
+    let held = facts.definition::<ResultColumns>().columns;
     if let Some(name) = held.iter().flatten().find(|name| changes.dropped.contains(name)) {
         return Err(broken(&flow_of(facts), facts, format!("It writes column \"{name}\".")));
     }
@@ -52,7 +53,7 @@ pub fn dimension_changed(table: Table, changes: &ColumnChanges) -> Result {
             changes.retyped.iter().any(|(old, _)| old.name == it.name && !is_same(old))
         };
         if Dimension::of(table)?.watched().iter().any(is_retyped) {
-            Input::of_source(&flow_of(&facts), table).miss_changes();
+            Input::of_source(&flow_of(&facts), table).force_comparison();
         }
     }
     Ok(())
@@ -70,22 +71,25 @@ pub fn query_retyped(facts: &mut Dataset, flow: &mut Flow) -> Result {
     if definition.owns_columns() {
         return engine::follow_retyping(facts, flow);
     }
-    let _owner = table::enter_to_follow(facts, flow);
+    let _owner = table::enter_for_ddl(facts, flow);
     // The source may no longer have these facts, so no value may change.
-    for (holder, given) in
-        engine::holders(facts).iter().flatten().zip(flow.query.columns()).filter(|_| !definition.is_declared)
+    for (holder, given) in engine::result_columns(facts)
+        .iter()
+        .flatten()
+        .zip(flow.query.columns())
+        .filter(|_| !definition.is_declared)
     {
-        table::accommodate(flow, facts, facts.table, &[&holder.name], &engine::storable(&given))?;
+        table::widen_to_fit(flow, facts, facts.table, &[&holder.name], &engine::nullable_column(&given))?;
     }
     engine::start_over(facts, flow);
     Ok(())
 }
 
 /// As for a table that a flow's query reads, dropping a dimension takes `CASCADE`, which ends the flow.
-pub fn tables_dropped(tables: &[Table], cascade: bool) -> Result {
+pub fn tables_dropped(tables: &[Table], behavior: DropBehavior) -> Result {
     for facts in tables.iter().flat_map(|&table| lookups::facts_of(table)) {
         let flow = flow_of(&facts);
-        if !cascade {
+        if behavior == DropBehavior::Restrict {
             let message = format!(
                 "cannot drop a dimension because flow \"{}\" of {} looks it up",
                 flow.name, facts.table

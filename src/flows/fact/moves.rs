@@ -10,7 +10,7 @@ use super::star::{Lookup, Star};
 use crate::catalog::{Dataset, Flow, lookups};
 use crate::error::{Error, Result, SqlState};
 use crate::feed::changes::Changes;
-use crate::flow::dimension::{Dimension, Number, References};
+use crate::flow::dimension::{Dimension, References, SurrogateKey};
 use crate::flow::keyed;
 use crate::netting::Netting;
 use crate::pg::{Column, IndexProbe, RowId, RowSet, Seek, Sql, Table, Type, Value, session, transaction};
@@ -142,7 +142,7 @@ fn look_up_again(star: &Star, facts: &RowSet) -> Result<Written> {
 pub struct Holders {
     dimension: Table,
     stars: Vec<(Dataset, Flow, Rc<Star>)>,
-    probes: Vec<(Number, IndexProbe)>,
+    probes: Vec<(SurrogateKey, IndexProbe)>,
 }
 
 impl Holders {
@@ -207,11 +207,11 @@ impl References for Holders {
         is_found
     }
 
-    fn outlast(mut self: Box<Self>, writer: Writer, gone: &RowSet) -> Result<Written> {
+    fn finish_and_move_facts(mut self: Box<Self>, writer: Writer, gone: &RowSet) -> Result<Written> {
         self.probes.clear();
         // A foreign key's `ON DELETE` action runs even though no fact is left for it to act on.
         let _admission =
             Admission::to(self.stars.iter().filter(|it| !it.2.has_other_cascades()).map(|it| it.0.table));
-        if gone.is_empty() { writer.finish() } else { writer.finish_mending(Some(&|| self.move_from(gone))) }
+        if gone.is_empty() { writer.finish() } else { writer.finish_then(Some(&|| self.move_from(gone))) }
     }
 }

@@ -25,7 +25,7 @@ impl<'a> Placer<'a> {
         Ok(Self {
             star,
             resolver: Resolver::open(star, true)?,
-            writer: Writer::open_vouching(star.table, &star.stored_names(), &foreign_keys)?
+            writer: Writer::open_with_checked_keys(star.table, &star.stored_names(), &foreign_keys)?
                 .checking_nulls(star.table, &star.columns),
             waiting: RowSet::new(fact.chain(star.stored_columns()).chain(RowId::columns()).collect()),
         })

@@ -90,7 +90,7 @@ impl Facts<'_> {
     }
 }
 
-impl engine::Target for Facts<'_> {
+impl engine::ResultSink for Facts<'_> {
     fn apply(&self, changes: &RowSet) -> Result<Written> {
         load(self.star, changes, Rows::Changes)
     }

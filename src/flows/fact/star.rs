@@ -9,8 +9,9 @@ use weir_core::sql::{Fragment, list, sql};
 use super::arguments::Definition;
 use crate::catalog::{Dataset, Flow, lookups};
 use crate::error::Result;
-use crate::flow::dimension::{Dimension, Number};
-use crate::flow::{engine, keyed, table};
+use crate::flow::dimension::{Dimension, SurrogateKey};
+use crate::flow::keyed::{self, Index};
+use crate::flow::{engine, table};
 use crate::pg::{CatalogCache, Column, IndexProbe, Oid, Sql, Table};
 
 pub struct Star {
@@ -31,7 +32,7 @@ pub struct Star {
 pub struct Lookup {
     /// Its place among the dimensions.
     pub dimension: usize,
-    pub number: Number,
+    pub number: SurrogateKey,
     /// The places of its business key among the arguments. With `at`, the sequence comes next.
     pub key: Range<usize>,
     pub at: Option<Column>,
@@ -48,7 +49,7 @@ impl Star {
 
     fn build(dataset: &Dataset, flow: &Flow) -> Result<Self> {
         let (table, definition): (_, Definition) = (dataset.table, flow.definition());
-        let mut columns: Vec<_> = engine::holders(dataset).into_iter().flatten().collect();
+        let mut columns: Vec<_> = engine::result_columns(dataset).into_iter().flatten().collect();
         let numbers = columns.split_off(columns.len() - definition.lookups.len());
         let (dimensions, lookups, arguments, has_grown) = Default::default();
         let mut star =
@@ -56,18 +57,23 @@ impl Star {
         for ((lookup, dimension), number) in
             definition.lookups.iter().zip(lookups::dimensions_of(dataset)).zip(numbers)
         {
-            star.add_lookup(lookup, dimension, Number::new(table, number)?)?;
+            star.add_lookup(lookup, dimension, SurrogateKey::new(table, number)?)?;
         }
-        keyed::ensure_index(table, &star.key_names(), true)?;
+        keyed::ensure_index(table, &star.key_names(), Index::Unique)?;
         // These find the facts of a member that changes. A day never does.
         for lookup in star.lookups.iter().filter(|it| !star.dimensions[it.dimension].is_calendar) {
             let columns = [&lookup.number.column].into_iter().chain(&lookup.at);
-            keyed::ensure_index(table, &columns.map(|it| &*it.name).collect::<Vec<_>>(), false)?;
+            keyed::ensure_index(table, &columns.map(|it| &*it.name).collect::<Vec<_>>(), Index::Plain)?;
         }
         Ok(star)
     }
 
-    fn add_lookup(&mut self, lookup: &super::arguments::Lookup, table: Table, number: Number) -> Result {
+    fn add_lookup(
+        &mut self,
+        lookup: &super::arguments::Lookup,
+        table: Table,
+        number: SurrogateKey,
+    ) -> Result {
         let place =
             self.dimensions.iter().position(|it| it.table() == table).unwrap_or(self.dimensions.len());
         if place == self.dimensions.len() {

@@ -7,9 +7,9 @@ use super::arguments::Definition;
 use super::refresh::Facts;
 use crate::catalog::{Dataset, Flow};
 use crate::error::{Error, Result, SqlState};
-use crate::expectations::{Batch, Counts, Gate};
-use crate::flow::engine::{self, Target};
-use crate::flow::text::spell;
+use crate::expectations::{ExpectationCounts, Gate, RowsSeen};
+use crate::flow::engine::{self, ResultSink};
+use crate::flow::text::exact_text;
 use crate::flow::{Outcome, Strategy};
 use crate::netting::{self, Difference};
 use crate::pg::{Column, Row, RowSet, Sql, Type};
@@ -57,10 +57,10 @@ pub(super) fn read(
     let before: State = if full { State::default() } else { flow.state() };
     let rows = watermark.rows_from(&before, &Fragment::of(flow.query.qualified()), None);
     let after = State { highest: watermark.highest(&before, &rows) };
-    let (mut checked, mut has_news, mut kept) = (Counts::default(), false, None);
+    let (mut checked, mut has_news, mut kept) = (ExpectationCounts::default(), false, None);
     if let Some(gate) = Gate::of(dataset, flow, rows.columns())? {
         let news = watermark.leave_out_seen(dataset, &rows, &after, full)?;
-        let batch = if before.highest.is_none() { Batch::Whole } else { Batch::New };
+        let batch = if before.highest.is_none() { RowsSeen::Whole } else { RowsSeen::New };
         (has_news, kept) = (!news.is_empty(), Some(gate.filter(&news, batch, &mut checked)?));
     }
     let kept = kept.as_ref().unwrap_or(&rows);
@@ -129,7 +129,7 @@ impl<'a> Watermark<'a> {
             "SELECT w FROM (SELECT {name}::{data_type} FROM rows UNION ALL SELECT $1::{data_type}) r (w)
              WHERE {is_usable} ORDER BY w DESC LIMIT 1"
         );
-        Sql::new(highest).with("rows", rows).bind(&before.highest).row().map(|row| spell(row.value(0)))
+        Sql::new(highest).with("rows", rows).bind(&before.highest).row().map(|row| exact_text(row.value(0)))
     }
 
     /// The `rows` that the last refresh didn't read too, so that expectations count and quarantine each once. Those
@@ -160,7 +160,7 @@ impl<'a> Watermark<'a> {
             },
         )?;
         let recent = self.rows_from(after, &sql!("rows"), Some(rows));
-        engine::Store::new(seen, columns, &[]).reconcile(&recent)?;
+        engine::TableEditor::new(seen, columns, &[]).reconcile(&recent)?;
         Ok(news)
     }
 }

@@ -12,7 +12,7 @@ use super::{Definition, Source};
 use crate::catalog::Dataset;
 use crate::error::{Error, Result};
 use crate::expectations;
-use crate::flow::appended::retract::Making;
+use crate::flow::appended::retract::Derivation;
 use crate::flow::appended::{Route, Sink};
 use crate::pg::{Column, Query, RowSet, Sql, ToValue, Type, Value};
 
@@ -92,7 +92,7 @@ impl<'a> Output<'a> {
         let (places, columns) = self.columns_of(piece);
         let (incoming, carried, select) = self.shape(&columns);
         let flow = &self.schema.flow;
-        let making = Making {
+        let making = Derivation {
             table: self.dataset.table,
             route: &Route::new(self.dataset, flow, &incoming, &carried)?,
             carried: &carried,

@@ -41,7 +41,7 @@ pub fn placeholder() -> Result<Query> {
 /// Drops the hidden view, which would block a change of type, and gives its text.
 pub fn set_aside(flow: &Flow) -> Fragment {
     let text = Query::of_view(flow.query).text();
-    objects::drop(flow.query, true);
+    objects::drop(flow.query);
     text
 }
 
@@ -131,7 +131,7 @@ fn take_declared_types(
         let slot = schema.named(&field.name).map(|at| &mut schema.slots[at]).expect("each column has a slot");
         if slot.known.standing != Standing::Declared {
             let column = stored.named(&field.name);
-            objects::drop(schema.flow.query, true);
+            objects::drop(schema.flow.query);
             change_type(schema.landing, field, &column)?;
             (slot.known.kind, slot.known.standing) = (column.cell_type(), Standing::Declared);
             (slot.column, has_changed) = (Some(column), true);

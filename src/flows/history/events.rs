@@ -17,7 +17,7 @@ use super::shape::{Field, Origin, erasures_of, notes_of};
 use super::unread::Unread;
 use crate::catalog::{Dataset, Stamp};
 use crate::error::Result;
-use crate::expectations::{Batch, Counts, Gate};
+use crate::expectations::{ExpectationCounts, Gate, RowsSeen};
 use crate::feed::capture::log::STEP;
 use crate::feed::changes::{TIME, VERSION};
 use crate::pg::{Column, Row, RowSet, Sql, Table, Value};
@@ -71,7 +71,7 @@ pub struct Events<'a> {
     /// Whether any of the flows has a truncate condition.
     pub may_truncate: bool,
     /// Queries for the expectations' verdicts, each with the gate that they are for.
-    inspections: Vec<(&'a Gate, Fragment, Batch)>,
+    inspections: Vec<(&'a Gate, Fragment, RowsSeen)>,
 }
 
 impl<'a> Events<'a> {
@@ -96,9 +96,9 @@ impl<'a> Events<'a> {
         if take_back {
             // Each row that there has been is in the table, which is inspected too, or has left it.
             let former = rows(&sql!("{STEP} & ~3::int8"), &dated, &"1", "NULL::int8");
-            self.inspect_later(plan, sql!("{former} WHERE NOT {is_new_row}"), Batch::Whole);
+            self.inspect_later(plan, sql!("{former} WHERE NOT {is_new_row}"), RowsSeen::Whole);
         } else if plan.definition.origin == Origin::Log {
-            self.inspect_later(plan, sql!("{all} WHERE {is_new_row}"), Batch::New);
+            self.inspect_later(plan, sql!("{all} WHERE {is_new_row}"), RowsSeen::New);
         } else if plan.checks.is_some() {
             // A mirror takes each transaction's net effect.
             let image = |alias: &dyn SqlText| {
@@ -116,7 +116,7 @@ impl<'a> Events<'a> {
             self.inspect_later(
                 plan,
                 sql!("{all} WHERE {is_new_row} AND NOT EXISTS ({is_undone})"),
-                Batch::New,
+                RowsSeen::New,
             );
         }
         if plan.definition.origin == Origin::Log {
@@ -140,11 +140,11 @@ impl<'a> Events<'a> {
         let (version, time) = self.bind_stamp(baseline);
         let rows = plan.table_rows(source, &version, &time);
         self.add_events(plan, &rows);
-        self.inspect_later(plan, &rows, Batch::Whole);
+        self.inspect_later(plan, &rows, RowsSeen::Whole);
     }
 
     /// Puts the rows that were added from sources through the expectations. Says how many they discard.
-    pub fn inspect(&self, counts: &mut Counts) -> Result<u64> {
+    pub fn inspect(&self, counts: &mut ExpectationCounts) -> Result<u64> {
         let mut discarded = 0;
         for (gate, query, batch) in &self.inspections {
             let mut inspection = gate.inspect(*batch);
@@ -157,7 +157,7 @@ impl<'a> Events<'a> {
         Ok(discarded)
     }
 
-    fn inspect_later(&mut self, plan: &'a Plan, rows: impl SqlText, batch: Batch) {
+    fn inspect_later(&mut self, plan: &'a Plan, rows: impl SqlText, batch: RowsSeen) {
         let inspection = plan.checks.as_ref().zip(plan.verdicts(rows));
         self.inspections.extend(inspection.map(|(checks, query)| (&checks.gate, query, batch)));
     }

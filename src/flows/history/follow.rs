@@ -10,10 +10,10 @@ use super::shape::{Definition, Field, NOTE_AT, Origin, Shape, State, erasures_of
 use super::target;
 use crate::catalog::{Dataset, Flow, Input};
 use crate::error::{Error, Result, SqlState};
-use crate::flow::engine::storable;
+use crate::flow::engine::nullable_column;
 use crate::flow::source::source_of;
 use crate::flow::table::{self, retype};
-use crate::flow::text::spell;
+use crate::flow::text::exact_text;
 use crate::flow::{ColumnChanges, broken};
 use crate::pg::{Column, Table, session};
 
@@ -30,7 +30,7 @@ pub fn source_changed(
     changes: &ColumnChanges,
 ) -> Result {
     let mut definition: Definition = flow.definition();
-    let _owner = table::enter_to_follow(dataset, flow);
+    let _owner = table::enter_for_ddl(dataset, flow);
     let reads_directly = definition.arguments.query.is_none() && source_of(flow) == Some(source);
     let mut state: State = flow.state();
     if reads_directly {
@@ -38,8 +38,10 @@ pub fn source_changed(
         let shape: Shape = dataset.definition();
         for field in dropped.filter_map(|(_, id)| shape.columns.iter().find(|field| field.id == id)) {
             // New rows have NULL there, which a domain may reject.
-            if let Some(column) = dataset.table.column(&field.name).ok().filter(|it| storable(it) != *it) {
-                retype(dataset.table, [storable(&column)].into_iter());
+            if let Some(column) =
+                dataset.table.column(&field.name).ok().filter(|it| nullable_column(it) != *it)
+            {
+                retype(dataset.table, [nullable_column(&column)].into_iter());
             }
             state.dropped.retain(|it| it.id != field.id);
             if outlived::has_values(dataset, field) {
@@ -85,15 +87,15 @@ pub fn source_changed(
             {
                 outlived::remember(flow, Dropped::new(field.id));
             }
-            accommodate(flow, dataset, dataset.table, &[&field.name], given)?;
+            widen_to_fit(flow, dataset, dataset.table, &[&field.name], given)?;
         }
     }
     match (outputs.iter().find(|column| column.name == SEQUENCE), &shape.validity) {
         (Some(given), Some([start, end])) => {
-            accommodate(flow, dataset, dataset.table, &[start, end], &given.without_domain())
+            widen_to_fit(flow, dataset, dataset.table, &[start, end], &given.without_domain())
         }
         (Some(given), None) => {
-            accommodate(flow, dataset, notes_of(dataset), &[NOTE_AT], &given.without_domain())?;
+            widen_to_fit(flow, dataset, notes_of(dataset), &[NOTE_AT], &given.without_domain())?;
             retype_erasures(dataset)
         }
         (None, _) => Ok(()),
@@ -139,7 +141,7 @@ fn take_column(
         )
         .hint("Rename or drop that column first."));
     } else if let Some(dropped) = dropped.filter(|_| definition.origin == Origin::Log) {
-        dropped.through = target::last_sequence(dataset).map(|last| spell(last.value(0)));
+        dropped.through = target::last_sequence(dataset).map(|last| exact_text(last.value(0)));
         dropped.filler = initial.map(str::to_owned);
     } else {
         // The target's column may hold the values of an earlier one of that name, which only closed versions keep.
@@ -165,9 +167,9 @@ fn has_other_values(table: Table, column: &Column, initial: Option<&str>) -> boo
     table::has_rows_where(table, sql!("pg_catalog.num_nonnulls({name}) = 1 AND {differs}"))
 }
 
-fn accommodate(flow: &Flow, dataset: &Dataset, table: Table, names: &[&str], given: &Column) -> Result {
+fn widen_to_fit(flow: &Flow, dataset: &Dataset, table: Table, names: &[&str], given: &Column) -> Result {
     // The source's values may have been rounded, which its log, cast the same way, can't show.
-    if !table::accommodate(flow, dataset, table, names, given)? {
+    if !table::widen_to_fit(flow, dataset, table, names, given)? {
         compare_next_time(flow);
     }
     Ok(())
@@ -183,7 +185,7 @@ fn retype_erasures(dataset: &Dataset) -> Result {
 }
 
 fn compare_next_time(flow: &Flow) {
-    Input::of(flow).into_iter().for_each(Input::miss_changes);
+    Input::of(flow).into_iter().for_each(Input::force_comparison);
 }
 
 /// Follows what the owner has done to the history table itself.

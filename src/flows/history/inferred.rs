@@ -159,7 +159,7 @@ impl Removals {
     }
 
     pub fn finish(self, writer: Writer) -> Result<Written> {
-        let written = self.references.outlast(writer, &self.gone)?;
+        let written = self.references.finish_and_move_facts(writer, &self.gone)?;
         Ok(Written { updated: written.updated + self.emptied, ..written })
     }
 }

@@ -15,9 +15,9 @@ use super::refresh::add_retained;
 use super::shape::{Field, Origin, State, notes_of};
 use crate::catalog::{Dataset, Flow};
 use crate::error::{Result, remark};
-use crate::expectations::Batch;
+use crate::expectations::RowsSeen;
 use crate::flow::Run;
-use crate::flow::findings::{Findings, UNVERIFIABLE, Visit, tell_of_loss, unsteady_columns};
+use crate::flow::findings::{Findings, UNVERIFIABLE, Visit, notice_unverifiable, volatile_columns};
 use crate::flow::source::is_finished;
 use crate::netting::{self, Difference};
 use crate::pg::{Column, RowId, RowSet, Sql, Type, Value};
@@ -82,7 +82,7 @@ pub fn verify(dataset: &Dataset, runs: &[Run], visit: Visit) -> Result {
         let carried =
             plan.definition.carried.iter().filter_map(|(given, id)| Some((given.clone(), name(*id)?)));
         plan.source.map_or_else(Vec::new, |source| {
-            unsteady_columns(&run.flow, &[source], &carried.collect::<Vec<_>>())
+            volatile_columns(&run.flow, &[source], &carried.collect::<Vec<_>>())
         })
     });
     let outlived = outlived::at_risk(dataset);
@@ -126,7 +126,7 @@ fn compare_present(dataset: &Dataset, plans: &[Rc<Plan>], ignored: Vec<String>, 
         (Findings::new(table, &layout.columns, ignored), RowSet::new(keys.to_vec()));
     let produce = |take: &mut dyn FnMut(&[Value]) -> Result| {
         plans.iter().try_for_each(|plan| {
-            let mut inspection = plan.checks.as_ref().map(|checks| checks.gate.inspect(Batch::Rehearsed));
+            let mut inspection = plan.checks.as_ref().map(|checks| checks.gate.inspect(RowsSeen::Rehearsed));
             Sql::new(plan.present_rows()).for_each(|row| {
                 if inspection.as_mut().map_or(Ok(true), |it| it.admits(&row[width..]))? {
                     return take(&row[..width]);
@@ -216,13 +216,15 @@ impl Rehearsal {
         );
         read(stored, &self.removed, &mut findings.extra);
         let shown = findings.show(doubt.map_or(["missing", "extra"], |_| [UNVERIFIABLE; 2]), visit);
-        doubt.filter(|_| shown > 0).inspect(|field| tell_of_loss(dataset.table, &outlived::described(field)));
+        doubt
+            .filter(|_| shown > 0)
+            .inspect(|field| notice_unverifiable(dataset.table, &outlived::described(field)));
         if !self.lost.is_empty() {
             Sql::new("SELECT $1, to_jsonb(l.*) - '__weir_key' FROM lost l")
                 .bind(UNVERIFIABLE)
                 .with("lost", &self.lost)
                 .visit(visit);
-            tell_of_loss(
+            notice_unverifiable(
                 dataset.table,
                 "Its sources don't hold all the events that some keys' rows stand for.",
             );

@@ -8,7 +8,7 @@ use crate::catalog::{Dataset, Flow};
 use crate::error::Result;
 use crate::flow::declaration::{self, require};
 use crate::flow::define::{self, CreateOptions};
-use crate::flow::dimension::{Dimension, Number};
+use crate::flow::dimension::{Dimension, SurrogateKey};
 use crate::flow::findings::Visit;
 use crate::flow::{ColumnChanges, Kind, Outcome, Profile, RefreshOptions, Run, TableColumns};
 use crate::pg::Table;
@@ -109,7 +109,7 @@ impl Kind for History {
     fn dimension(&self, dataset: Dataset) -> Option<Result<Dimension>> {
         Some(MemberColumns::of(&dataset).and_then(|members| {
             Ok(Dimension {
-                number: Number::new(dataset.table, members.number.clone())?,
+                number: SurrogateKey::new(dataset.table, members.number.clone())?,
                 keys: members.keys.clone(),
                 validity: members.validity.iter().flatten().cloned().collect(),
                 is_calendar: false,

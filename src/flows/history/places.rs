@@ -54,7 +54,7 @@ impl Places {
             let layout = Layout::of(&dataset)?;
             // They are cast as the table's rows were.
             let former = {
-                let _owner = table::enter_to_follow(&dataset, &flow);
+                let _owner = table::enter_for_ddl(&dataset, &flow);
                 let stored = layout.keys().iter().chain([&layout.sequence]);
                 let cast = |(it, stored): (&Column, _)| table::cast(it.ident(), it, stored);
                 let select =

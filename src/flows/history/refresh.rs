@@ -11,7 +11,7 @@ use super::shape::{Origin, State};
 use super::unread::Unread;
 use crate::catalog::{Cursor, Dataset, Feed, Flow, Stamp};
 use crate::error::{Error, Result, SqlState};
-use crate::expectations::Batch;
+use crate::expectations::RowsSeen;
 use crate::feed::changes::Changes;
 use crate::feed::{capture, commits};
 use crate::flow::source::is_finished;
@@ -142,7 +142,7 @@ impl Refresh<'_> {
             ))
             .hint("Snapshots must be applied in order."));
         }
-        self.state.snapshot_version = Some(crate::flow::text::spell(version));
+        self.state.snapshot_version = Some(crate::flow::text::exact_text(version));
         (self.outcome.strategy, self.outcome.reason) =
             (Strategy::Full, Some("a snapshot is compared whole".to_owned()));
         if mode == Mode::Merge {
@@ -186,7 +186,7 @@ impl Refresh<'_> {
         mut take: impl FnMut(&[Value]) -> Result,
     ) -> Result {
         let (plan, mut discarded) = (self.plan, self.signed_rows());
-        let mut inspection = plan.checks.as_ref().map(|checks| checks.gate.inspect(Batch::Whole));
+        let mut inspection = plan.checks.as_ref().map(|checks| checks.gate.inspect(RowsSeen::Whole));
         Sql::new(plan.present_rows()).kept().for_each(|row| {
             self.outcome.rows_read += 1;
             let (values, verdicts) = row.split_at(plan.layout.columns.len());

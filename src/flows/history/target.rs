@@ -6,6 +6,7 @@ use super::arguments::INFERRED;
 use super::shape::{Field, NOTE_AT, NOTE_COLUMNS, Shape, notes_of};
 use crate::catalog::Dataset;
 use crate::error::{Error, Result, SqlState};
+use crate::flow::keyed::{self, Index};
 use crate::flow::table::{add_column, ensure_replica_identity, has_rows};
 use crate::flow::{define, fillfactor};
 use crate::pg::lock::Mode;
@@ -217,7 +218,7 @@ fn lookup_columns(shape: &Shape) -> Vec<&str> {
 
 /// Gives each table that stores rows the index and the replica identity that refreshes need, if it lacks them.
 pub fn prepare_storage(table: Table, shape: &Shape) -> Result {
-    crate::flow::keyed::ensure_index(table, &lookup_columns(shape), true)
+    keyed::ensure_index(table, &lookup_columns(shape), Index::Unique)
 }
 
 pub fn create_notes(dataset: &mut Dataset, shape: &Shape, sequence: &Column) -> Result {

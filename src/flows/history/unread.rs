@@ -12,7 +12,7 @@ use crate::feed::capture::is_retraction;
 use crate::feed::capture::log::STEP;
 use crate::feed::changes::{Changes, TIME};
 use crate::feed::security;
-use crate::flow::appended::retract::{refuse_leftover, split_retractions};
+use crate::flow::appended::retract::{refuse_unretracted, split_retractions};
 use crate::pg::{Query, RowSet, Sql, Table};
 use crate::volatility;
 
@@ -62,7 +62,7 @@ impl Unread {
             let mut start = RowSet::new(starts.columns().to_vec());
             start.push(row);
             let sql = Sql::new(&is_superseded).with("__weir_start", &start).with("__weir_rows", &self.rows);
-            if is_steady && sql.value() { Ok(()) } else { refuse_leftover(table, &start, may_stay) }
+            if is_steady && sql.value() { Ok(()) } else { refuse_unretracted(table, &start, may_stay) }
         })
     }
 }

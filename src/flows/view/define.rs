@@ -7,7 +7,7 @@ use crate::catalog::{Dataset, Flow, readiness};
 use crate::error::{Error, Result, SqlState};
 use crate::flow::define::{self, CreateOptions};
 use crate::flow::engine::{
-    self, Definition, Layout, RefreshMode, connect, refresh_mode, retype, start_over, stored_columns,
+    self, Definition, RefreshMode, ResultColumns, connect, refresh_mode, retype, start_over, stored_columns,
 };
 use crate::flow::{fillfactor, locks};
 use crate::pg::{Column, Query, Snapshot, Sql, Table};
@@ -16,7 +16,7 @@ use crate::writer;
 pub fn create(name: &str, query: &Fragment, refresh_mode: RefreshMode, options: &CreateOptions) -> Result {
     readiness::prepare_for_definition()?;
     let (name, definition) = (define::table_name("name", name)?, Definition { refresh_mode });
-    let query = engine::with_storable_arrays(Query::analyze(query, "query")?)?;
+    let query = engine::with_nullable_elements(Query::analyze(query, "query")?)?;
     if query.columns().is_empty() {
         return Err(Error::invalid_argument("query must have at least one column"));
     }
@@ -39,7 +39,7 @@ fn create_new(name: &QualifiedName, query: &Query, definition: &Definition) -> R
     // A publication `FOR ALL TABLES` refuses to let a table without an identity be updated.
     table.alter("REPLICA IDENTITY FULL");
     writer::protect(table);
-    let layout = Layout { columns: wanted.into_iter().map(|column| Some(column.name)).collect() };
+    let layout = ResultColumns { columns: wanted.into_iter().map(|column| Some(column.name)).collect() };
     let dataset = Dataset::insert(table, PROFILE.dataset_kind, &layout);
     connect(&dataset, &Flow::insert(&dataset, FLOW_KIND, &name.name, query, definition)?)?;
     Ok(dataset)
@@ -63,7 +63,7 @@ pub fn is_defined_as(dataset: &Dataset, flow: &Flow, query: &Query, mode: Refres
     let fits =
         |(holder, wanted): (&Option<Column>, _)| holder.as_ref().is_some_and(|it| it.has_type_of(wanted));
     refresh_mode(flow) == mode
-        && engine::holders(dataset).iter().zip(&stored_columns(query)).all(fits)
+        && engine::result_columns(dataset).iter().zip(&stored_columns(query)).all(fits)
         && Query::of_view(flow.query).is_same_as(query)
 }
 
@@ -75,7 +75,7 @@ fn replace(mut dataset: Dataset, query: &Query, definition: &Definition) -> Resu
         return Ok(dataset);
     }
     let (former, wanted, holders) =
-        (Query::of_view(flow.query), stored_columns(query), engine::holders(&dataset));
+        (Query::of_view(flow.query), stored_columns(query), engine::result_columns(&dataset));
     engine::drop_locator(dataset.table);
     let layout = reshape(dataset.table, &former.columns(), &holders, &wanted)?;
     dataset.set_definition(&layout);
@@ -88,7 +88,12 @@ fn replace(mut dataset: Dataset, query: &Query, definition: &Definition) -> Resu
 }
 
 /// Turns the `holders` of the `former` columns into holders of the `wanted` ones, keeping as many as their order allows.
-fn reshape(table: Table, former: &[Column], holders: &[Option<Column>], wanted: &[Column]) -> Result<Layout> {
+fn reshape(
+    table: Table,
+    former: &[Column],
+    holders: &[Option<Column>],
+    wanted: &[Column],
+) -> Result<ResultColumns> {
     let place = |columns: &[Column], name: &str| columns.iter().position(|it| it.name == name);
     let is_new = |name: &str| place(former, name).is_none();
     // A column keeps the name that the user gave it, and goes to a new one of the query's that has that name.
@@ -115,5 +120,5 @@ fn reshape(table: Table, former: &[Column], holders: &[Option<Column>], wanted: 
         }
         table.alter(sql!("ADD COLUMN {}", column.declaration()));
     }
-    Ok(Layout { columns: wanted.into_iter().map(|column| Some(column.name)).collect() })
+    Ok(ResultColumns { columns: wanted.into_iter().map(|column| Some(column.name)).collect() })
 }

@@ -103,7 +103,7 @@ impl Kind for View {
     /// The catalog has no text of a view's query, so the analysed queries are compared.
     fn is_defined_as(&self, work: &Work, dataset: &Dataset, flow: &Flow) -> Result<Option<bool>> {
         let Work::View { query, refresh_mode, .. } = work else { unreachable!("another kind's clause") };
-        let query = engine::with_storable_arrays(define::analyze(&query.0, "query")?)?;
+        let query = engine::with_nullable_elements(define::analyze(&query.0, "query")?)?;
         let mode = RefreshMode::named(refresh_mode)?;
         Ok(Some(flow.kind == FLOW_KIND && super::define::is_defined_as(dataset, flow, &query, mode)))
     }

@@ -16,7 +16,7 @@ use crate::expectations;
 use crate::feed::capture;
 use crate::flow::column_names::key_columns;
 use crate::flow::define::{self, CreateOptions, Reading};
-use crate::flow::source::{self, is_finished};
+use crate::flow::source::{self, Runs, is_finished};
 use crate::flow::table::{self, check_assignable, type_mismatch};
 use crate::pg::{Column, Query, Snapshot, Table, Value};
 
@@ -32,7 +32,7 @@ pub fn create(
     readiness::prepare_for_definition()?;
     define::lock_for_start(target, source, options);
     let existing = define::existing(target, &PROFILE)?;
-    let is_new = define::is_vacant(target);
+    let is_new = define::lacks_columns(target);
     let _fresh = Snapshot::fresh();
     let flows = existing.as_ref().map(Flow::of).unwrap_or_default();
     let name = define::flow_name(name, &target.name, source, &flows)?;
@@ -140,7 +140,8 @@ impl<'a> Draft<'a> {
     }
 
     fn create_dataset(&self, name: &QualifiedName) -> Result<Dataset> {
-        let (mut shape, existing) = (self.shape(), Table::find(name).filter(|_| !define::is_vacant(name)));
+        let (mut shape, existing) =
+            (self.shape(), Table::find(name).filter(|_| !define::lacks_columns(name)));
         let start =
             existing.zip(shape.validity.as_ref()).and_then(|(table, [start, _])| table.column(start).ok());
         shape.owns_sequence_type = start.is_none() && self.sequence.len() > 1;
@@ -264,7 +265,7 @@ impl<'a> Draft<'a> {
         if self.rows.origin == Origin::Snapshot {
             // A snapshot that is dated within the table's history would never become current.
             let snapshot_version =
-                target::last_sequence(dataset).map(|last| crate::flow::text::spell(last.value(0)));
+                target::last_sequence(dataset).map(|last| crate::flow::text::exact_text(last.value(0)));
             flow.set_state(&State { snapshot_version, ..State::default() });
             flow.save_progress();
         }
@@ -287,7 +288,7 @@ impl<'a> Draft<'a> {
         if takes_over {
             // The table has a history of its own, which a comparison with the source continues.
             flow.is_loaded = true;
-            input.miss_changes();
+            input.force_comparison();
         } else if feed.is_published() {
             baseline = feed.start;
             Input { cursor: Some(Cursor::after(baseline.version)), ..input }.save();
@@ -305,7 +306,8 @@ impl<'a> Draft<'a> {
         };
         columns.extend(self.carried.iter().map(|it| it.column.name.clone()));
         let unshaped = if self.arguments.query.is_none() { &columns[..] } else { &[] };
-        source::connect(dataset, flow, source, unshaped, self.arguments.once)
+        let runs = if self.arguments.once { Runs::Once } else { Runs::Repeatedly };
+        source::connect(dataset, flow, source, unshaped, runs)
     }
 }
 

@@ -8,7 +8,7 @@ use crate::catalog::{Dataset, Flow, Input};
 use crate::error::{Error, Result};
 use crate::feed::capture::log;
 use crate::flow::source::source_of;
-use crate::flow::text::spell;
+use crate::flow::text::exact_text;
 use crate::flow::{RefreshOptions, Run, define, kinds, table};
 use crate::flows::history::outlived::{self, Dropped};
 use crate::flows::history::shape::{
@@ -106,7 +106,7 @@ impl Draft<'_> {
         drop_former_type(&dataset, &stored)?;
         for field in &refilled {
             let _owner = flow.enter(&dataset);
-            let through = target::last_sequence(&dataset).map(|last| spell(last.value(0)));
+            let through = target::last_sequence(&dataset).map(|last| exact_text(last.value(0)));
             outlived::remember(&mut flow, Dropped { through, ..Dropped::new(field.id) });
         }
         if !has_same_sequence {
@@ -157,7 +157,7 @@ impl Draft<'_> {
         input.save();
         // A gap makes the next refresh read the whole source under the new definition.
         if flow.is_loaded {
-            input.miss_changes();
+            input.force_comparison();
         }
         Ok(())
     }
