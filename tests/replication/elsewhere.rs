@@ -96,7 +96,7 @@ fn what_needs_no_feed_follows_a_table_of_citus() {
            SELECT weir.create_snapshot_flow('latest', 'TABLE orders', keys => '{id}');
            SELECT weir.create_snapshot_flow('history', 'TABLE orders', keys => '{id}', scd_type => 2);
            SELECT weir.create_snapshot_flow('checked', 'TABLE orders', keys => '{id}', scd_type => 2,
-                                            version => '(SELECT max(id) FROM orders)');
+                                            version => '(SELECT max(id) FROM orders)', populate => false);
            SELECT weir.add_expectation('checked', 'positive', 'amount > 0', 'quarantine');
            SELECT weir.create_date_dimension('days', '2026-01-01', '2026-01-02');
            SELECT weir.create_fact_flow('facts', 'TABLE orders', keys => '{id}', watermark => 'id',
