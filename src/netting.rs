@@ -5,7 +5,7 @@
 
 use std::hash::{BuildHasher, Hasher};
 
-use hashbrown::hash_table::{Entry as Slot, HashTable};
+use hashbrown::hash_table::{self, HashTable};
 
 use crate::error::Result;
 use crate::pg::{self, Column, Row, RowId, RowSet, Table, Type, Value};
@@ -18,11 +18,10 @@ type Visitor<'a> = dyn FnMut(&[Value], &[Value], i64) -> Result + 'a;
 pub struct Netting {
     compared: Vec<Column>,
     carried: Vec<Column>,
-    /// In order of arrival, but for the places that cancelled rows have left to later ones.
+    /// In order of arrival, except that new rows reuse the positions of cancelled ones, which `vacant` lists.
     entries: Vec<Option<Entry>>,
     vacant: Vec<u32>,
-    /// The hash and the place of each entry.
-    places: HashTable<(u32, u32)>,
+    slots: HashTable<Slot>,
     hasher: hashbrown::DefaultHashBuilder,
     bytes: usize,
     limit: usize,
@@ -30,10 +29,22 @@ pub struct Netting {
     partitions: Vec<RowSet>,
 }
 
+/// Points from the hash table to one of the entries.
+#[derive(Clone, Copy)]
+struct Slot {
+    hash: u32,
+    position: u32,
+}
+
 /// Equal rows whose counts have one sign. Without carried values they are merged into the first.
 struct Entry {
-    first: (Row, i64),
-    others: Vec<(Row, i64)>,
+    first: CountedRow,
+    others: Vec<CountedRow>,
+}
+
+struct CountedRow {
+    row: Row,
+    count: i64,
 }
 
 impl Netting {
@@ -43,7 +54,7 @@ impl Netting {
             carried,
             entries: Vec::new(),
             vacant: Vec::new(),
-            places: HashTable::new(),
+            slots: HashTable::new(),
             hasher: Default::default(),
             bytes: 0,
             limit: pg::hash_memory_limit(),
@@ -55,47 +66,49 @@ impl Netting {
         self.cancel_or_keep(values, carried, count);
     }
 
-    /// Says whether rows of the opposite sign have cancelled all of `count`.
+    /// Returns whether rows of the opposite sign have cancelled all of `count`.
     fn cancel_or_keep(&mut self, values: &[Value], carried: &[Value], mut count: i64) -> bool {
         let hash = self.hash(values);
-        let is_equal = |place: &(u32, u32)| holds(&self.entries, *place, hash, values);
+        let is_equal = |slot: &Slot| slot.holds(&self.entries, hash, values);
         let new_row = || Row::new(&[values, carried].concat());
-        match self.places.entry(spread(hash), is_equal, |place| spread(place.0)) {
-            Slot::Vacant(slot) if count != 0 => {
+        match self.slots.entry(spread(hash), is_equal, |slot| spread(slot.hash)) {
+            hash_table::Entry::Vacant(slot) if count != 0 => {
                 let row = if carried.is_empty() { Row::new(values) } else { new_row() };
                 self.bytes += footprint(&row);
                 let at = self.vacant.pop().unwrap_or_else(|| {
                     self.entries.push(None);
                     self.entries.len() as u32 - 1
                 });
-                self.entries[at as usize] = Some(Entry { first: (row, count), others: Vec::new() });
-                slot.insert((hash, at));
+                self.entries[at as usize] =
+                    Some(Entry { first: CountedRow { row, count }, others: Vec::new() });
+                slot.insert(Slot { hash, position: at });
             }
-            Slot::Vacant(_) => {}
-            Slot::Occupied(slot) => {
-                let at = slot.get().1;
-                let entry = self.entries[at as usize].as_mut().expect("a place has an entry");
-                while count.signum() == -entry.first.1.signum() && count != 0 {
+            hash_table::Entry::Vacant(_) => {}
+            hash_table::Entry::Occupied(slot) => {
+                let at = slot.get().position;
+                let entry = self.entries[at as usize].as_mut().expect("a slot has an entry");
+                while count.signum() == -entry.first.count.signum() && count != 0 {
                     let last = entry.others.last_mut().unwrap_or(&mut entry.first);
-                    let cancelled = count.abs().min(last.1.abs()) * count.signum();
-                    (last.1, count) = (last.1 + cancelled, count - cancelled);
-                    if last.1 == 0 {
-                        self.bytes -= footprint(&last.0);
+                    let cancelled = count.abs().min(last.count.abs()) * count.signum();
+                    last.count += cancelled;
+                    count -= cancelled;
+                    if last.count == 0 {
+                        self.bytes -= footprint(&last.row);
                         entry.others.pop();
                     }
                 }
-                if entry.first.1 == 0 {
+                if entry.first.count == 0 {
                     slot.remove();
                     self.entries[at as usize] = None;
                     self.vacant.push(at);
                     return count == 0 || self.cancel_or_keep(values, carried, count);
                 } else if carried.is_empty() {
-                    entry.first.1 += count;
+                    entry.first.count += count;
                 } else if count != 0 {
                     // Equal rows differ in size where only one is compressed.
                     let row = new_row();
                     self.bytes += footprint(&row);
-                    entry.others.push((row, count));
+                    entry.others.push(CountedRow { row, count });
                 }
             }
         }
@@ -113,7 +126,7 @@ impl Netting {
     }
 
     pub fn rows_in_memory(&self) -> usize {
-        self.places.len()
+        self.slots.len()
     }
 
     /// Visits what is left, with its carried values and its count, which is never zero.
@@ -124,15 +137,16 @@ impl Netting {
     fn drain(mut self, visit: &mut Visitor) -> Result {
         let width = self.compared.len();
         if self.partitions.is_empty() {
-            // Rows that came together tend to lead to the same pages.
+            // Visiting in order of arrival helps the caller, as rows that came together tend to be on the same pages.
             let mut scratch = pg::Scratch::default();
-            return self.entries.into_iter().flatten().flat_map(Entry::rows).try_for_each(|(row, count)| {
+            let mut rows = self.entries.into_iter().flatten().flat_map(Entry::rows);
+            return rows.try_for_each(|CountedRow { row, count }| {
                 pg::check_for_interrupts();
                 scratch.run(|| visit(&row.values()[..width], &row.values()[width..], count))
             });
         }
         self.spill();
-        (self.entries, self.places) = Default::default();
+        (self.entries, self.slots) = Default::default();
         self.partitions.retain(|partition| !partition.is_empty());
         if let [copies] = &self.partitions[..] {
             return self.drain_copies(copies, visit);
@@ -149,8 +163,8 @@ impl Netting {
         Ok(())
     }
 
-    /// Rows that all fell into one partition are copies of very few, which no hash will part. They are counted
-    /// first, and then as many are passed on as the count leaves.
+    /// If all spilled rows fell into one partition, they are copies of very few rows, and hashing again would not
+    /// split them. So one pass finds each row's net count, and a second visits that many copies.
     fn drain_copies(&self, copies: &RowSet, visit: &mut Visitor) -> Result {
         let width = self.compared.len();
         let mut counts = Self { limit: usize::MAX, ..Self::new(self.compared.clone(), Vec::new()) };
@@ -160,14 +174,10 @@ impl Netting {
         })?;
         for_each_spilled(copies, width, |values, carried, count| {
             let hash = counts.hash(values);
-            let place =
-                counts.places.find(spread(hash), |place| holds(&counts.entries, *place, hash, values));
-            let entry = place.and_then(|place| counts.entries[place.1 as usize].as_mut());
-            let Some((_, left)) =
-                entry.map(|entry| &mut entry.first).filter(|(_, left)| left.signum() == count.signum())
-            else {
-                return Ok(());
-            };
+            let slot = counts.slots.find(spread(hash), |slot| slot.holds(&counts.entries, hash, values));
+            let entry = slot.and_then(|slot| counts.entries[slot.position as usize].as_mut());
+            let left = entry.map(|entry| &mut entry.first.count);
+            let Some(left) = left.filter(|left| left.signum() == count.signum()) else { return Ok(()) };
             let passed = count.abs().min(left.abs()) * count.signum();
             *left -= passed;
             visit(values, carried, passed)
@@ -179,11 +189,11 @@ impl Netting {
             let columns = [&self.compared[..], &self.carried, &[Column::new("count", Type::INT8)]].concat();
             self.partitions.resize_with(PARTITIONS, || RowSet::with_memory(columns.clone(), 0));
         }
-        for (hash, at) in self.places.drain() {
+        for Slot { hash, position } in self.slots.drain() {
             pg::check_for_interrupts();
             let partition = &mut self.partitions[hash as usize % PARTITIONS];
-            let rows = self.entries[at as usize].take().into_iter().flat_map(Entry::rows);
-            rows.for_each(|(row, count)| partition.push_parts(row.values(), &[Value::int8(count)]));
+            let rows = self.entries[position as usize].take().into_iter().flat_map(Entry::rows);
+            rows.for_each(|it| partition.push_parts(it.row.values(), &[Value::int8(it.count)]));
         }
         self.entries.clear();
         self.vacant.clear();
@@ -191,15 +201,17 @@ impl Netting {
     }
 }
 
-/// The table looks at both ends of a hash.
+/// Repeats the hash in both halves, because `hashbrown` uses the highest bits as well as the lowest.
 fn spread(hash: u32) -> u64 {
     u64::from(hash) << 32 | u64::from(hash)
 }
 
-#[inline]
-fn holds(entries: &[Option<Entry>], place: (u32, u32), hash: u32, values: &[Value]) -> bool {
-    let is_equal = |entry: &Entry| are_identical(entry.first.0.values(), values);
-    place.0 == hash && entries[place.1 as usize].as_ref().is_some_and(is_equal)
+impl Slot {
+    #[inline]
+    fn holds(self, entries: &[Option<Entry>], hash: u32, values: &[Value]) -> bool {
+        let is_equal = |entry: &Entry| are_identical(entry.first.row.values(), values);
+        self.hash == hash && entries[self.position as usize].as_ref().is_some_and(is_equal)
+    }
 }
 
 /// Splits each of a partition's rows into its `width` compared values, its carried values and its count.
@@ -215,7 +227,7 @@ fn for_each_spilled(
 }
 
 impl Entry {
-    fn rows(self) -> impl Iterator<Item = (Row, i64)> {
+    fn rows(self) -> impl Iterator<Item = CountedRow> {
         [self.first].into_iter().chain(self.others)
     }
 }
@@ -229,7 +241,7 @@ pub fn are_identical(left: &[Value], right: &[Value]) -> bool {
     left.iter().zip(right).all(|(left, right)| left.is_identical(*right))
 }
 
-/// What must happen to a table's row, or to a wanted row that it lacks.
+/// A wanted row that the table lacks, or a stored row that is not wanted.
 pub enum Difference<'a> {
     Missing(&'a [Value<'a>]),
     Extra(RowId, &'a [Value<'a>]),
@@ -237,22 +249,23 @@ pub enum Difference<'a> {
 
 /// Compares `columns` of `table` and its partitions with the rows that `produce` gives.
 ///
-/// The table is read in step with those rows, so that where both come in a similar order little is held.
-/// Rows that have a value other than false in one of the columns `passed_over` are left out.
+/// The table is read in step with those rows, so that where both come in a similar order few rows are held in memory.
+/// Rows that have a value other than false in one of the columns `skip_flags` are left out.
 pub fn compare<'a>(
     table: Table,
     columns: &'a [Column],
-    passed_over: impl IntoIterator<Item = &'a str>,
+    skip_flags: impl IntoIterator<Item = &'a str>,
     produce: impl FnOnce(&mut dyn FnMut(&[Value]) -> Result) -> Result,
     mut visit: impl FnMut(Difference) -> Result,
 ) -> Result {
-    let names: Vec<_> = columns.iter().map(|column| column.name.as_str()).chain(passed_over).collect();
+    let names: Vec<_> = columns.iter().map(|column| column.name.as_str()).chain(skip_flags).collect();
     let members = table.leaves(pg::lock::Mode::AccessShare);
     let relations: Vec<_> = members.iter().map(|member| member.open(pg::lock::Mode::Held)).collect();
     let mut scans = relations.iter().map(|relation| relation.read(&names)).collect::<Result<Vec<_>>>()?;
     let mut netting = Netting::new(columns.to_vec(), RowId::columns().to_vec());
-    // Meets `wanted` with the next stored row, and with further ones for as long as each was being waited for.
-    // That brings the two back in step after a difference. Says whether the table has more.
+    // Compares `wanted` with the next stored row, and reads on for as long as each stored row cancels an earlier
+    // wanted one. That brings the two streams back in step after a difference. Returns false once the table is
+    // exhausted.
     let mut catch_up = |netting: &mut Netting, wanted: Option<&[Value]>| {
         let mut unmatched = wanted;
         while let Some(scan) = scans.last_mut() {
@@ -268,7 +281,7 @@ pub fn compare<'a>(
                     scan.advance();
                     return true;
                 }
-                // A row that was waited for shows that the table is ahead.
+                // If `wanted` cancels a stored row that was read earlier, the scan is ahead, and stays where it is.
                 if unmatched.take().is_some_and(|wanted| netting.cancel_or_keep(wanted, &[Value::NULL; 2], 1))
                 {
                     return true;
@@ -290,8 +303,8 @@ pub fn compare<'a>(
     })?;
     while pg::with_scratch_memory(|| catch_up(&mut netting, None)) {}
     drop(scans);
-    netting.for_each(|values, id, count| match count {
-        1.. => (0..count).try_for_each(|_| visit(Difference::Missing(values))),
-        _ => visit(Difference::Extra(RowId::from_values(id[0], id[1]), values)),
+    netting.for_each(|values, id, count| match (count, id) {
+        (..0, &[table, ctid]) => visit(Difference::Extra(RowId::from_values(table, ctid), values)),
+        _ => (0..count).try_for_each(|_| visit(Difference::Missing(values))),
     })
 }

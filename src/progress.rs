@@ -2,7 +2,7 @@
 //!
 //! A flow's process counts in a slot of shared memory that only it writes, so a row costs a load and a store.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::Cell;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicI32, AtomicI64, AtomicU32, AtomicU64};
 
@@ -11,11 +11,10 @@ use weir_core::report::figures;
 use crate::error::remark;
 use crate::pg::{Oid, Role, Setting, Table, Timestamp, shared, worker};
 
-/// Flows beyond this many at once in the cluster run unseen.
+/// If more flows than this run at once in the cluster, the others aren't shown.
 const SLOTS: usize = 128;
 
-/// The clock is read once in this many rows.
-const ROWS_PER_LOOK: u64 = 1024;
+const ROWS_PER_CLOCK_CHECK: u64 = 1024;
 
 const FREE: i32 = 0;
 const BEING_FILLED: i32 = -1;
@@ -27,7 +26,8 @@ shared::shareable! {
     struct Slot {
         pid: AtomicI32,
         database: AtomicU32,
-        /// By their OIDs, as others can't see a dataset in its first load.
+        /// The table and its owner are kept here, because other sessions can't see a dataset's catalog rows during
+        /// its first load.
         table: AtomicU32,
         owner: AtomicU32,
         flow: AtomicI32,
@@ -42,7 +42,7 @@ shared::shareable! {
 
 thread_local! {
     static CURRENT: Cell<Option<&'static Slot>> = const { Cell::new(None) };
-    static TOLD_AT: Cell<Timestamp> = const { Cell::new(Timestamp(0)) };
+    static LAST_NOTICE: Cell<Timestamp> = const { Cell::new(Timestamp(0)) };
 }
 
 /// Counts rows that the running flow has read.
@@ -57,12 +57,12 @@ pub fn wrote(rows: u64) {
     CURRENT.get().inspect(|slot| slot.add(&slot.rows_written, rows));
 }
 
-/// Says how many of the files that it has found the running flow is done with.
+/// Records how many of its files the running flow has finished.
 pub fn files(done: usize, total: usize) {
     if let Some(slot) = CURRENT.get() {
         slot.files_total.store(total as u32, Relaxed);
         slot.files_done.store(done as u32, Relaxed);
-        slot.tell_if_due();
+        slot.notify_if_due();
     }
 }
 
@@ -89,7 +89,7 @@ impl Shown {
             [&slot.rows_read, &slot.rows_written].iter().for_each(|it| it.store(0, Relaxed));
             slot.pid.store(own_pid(), Release);
         }
-        TOLD_AT.set(now);
+        LAST_NOTICE.set(now);
         Self { outer: CURRENT.replace(slot) }
     }
 }
@@ -109,11 +109,11 @@ pub struct Progress {
     pub changes: u64,
     pub rows_read: u64,
     pub rows_written: u64,
-    /// Done, and in all.
+    /// The number of files that are done, and the total.
     pub files: Option<(u32, u32)>,
 }
 
-/// Those of this database whose datasets the current role owns.
+/// The running flows of this database whose datasets the current role owns.
 pub fn running() -> Vec<Progress> {
     let read = |slot: &Slot| {
         let progress = slot.read();
@@ -133,18 +133,18 @@ impl Slot {
     fn add(&self, counter: &AtomicU64, rows: u64) {
         let before = counter.load(Relaxed);
         counter.store(before + rows, Relaxed);
-        if before % ROWS_PER_LOOK + rows >= ROWS_PER_LOOK {
-            self.tell_if_due();
+        if before % ROWS_PER_CLOCK_CHECK + rows >= ROWS_PER_CLOCK_CHECK {
+            self.notify_if_due();
         }
     }
 
     #[cold]
-    fn tell_if_due(&self) {
+    fn notify_if_due(&self) {
         let (now, interval) = (Timestamp::now(), i64::from(NOTICE_INTERVAL.get()) * 1000);
-        if interval == 0 || now.0 - TOLD_AT.get().0 < interval || worker::is_worker() {
+        if interval == 0 || now.0 - LAST_NOTICE.get().0 < interval || worker::is_worker() {
             return;
         }
-        TOLD_AT.set(now);
+        LAST_NOTICE.set(now);
         let progress = self.read();
         let files = progress.files.map(|(done, total)| format!("{done} of {total} files, "));
         remark(format!(
@@ -159,7 +159,7 @@ impl Slot {
     }
 
     fn read(&self) -> Progress {
-        let files = (self.files_done.load(Relaxed), self.files_total.load(Relaxed));
+        let (done, total) = (self.files_done.load(Relaxed), self.files_total.load(Relaxed));
         Progress {
             pid: self.pid.load(Acquire),
             started_at: Timestamp(self.started_at.load(Relaxed)),
@@ -168,26 +168,25 @@ impl Slot {
             changes: self.changes.load(Relaxed),
             rows_read: self.rows_read.load(Relaxed),
             rows_written: self.rows_written.load(Relaxed),
-            files: (files.1 > 0).then_some(files),
+            files: (total > 0).then_some((done, total)),
         }
     }
 }
 
 fn own_pid() -> i32 {
-    thread_local!(static PID: i32 = std::process::id() as i32);
-    PID.with(|pid| *pid)
+    std::process::id() as i32
 }
 
 fn slots() -> &'static [Slot; SLOTS] {
-    thread_local!(static SHARED: OnceCell<&'static [Slot; SLOTS]> = const { OnceCell::new() });
-    let attach = || {
+    thread_local!(static SHARED: &'static [Slot; SLOTS] = {
         let slots = shared::attach(c"pg_weir progress");
         shared::at_exit(free_own_slots);
         slots
-    };
-    SHARED.with(|shared| *shared.get_or_init(attach))
+    });
+    SHARED.with(|shared| *shared)
 }
 
 fn free_own_slots() {
-    slots().iter().for_each(|slot| _ = slot.pid.compare_exchange(own_pid(), FREE, Release, Relaxed));
+    let pid = own_pid();
+    slots().iter().for_each(|slot| _ = slot.pid.compare_exchange(pid, FREE, Release, Relaxed));
 }

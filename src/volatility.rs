@@ -17,49 +17,21 @@ pub struct Volatile(pub String);
 type Checked<T = ()> = Result<T, Volatile>;
 
 /// A built-in `STABLE` function whose name starts with one of these depends only on settings.
+#[rustfmt::skip]
 const REPEATABLE_PREFIXES: &[&str] = &[
-    "anytextcat",
-    "array_in",
-    "array_out",
-    "array_to_",
-    "cash_",
-    "concat",
-    "convert",
-    "date",
-    "domain_in",
-    "enum_in",
-    "enum_out",
-    "extract",
-    "format",
-    "generate_series",
-    "in_range",
-    "interval",
-    "json",
-    "length",
-    "make_timestamptz",
-    "money",
-    "multirange_",
-    "numeric",
-    "overlaps",
-    "quote_",
-    "range_",
-    "record_",
-    "row_to_json",
-    "textanycat",
-    "time",
-    "to_char",
-    "to_date",
-    "to_json",
-    "to_number",
-    "to_timestamp",
-    "to_tsvector",
-    "to_tsquery",
-    "plainto_tsquery",
-    "phraseto_tsquery",
-    "websearch_to_tsquery",
-    "ts_headline",
-    "ts_match_",
-    "xml",
+    // Dates and times.
+    "date", "extract", "generate_series", "in_range", "interval", "make_timestamptz", "overlaps", "time",
+    // Conversion to and from text.
+    "array_in", "array_out", "array_to_", "domain_in", "enum_in", "enum_out", "multirange_", "range_", "record_",
+    "to_char", "to_date", "to_number", "to_timestamp",
+    // Strings.
+    "anytextcat", "concat", "convert", "format", "length", "quote_", "textanycat",
+    // Money.
+    "cash_", "money", "numeric",
+    // JSON and XML.
+    "json", "row_to_json", "to_json", "xml",
+    // Text search.
+    "phraseto_tsquery", "plainto_tsquery", "to_tsquery", "to_tsvector", "ts_headline", "ts_match_", "websearch_to_tsquery",
 ];
 
 /// The exceptions, which also read the catalog or the current date.
@@ -113,7 +85,7 @@ fn is_repeatable(function: Function) -> bool {
 pub fn require_decided_by(query: &Query, tables: &[Table], columns: &[&str]) -> Checked {
     query.with_tree(|root| {
         let wanted = outputs_named(root, columns).map(Target::number).collect();
-        Search { root, tables, seen: BTreeSet::new() }.level(root, &wanted)
+        Checker { root, tables, seen: BTreeSet::new() }.check_level(root, &wanted)
     })
 }
 
@@ -141,22 +113,22 @@ fn is_stamp_in(level: Select, output: Target) -> bool {
     inner.targets().into_iter().any(|it| it.number() == variable.attribute() && is_stamp_in(inner, it))
 }
 
-/// Goes from some columns and the conditions down to what they use. Where it can't follow single columns it takes all
-/// of a subquery, so it may object needlessly, but misses nothing.
-struct Search<'a> {
+/// Follows some output columns and the query's conditions down to what they use. Where it can't follow single columns
+/// it checks all of a subquery, so it may fail needlessly, but misses nothing.
+struct Checker<'a> {
     root: Select<'a>,
     tables: &'a [Table],
-    /// The common table expressions that have been searched whole.
+    /// The common table expressions that have been checked in full.
     seen: BTreeSet<String>,
 }
 
-impl<'a> Search<'a> {
-    /// Searches what decides the level's rows and the `wanted` outputs, where 0 stands for all.
-    fn level(&mut self, level: Select, wanted: &BTreeSet<i16>) -> Checked {
+impl<'a> Checker<'a> {
+    /// Checks what decides the level's rows and its `wanted` output columns. Column number 0 stands for all.
+    fn check_level(&mut self, level: Select, wanted: &BTreeSet<i16>) -> Checked {
         let combines_rows =
             level.has_groups() || level.has_window_functions() || !level.distinct().is_empty();
         if combines_rows || level.limit().or(level.offset()).is_some() || level.set_operation().is_some() {
-            return self.whole(level.node());
+            return self.check_all(level.node());
         }
         let is_wanted =
             |it: &Target| wanted.contains(&0) || wanted.contains(&it.number()) || it.expr().returns_set();
@@ -177,7 +149,7 @@ impl<'a> Search<'a> {
             }
         }
         for expression in expressions {
-            self.whole(expression)?;
+            self.check_all(expression)?;
             variables.extend(Variable::all_in(expression, 0));
         }
         let mut used = vec![BTreeSet::new(); required.len()];
@@ -187,25 +159,28 @@ impl<'a> Search<'a> {
             } else if let Some(at) = required.iter().position(|&index| index == variable.entry()) {
                 used[at].insert(variable.attribute());
             } else {
-                return self.whole(level.node());
+                return self.check_all(level.node());
             }
         }
-        required.into_iter().zip(used).try_for_each(|(index, used)| self.entry(level.entry(index), &used))
+        required
+            .into_iter()
+            .zip(used)
+            .try_for_each(|(index, used)| self.check_entry(level.entry(index), &used))
     }
 
-    fn entry(&mut self, entry: Entry, wanted: &BTreeSet<i16>) -> Checked {
+    fn check_entry(&mut self, entry: Entry, wanted: &BTreeSet<i16>) -> Checked {
         match entry.kind() {
-            EntryKind::Subquery(query) => self.level(query, wanted),
+            EntryKind::Subquery(query) => self.check_level(query, wanted),
             EntryKind::CommonTable { name, .. } => match self.definitions(&name)[..] {
-                [only] if !only.is_recursive() => self.level(only.query(), wanted),
-                _ => self.whole(entry.node()),
+                [only] if !only.is_recursive() => self.check_level(only.query(), wanted),
+                _ => self.check_all(entry.node()),
             },
-            _ => self.whole(entry.node()),
+            _ => self.check_all(entry.node()),
         }
     }
 
-    /// Searches everything under `node`.
-    fn whole(&mut self, node: Node) -> Checked {
+    /// Checks everything under `node`.
+    fn check_all(&mut self, node: Node) -> Checked {
         for node in node.descendants() {
             require_repeatable(node)?;
             match node.get().map(Entry::kind) {
@@ -213,7 +188,9 @@ impl<'a> Search<'a> {
                     return Err(Volatile(format!("reads {table}")));
                 }
                 Some(EntryKind::CommonTable { name, .. }) if self.seen.insert(name.clone()) => {
-                    self.definitions(&name).into_iter().try_for_each(|it| self.whole(it.query().node()))?;
+                    self.definitions(&name)
+                        .into_iter()
+                        .try_for_each(|it| self.check_all(it.query().node()))?;
                 }
                 _ => {}
             }

@@ -4,13 +4,17 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use weir_core::sql::{SqlText, sql, suffixed};
 
-use super::rows::Rows;
+use super::table::{CatalogTable, catalog_table};
 use super::{Object, Topic, objects, stored, version};
 use crate::error::{Error, Result};
 use crate::pg::lock::Mode;
-use crate::pg::{Row, Sql, Table};
+use crate::pg::{Sql, Table};
 
-const ROWS: Rows = Rows("datasets", &["id", "target", "kind", "definition", "state_tables", "declaration"]);
+const DATASETS: CatalogTable<Dataset> = catalog_table!("datasets", Dataset {
+    id, kind, definition, state_tables;
+    table: |target| target,
+    declaration: |declaration: String| stored::read_optional(&declaration),
+});
 
 /// What `weir.create_streaming_table` was given.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -26,18 +30,18 @@ pub struct Dataset {
     /// The `dataset_kind` of the kind of flow that writes it.
     pub kind: String,
     definition: String,
-    /// Its bookkeeping, which is dumped, given away and dropped with it.
+    /// Private tables for its bookkeeping. They are dumped, change owner and are dropped with the dataset.
     pub state_tables: Vec<Table>,
     pub declaration: Option<Declaration>,
 }
 
 impl Dataset {
     pub fn of(table: Table) -> Option<Self> {
-        ROWS.by("target", table).first().map(Self::read)
+        DATASETS.find("target", table).pop()
     }
 
     pub fn with_id(id: i32) -> Option<Self> {
-        ROWS.by("id", id).first().map(Self::read)
+        DATASETS.find("id", id).pop()
     }
 
     pub fn of_flow(flow: &super::Flow) -> Self {
@@ -45,10 +49,10 @@ impl Dataset {
     }
 
     pub fn all() -> Vec<Self> {
-        ROWS.select("ORDER BY id", |sql| sql).iter().map(Self::read).collect()
+        DATASETS.select("ORDER BY id", |sql| sql)
     }
 
-    /// The dataset that a user has named, if it is theirs.
+    /// Looks up a dataset that a user has named. Fails unless the current role owns it.
     pub fn owned(table: Table) -> Result<Self> {
         version::require_current()?;
         table.require_ownership()?;
@@ -58,7 +62,7 @@ impl Dataset {
         })
     }
 
-    /// A dataset that was only declared becomes one of this kind, and keeps its schedule and expectations.
+    /// If the table is already a declared dataset, this sets its kind. It keeps its schedule and expectations.
     pub fn insert(table: Table, kind: &str, definition: &impl Serialize) -> Self {
         let insert = "INSERT INTO weir_internal.datasets (target, kind, definition) VALUES ($1, $2, $3::json)
                       ON CONFLICT (target) DO UPDATE SET kind = excluded.kind, definition = excluded.definition";
@@ -92,7 +96,7 @@ impl Dataset {
     pub fn create_state_table(&mut self, purpose: &str, definition: impl SqlText) -> Table {
         let name = suffixed(&self.table.qualified().name, &format!("_{}_{purpose}", self.id));
         let table = objects::create_table(&objects::private_name(name), definition);
-        // A publication `FOR ALL TABLES` refuses to let a table without an identity be updated.
+        // A publication `FOR ALL TABLES` refuses to let a table without a replica identity be updated.
         Sql::system(sql!("ALTER TABLE {} REPLICA IDENTITY FULL", table.qualified())).run();
         objects::give_to(table, self.table.owner());
         self.state_tables.push(table);
@@ -100,14 +104,14 @@ impl Dataset {
         table
     }
 
-    /// The one that was made for `purpose`.
+    /// The table that [`Self::create_state_table`] made for `purpose`.
     pub fn state_table(&self, purpose: &str) -> Option<Table> {
         let ending = format!("_{}_{purpose}", self.id);
         self.state_tables.iter().copied().find(|it| it.exists() && it.qualified().name.ends_with(&ending))
     }
 
     pub fn drop_state_tables(&mut self) {
-        self.state_tables.drain(..).for_each(|table| objects::drop(table));
+        self.state_tables.drain(..).for_each(objects::drop);
         self.save_state_tables();
     }
 
@@ -122,7 +126,7 @@ impl Dataset {
         Sql::catalog(update).bind(self.id).bind(&self.state_tables).run();
     }
 
-    /// Its flows must be gone.
+    /// The caller must have deleted its flows.
     pub fn delete(mut self) {
         self.drop_state_tables();
         let delete = "WITH log AS (DELETE FROM weir_internal.refresh_log WHERE dataset = $1),
@@ -134,16 +138,5 @@ impl Dataset {
                       DELETE FROM weir_internal.datasets WHERE id = $1";
         Sql::catalog(delete).bind(self.id).run();
         Topic::Catalog.announce();
-    }
-
-    fn read(row: &Row) -> Self {
-        Self {
-            id: row.get(0),
-            table: row.get(1),
-            kind: row.get(2),
-            definition: row.get(3),
-            state_tables: row.get(4),
-            declaration: stored::read_optional(&row.get::<String>(5)),
-        }
     }
 }

@@ -3,14 +3,19 @@
 use serde::{Deserialize, Serialize};
 use weir_core::sql::suffixed;
 
-use super::rows::{self, Rows};
+use super::table::{CatalogTable, catalog_table};
 use super::{Dataset, Flow, Topic, objects, stored};
 use crate::error::{Error, Result};
 use crate::pg::session::Settings;
-use crate::pg::{Query, Row, Sql, Table};
+use crate::pg::{Query, Sql, Table};
 
-const EXPECTATIONS: Rows = Rows("expectations", &["id", "name", "condition", "on_violation", "settings"]);
-const BINDINGS: Rows = Rows("bindings", &["flow", "expectation", "query", "columns", "lookups"]);
+const EXPECTATIONS: CatalogTable<Expectation> = catalog_table!("expectations", Expectation {
+    id, name, condition;
+    on_violation: |on_violation: String| OnViolation::named(&on_violation).expect("we stored it"),
+    settings: |settings: String| stored::read(&settings),
+});
+const BINDINGS: CatalogTable<Binding> =
+    catalog_table!("bindings", Binding { flow, expectation, query, columns, lookups });
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -42,19 +47,19 @@ pub struct Expectation {
     /// As the user wrote it.
     pub condition: String,
     pub on_violation: OnViolation,
-    /// Those that the condition was written under.
+    /// The settings that were in force when the condition was written.
     pub settings: Settings,
 }
 
 impl Expectation {
     /// In the order in which they were added.
     pub fn of(dataset: &Dataset) -> Vec<Self> {
-        let mut all: Vec<_> = EXPECTATIONS.by("dataset", dataset.id).iter().map(Self::read).collect();
+        let mut all = EXPECTATIONS.find("dataset", dataset.id);
         all.sort_by_key(|expectation| expectation.id);
         all
     }
 
-    /// Ignores its `id`.
+    /// The catalog assigns an id, and `self.id` is ignored.
     pub fn insert(&self, dataset: &Dataset) {
         Sql::catalog(
             "INSERT INTO weir_internal.expectations (dataset, name, condition, on_violation, settings)
@@ -63,7 +68,7 @@ impl Expectation {
         .bind(dataset.id)
         .bind(&self.name)
         .bind(&self.condition)
-        .bind(rows::spell(self.on_violation))
+        .bind(serde_json::json!(self.on_violation).as_str())
         .bind(stored::write(&self.settings))
         .run();
     }
@@ -71,16 +76,6 @@ impl Expectation {
     pub fn delete(&self, dataset: &Dataset) {
         Binding::of_dataset(dataset).iter().filter(|it| it.expectation == self.id).for_each(Binding::delete);
         Sql::catalog("DELETE FROM weir_internal.expectations WHERE id = $1").bind(self.id).run();
-    }
-
-    fn read(row: &Row) -> Self {
-        Self {
-            id: row.get(0),
-            name: row.get(1),
-            condition: row.get(2),
-            on_violation: rows::variant(row.get(3)),
-            settings: stored::read(&row.get::<String>(4)),
-        }
     }
 }
 
@@ -90,7 +85,7 @@ pub struct Binding {
     pub expectation: i32,
     /// The hidden view that holds the condition.
     pub query: Table,
-    /// What the flow's incoming rows now call each of the columns that the condition reads.
+    /// The columns that the condition reads, by their present names in the flow's incoming rows.
     pub columns: Vec<String>,
     /// The tables that the condition's subqueries read.
     pub lookups: Vec<Table>,
@@ -98,26 +93,25 @@ pub struct Binding {
 
 impl Binding {
     pub fn of(flow: &Flow) -> Vec<Self> {
-        BINDINGS.by("flow", flow.id).iter().map(Self::read).collect()
+        BINDINGS.find("flow", flow.id)
     }
 
     pub fn of_dataset(dataset: &Dataset) -> Vec<Self> {
         Flow::of(dataset).iter().flat_map(Self::of).collect()
     }
 
-    /// Those that these hidden views belong to.
+    /// The bindings whose conditions are stored in these hidden views.
     pub fn held_by(views: &[Table]) -> Vec<Self> {
-        let rows = BINDINGS.select("WHERE query = ANY ($1) ORDER BY 1, 2", |sql| sql.bind(views.to_vec()));
-        rows.iter().map(Self::read).collect()
+        BINDINGS.select("WHERE query = ANY ($1) ORDER BY flow, expectation", |sql| sql.bind(views.to_vec()))
     }
 
-    /// Those whose conditions read one of these tables.
+    /// The bindings whose conditions read one of these tables.
     pub fn looking_in(tables: &[Table]) -> Vec<Self> {
-        let rows = BINDINGS.select("WHERE lookups && $1 ORDER BY 1, 2", |sql| sql.bind(tables.to_vec()));
-        rows.iter().map(Self::read).collect()
+        BINDINGS.select("WHERE lookups && $1 ORDER BY flow, expectation", |sql| sql.bind(tables.to_vec()))
     }
 
-    /// The view bears the expectation's name, which the server's errors about dependent objects then show.
+    /// The hidden view is named after the expectation, because the server shows that name in errors about dependent
+    /// objects.
     pub fn insert(
         dataset: &Dataset,
         flow: &Flow,
@@ -153,20 +147,10 @@ impl Binding {
         self.announce();
     }
 
-    /// The scheduler orders datasets by what they read.
+    /// Tells the scheduler, which orders datasets by the tables that they read.
     fn announce(&self) {
         if !self.lookups.is_empty() {
             Topic::Catalog.announce();
-        }
-    }
-
-    fn read(row: &Row) -> Self {
-        Self {
-            flow: row.get(0),
-            expectation: row.get(1),
-            query: row.get(2),
-            columns: row.get(3),
-            lookups: row.get(4),
         }
     }
 }

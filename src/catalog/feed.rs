@@ -2,29 +2,16 @@
 
 use super::Stamp;
 use super::objects::private_name;
-use super::rows::Rows;
-use crate::pg::{Interval, Oid, Row, Sql, Table};
+use super::table::{CatalogTable, catalog_table};
+use crate::pg::{Interval, Oid, Snapshot, Sql, Table};
 
 /// How many segments a log can have at once: one to write, one to age, and one to free.
 pub const RING: i32 = 3;
 
-const ROWS: Rows = Rows(
-    "feeds",
-    &[
-        "id",
-        "source",
-        "retention",
-        "changes_view",
-        "starts_after",
-        "started_at",
-        "has_discarded",
-        "settled",
-        "gaps",
-        "freed_segments",
-        "oldest_segment",
-        "newest_segment",
-    ],
-);
+const FEEDS: CatalogTable<Feed> = catalog_table!("feeds", Feed {
+    id, source, retention, changes_view, has_discarded, settled, gaps, freed_segments, oldest_segment, newest_segment;
+    start: |starts_after, started_at| Stamp { version: starts_after, time: started_at },
+});
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Feed {
@@ -40,7 +27,9 @@ pub struct Feed {
     /// No version at or below it is in flight.
     pub settled: i64,
     pub gaps: i32,
+    /// Segments below this number are truncated.
     pub freed_segments: i32,
+    /// Segments below this number are retired, and no longer read.
     pub oldest_segment: i32,
     pub newest_segment: i32,
 }
@@ -54,11 +43,11 @@ pub struct Segment {
 
 impl Feed {
     pub fn of(source: Table) -> Option<Self> {
-        ROWS.by("source", source).first().map(Self::read)
+        FEEDS.find("source", source).pop()
     }
 
     pub fn with_id(id: i32) -> Option<Self> {
-        ROWS.by("id", id).first().map(Self::read)
+        FEEDS.find("id", id).pop()
     }
 
     pub fn of_any(sources: &[Table]) -> Vec<Self> {
@@ -69,7 +58,7 @@ impl Feed {
     }
 
     pub fn all() -> Vec<Self> {
-        ROWS.select("ORDER BY id", |sql| sql).iter().map(Self::read).collect()
+        FEEDS.select("ORDER BY id", |sql| sql)
     }
 
     pub fn insert(source: Table, start: Stamp) -> Self {
@@ -78,7 +67,7 @@ impl Feed {
         Self::of(source).expect("just inserted")
     }
 
-    /// The caller holds the feed's retention lock exclusively, and has read the feed since.
+    /// The caller must hold the feed's retention lock exclusively, and must have read the feed after taking it.
     pub fn save(&self) {
         Sql::catalog(
             "UPDATE weir_internal.feeds SET retention = $2, changes_view = $3, starts_after = $4, started_at = $5,
@@ -133,7 +122,25 @@ impl Feed {
         Sql::catalog(delete).bind(self.id).run();
     }
 
-    /// Whether users asked for it, and may read it.
+    /// Remembers where a table's feed stopped when it was disabled. Also forgets the tables that have been dropped.
+    pub fn record_end(source: Table, end: Stamp) {
+        let _latest = Snapshot::latest();
+        let delete = "DELETE FROM weir_internal.ended_feeds WHERE source IN (
+                          SELECT source FROM weir_internal.ended_feeds
+                          WHERE NOT EXISTS (SELECT FROM pg_class WHERE oid = source) FOR UPDATE SKIP LOCKED)";
+        Sql::catalog(delete).run();
+        let insert = "INSERT INTO weir_internal.ended_feeds VALUES ($1, $2, $3)";
+        Sql::catalog(insert).bind(source).bind(end.version).bind(end.time).run();
+    }
+
+    /// Removes and returns what [`Self::record_end`] stored. `None` if the table has never had a published feed.
+    pub fn take_end(source: Table) -> Option<Stamp> {
+        let delete = "DELETE FROM weir_internal.ended_feeds WHERE source = $1 RETURNING version, ended_at";
+        let row = Sql::catalog(delete).bind(source).fetch_first()?;
+        Some(Stamp { version: row.get("version"), time: row.get("ended_at") })
+    }
+
+    /// Whether `weir.enable_change_feed` was called, so that users may read the feed.
     pub fn is_published(&self) -> bool {
         self.retention.is_some()
     }
@@ -156,24 +163,8 @@ impl Feed {
         self.segment(self.newest_segment)
     }
 
-    /// A number for each table of the ring, in use or not.
+    /// One segment number for each pair of tables in the ring, whether it is in use or not.
     pub fn ring() -> std::ops::Range<i32> {
         0..RING
-    }
-
-    fn read(row: &Row) -> Self {
-        Self {
-            id: row.get(0),
-            source: row.get(1),
-            retention: row.get(2),
-            changes_view: row.get(3),
-            start: Stamp { version: row.get(4), time: row.get(5) },
-            has_discarded: row.get(6),
-            settled: row.get(7),
-            gaps: row.get(8),
-            freed_segments: row.get(9),
-            oldest_segment: row.get(10),
-            newest_segment: row.get(11),
-        }
     }
 }

@@ -4,16 +4,16 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use weir_core::sql::{Ident, sql, suffixed};
 
-use super::rows::Rows;
+use super::table::{CatalogTable, catalog_table};
 use super::{Binding, Dataset, Topic, objects, stored};
 use crate::error::Result;
 use crate::pg::session::{self, Settings};
-use crate::pg::{Query, Row, Sql, Table, ToValue, Value};
+use crate::pg::{Query, Sql, Table, ToValue, Value};
 
-const ROWS: Rows = Rows(
-    "flows",
-    &["id", "dataset", "name", "query", "definition", "settings", "is_loaded", "state", "kind", "rows_held"],
-);
+const FLOWS: CatalogTable<Flow> = catalog_table!("flows", Flow {
+    id, dataset, kind, name, query, definition, is_loaded, state, rows_held;
+    settings: |settings: String| stored::read(&settings),
+});
 
 #[derive(Clone, Debug)]
 pub struct Flow {
@@ -35,20 +35,20 @@ pub struct Flow {
 
 impl Flow {
     pub fn of(dataset: &Dataset) -> Vec<Self> {
-        let mut flows: Vec<_> = ROWS.by("dataset", dataset.id).iter().map(Self::read).collect();
+        let mut flows = FLOWS.find("dataset", dataset.id);
         flows.sort_by_key(|flow| flow.id);
         flows
     }
 
     pub fn with_id(id: i32) -> Option<Self> {
-        ROWS.by("id", id).first().map(Self::read)
+        FLOWS.find("id", id).pop()
     }
 
     /// The flows that read one of `tables`.
     pub fn reading(tables: &[Table]) -> Vec<Self> {
         let readers =
             "WHERE id IN (SELECT flow FROM weir_internal.inputs WHERE source = ANY ($1)) ORDER BY id";
-        ROWS.select(readers, |sql| sql.bind(tables.to_vec())).iter().map(Self::read).collect()
+        FLOWS.select(readers, |sql| sql.bind(tables.to_vec()))
     }
 
     /// Records the connection's present settings as the flow's.
@@ -59,7 +59,6 @@ impl Flow {
         query: &Query,
         definition: &impl Serialize,
     ) -> Result<Self> {
-        let settings = Settings::current();
         let id: i32 = Sql::catalog(
             "INSERT INTO weir_internal.flows (dataset, name, query, definition, settings, kind)
              VALUES ($1, $2, 0, $3::json, $4::json, $5) RETURNING id",
@@ -67,7 +66,7 @@ impl Flow {
         .bind(dataset.id)
         .bind(name)
         .bind(stored::write(definition))
-        .bind(stored::write(&settings))
+        .bind(stored::write(&Settings::current()))
         .bind(kind)
         .value();
         let mut flow = Self::with_id(id).expect("just inserted");
@@ -75,7 +74,7 @@ impl Flow {
         Ok(flow)
     }
 
-    /// The server's errors about dependent objects then show the flow's name.
+    /// The hidden view is named after the flow, because the server shows that name in errors about dependent objects.
     fn view_name(&self) -> String {
         suffixed(&self.name, &format!("_flow_{}", self.id))
     }
@@ -105,7 +104,7 @@ impl Flow {
         guard
     }
 
-    /// Like [`Self::enter`], for work on a dataset that is no one flow's.
+    /// Like [`Self::enter`], for work that belongs to no particular flow. It uses the settings of the first.
     pub fn enter_any(dataset: &Dataset) -> session::Guard {
         let without_flows = || {
             let guard = session::become_role(dataset.table.owner());
@@ -135,7 +134,7 @@ impl Flow {
         Sql::catalog(update).bind(self.id).bind(stored::write(&self.settings)).run();
     }
 
-    /// What its refreshes remember, besides their cursors.
+    /// What the flow keeps from one refresh to the next, besides its cursors.
     pub fn state<T: DeserializeOwned + Default>(&self) -> T {
         stored::read_optional(&self.state).unwrap_or_default()
     }
@@ -151,7 +150,7 @@ impl Flow {
             ("state", self.state.to_row()),
             ("rows_held", self.rows_held.to_row()),
         ];
-        ROWS.update(&[Value::int4(self.id)], &progress);
+        FLOWS.update(&["id"], &[Value::int4(self.id)], &progress);
         if !self.is_loaded {
             Topic::Dataset(self.dataset).announce();
         }
@@ -162,25 +161,10 @@ impl Flow {
         Sql::catalog("SELECT FROM weir_internal.flows WHERE id = $1 FOR UPDATE").bind(self.id).run();
     }
 
-    /// Its inputs must be gone.
+    /// The caller must have deleted its inputs.
     pub fn delete(self) {
         Binding::of(&self).iter().for_each(Binding::delete);
         objects::drop(self.query);
         Sql::catalog("DELETE FROM weir_internal.flows WHERE id = $1").bind(self.id).run();
-    }
-
-    fn read(row: &Row) -> Self {
-        Self {
-            id: row.get(0),
-            dataset: row.get(1),
-            name: row.get(2),
-            query: row.get(3),
-            definition: row.get(4),
-            settings: stored::read(&row.get::<String>(5)),
-            is_loaded: row.get(6),
-            state: row.get(7),
-            kind: row.get(8),
-            rows_held: row.get(9),
-        }
     }
 }

@@ -19,7 +19,7 @@ pub fn tables_read_by(dataset: &Dataset) -> Vec<Table> {
     READ.with(|cache| cache.get_or_build(dataset.id, read)).expect("infallible").to_vec()
 }
 
-/// Whether `table` is `dataset`, or a dataset that reads from it at any remove.
+/// Whether `table` is `dataset`, or a dataset that reads from it directly or indirectly.
 fn depends_on(table: Table, dataset: &Dataset) -> bool {
     // A new dataset has no readers, which spares a walk through all that is upstream of it.
     let is_read = Sql::catalog_by_index(
@@ -33,7 +33,8 @@ fn depends_on(table: Table, dataset: &Dataset) -> bool {
     upstream.iter().any(|upstream| upstream.id == dataset.id)
 }
 
-/// The requested datasets and the wanted ones that they read, at any remove, each after those that it reads.
+/// The requested datasets, and the wanted ones that they read directly or indirectly. Each comes after all that it
+/// reads.
 pub fn with_upstream(requested: Vec<Dataset>, is_wanted: impl Fn(&Dataset) -> bool) -> Vec<Dataset> {
     let (mut order, mut seen) = (Vec::new(), HashSet::new());
     let mut stack: Vec<_> = requested.into_iter().rev().map(|dataset| (dataset, false)).collect();

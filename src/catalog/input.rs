@@ -1,14 +1,16 @@
 //! A table that a flow reads, and how far.
 
-use super::rows::Rows;
+use super::table::{CatalogTable, catalog_table};
 use super::{Dataset, Flow, Object, Topic};
 use crate::pg::lock::Mode;
 use crate::pg::{Row, Sql, Table, ToValue, Value};
 
-const ROWS: Rows =
-    Rows("inputs", &["flow", "source", "is_captured", "columns", "version", "in_flight", "gaps"]);
+const INPUTS: CatalogTable<Input> = catalog_table!("inputs", Input {
+    flow, source, is_captured, columns, gaps;
+    cursor: |version: Option<i64>, in_flight| version.map(|version| Cursor { version, in_flight }),
+});
 
-/// A place in a feed: every version up to `version` has been read, except those that were in flight.
+/// A position in a feed: every version up to `version` has been read, except those that were in flight.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Cursor {
     pub version: i64,
@@ -33,19 +35,18 @@ pub struct Input {
     pub source: Table,
     /// False for a table that the flow only ever reads whole.
     pub is_captured: bool,
-    /// `None` for all, present and future.
+    /// The columns that the flow reads. `None` means all, including those that are added later.
     pub columns: Option<Vec<String>>,
     pub cursor: Option<Cursor>,
-    /// How many of the feed's gaps the flow has made up for.
+    /// How many of the feed's gaps the flow has recovered from.
     pub gaps: i32,
 }
 
 impl Input {
     pub fn of(flow: &Flow) -> Vec<Self> {
-        ROWS.by("flow", flow.id).iter().map(Self::read).collect()
+        INPUTS.find("flow", flow.id)
     }
 
-    /// Those of all the dataset's flows.
     pub fn of_dataset(dataset: &Dataset) -> Vec<Self> {
         Flow::of(dataset).iter().flat_map(Self::of).collect()
     }
@@ -57,28 +58,26 @@ impl Input {
 
     /// The readers of a table's feed.
     pub fn capturing(source: Table) -> Vec<Self> {
-        let mut inputs: Vec<_> =
-            ROWS.by("source", source).iter().map(Self::read).filter(|it| it.is_captured).collect();
+        let mut inputs = INPUTS.find("source", source);
+        inputs.retain(|input| input.is_captured);
         inputs.sort_by_key(|input| input.flow);
         inputs
     }
 
-    /// Makes the flow's next refresh go by the whole table, as after a gap.
+    /// Makes the flow's next refresh compare its target with the whole table, as it does after a gap.
     pub fn force_comparison(self) {
         let Some(flow) = Flow::with_id(self.flow) else { return };
-        // A refresh that is under way would write over the mark.
+        // A running refresh would overwrite the change.
         Object::Dataset(flow.dataset).lock(Mode::Exclusive);
         Topic::Dataset(flow.dataset).announce();
         self.update(&[("gaps", (-1).to_row())]);
     }
 
-    /// It is at no place in a feed until it is saved.
+    /// The new input has no cursor until the caller sets one and saves it.
     pub fn insert(flow: &Flow, source: Table) -> Self {
-        Sql::catalog("INSERT INTO weir_internal.inputs VALUES ($1, $2, false)")
-            .bind(flow.id)
-            .bind(source)
-            .run();
-        ROWS.invalidate();
+        let insert = "INSERT INTO weir_internal.inputs VALUES ($1, $2, false)";
+        Sql::catalog(insert).bind(flow.id).bind(source).run();
+        INPUTS.invalidate();
         Self::of_source(flow, source)
     }
 
@@ -94,23 +93,12 @@ impl Input {
     }
 
     fn update(&self, changes: &[(&str, Row)]) {
-        ROWS.update(&[Value::int4(self.flow), self.source.to_value()], changes);
+        INPUTS.update(&["flow", "source"], &[Value::int4(self.flow), self.source.to_value()], changes);
     }
 
     pub fn delete(&self) {
         let delete = "DELETE FROM weir_internal.inputs WHERE flow = $1 AND source = $2";
         Sql::catalog(delete).bind(self.flow).bind(self.source).run();
-        ROWS.invalidate();
-    }
-
-    fn read(row: &Row) -> Self {
-        Self {
-            flow: row.get(0),
-            source: row.get(1),
-            is_captured: row.get(2),
-            columns: row.get(3),
-            cursor: row.get::<Option<i64>>(4).map(|version| Cursor { version, in_flight: row.get(5) }),
-            gaps: row.get(6),
-        }
+        INPUTS.invalidate();
     }
 }

@@ -1,30 +1,36 @@
 //! Which fact tables look members up in which dimensions.
 
 use super::Dataset;
-use super::rows::Rows;
+use super::table::{CatalogTable, catalog_table};
 use crate::pg::{Sql, Table};
 
-const ROWS: Rows = Rows("lookups", &["dataset", "dimension"]);
+const LOOKUPS: CatalogTable<Lookup> = catalog_table!("lookups", Lookup { dataset, dimension });
 
-/// One for each lookup, in order.
+struct Lookup {
+    dataset: i32,
+    dimension: Table,
+}
+
+/// The dimension of each lookup, in order.
 pub fn dimensions_of(facts: &Dataset) -> Vec<Table> {
-    ROWS.by("dataset", facts.id).iter().map(|row| row.get(1)).collect()
+    LOOKUPS.find("dataset", facts.id).iter().map(|it| it.dimension).collect()
 }
 
 pub fn facts_of(dimension: Table) -> Vec<Dataset> {
-    let mut ids: Vec<i32> = ROWS.by("dimension", dimension).iter().map(|row| row.get(0)).collect();
+    let mut ids: Vec<i32> = LOOKUPS.find("dimension", dimension).iter().map(|it| it.dataset).collect();
     ids.sort_unstable();
     ids.dedup();
     ids.into_iter().filter_map(Dataset::with_id).collect()
 }
 
-/// Those of [`facts_of`] that the dimension's refreshes wait for and keep valid.
+/// The fact tables that the dimension's refreshes wait for and keep valid.
 pub fn holders_of(dimension: Table) -> Vec<Dataset> {
-    facts_of(dimension).into_iter().filter(|facts| holds(facts.table, dimension)).collect()
+    facts_of(dimension).into_iter().filter(|facts| may_reference(facts.table, dimension)).collect()
 }
 
-/// Facts can get in a dimension's way, so this takes the consent that a foreign key does, or one that stands.
-fn holds(facts: Table, dimension: Table) -> bool {
+/// A fact table can delay a dimension's refresh. So its owner needs the `REFERENCES` privilege, as for a foreign key,
+/// unless such a key already exists.
+fn may_reference(facts: Table, dimension: Table) -> bool {
     let has_foreign_key = "SELECT EXISTS (SELECT FROM pg_constraint WHERE conrelid = $1 AND confrelid = $2)";
     facts.exists()
         && dimension.exists()
@@ -45,5 +51,9 @@ pub fn set(facts: &Dataset, dimensions: &[Table]) {
 
 /// The dimensions whose refreshes wait for these facts and keep them valid.
 pub fn dimensions_held_by(facts: &Dataset) -> Vec<Dataset> {
-    dimensions_of(facts).into_iter().filter(|&it| holds(facts.table, it)).filter_map(Dataset::of).collect()
+    dimensions_of(facts)
+        .into_iter()
+        .filter(|&it| may_reference(facts.table, it))
+        .filter_map(Dataset::of)
+        .collect()
 }

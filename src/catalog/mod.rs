@@ -1,7 +1,6 @@
 //! The tables of `sql/01_catalog.sql` as owned structs, and the private objects that belong to their rows.
 
 mod dataset;
-pub mod ended_feed;
 mod expectation;
 mod feed;
 mod flow;
@@ -11,10 +10,10 @@ pub mod lookups;
 mod object_lock;
 pub mod objects;
 pub mod readiness;
-mod rows;
 pub mod schedule;
 mod stamp;
 pub mod stored;
+mod table;
 mod topic;
 pub mod version;
 

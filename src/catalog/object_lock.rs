@@ -12,10 +12,10 @@ pub enum Object {
     Dataset(i32),
     /// Held while a version is drawn and its commit row inserted.
     FeedCommit(i32),
-    /// Shared by whoever gives a feed a reader, and exclusive for whoever discards its changes.
+    /// Shared while a reader is added to a feed. Discarding changes or updating the feed's row takes it exclusively.
     FeedRetention(i32),
-    /// Shared by whoever reads the log of this table, before any of its segments, and exclusive for whoever
-    /// alters those.
+    /// Readers of this table's log share it, before they lock any segment. Altering the segments takes it
+    /// exclusively.
     Log(Table),
     /// Held by the role with this OID while it applies a script.
     Scripts(i32),

@@ -28,8 +28,8 @@ pub fn store_query(name: String, query: &Query, table: Table) -> Result<Table> {
     Ok(view)
 }
 
-/// `ALTER DEFAULT PRIVILEGES` is meant for users' tables, and must not open ours.
-pub fn revoke_default_privileges(table: Table) {
+/// `ALTER DEFAULT PRIVILEGES` is meant for users' tables, and must not give access to ours.
+fn revoke_default_privileges(table: Table) {
     let grantees: Vec<String> = Sql::catalog(
         "SELECT DISTINCT CASE acl.grantee WHEN 0 THEN 'PUBLIC' ELSE acl.grantee::regrole::text END
          FROM pg_class c, aclexplode(c.relacl) acl WHERE c.oid = $1 AND acl.grantee <> c.relowner",
@@ -47,7 +47,7 @@ pub fn give_to(table: Table, owner: Role) {
     }
 }
 
-/// Drops it unless it is gone already, with whatever depends on it.
+/// Drops the table or view, if it still exists, with whatever depends on it.
 pub fn drop(table: Table) {
     drop_with(table, DropBehavior::Cascade);
 }

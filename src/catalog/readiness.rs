@@ -1,6 +1,6 @@
-//! Telling a whole database from one that `pg_restore` is still filling or has begun to clean.
+//! Telling a complete database from one that `pg_restore` is still filling or has begun to clean.
 //!
-//! The sign is an event trigger that does nothing and is no member of the extension. A dump restores event
+//! The marker is an event trigger that does nothing and is no member of the extension. A dump restores event
 //! triggers after everything else, even in parallel, and `--clean` drops them first.
 
 use weir_core::sql::sql;
@@ -10,11 +10,11 @@ use crate::error::{Error, Result};
 use crate::pg::lock::Mode;
 use crate::pg::{Snapshot, Sql, Watch, ddl};
 
-const SIGN: &str = "pg_weir_is_ready";
+const MARKER: &str = "pg_weir_is_ready";
 
-/// False also while nothing is defined.
+/// Also false while no feed or dataset is defined.
 pub fn is_ready() -> bool {
-    ddl::event_trigger_exists(SIGN)
+    ddl::event_trigger_exists(MARKER)
 }
 
 pub fn require_ready() -> Result {
@@ -22,11 +22,12 @@ pub fn require_ready() -> Result {
         return Ok(());
     }
     Err(Error::wrong_state("pg_weir's objects in this database are not completely restored")
-        .detail(format!("The event trigger {SIGN}, which a restore creates last, is missing."))
+        .detail(format!("The event trigger {MARKER}, which a restore creates last, is missing."))
         .hint("Let the restore finish, with its post-data section."))
 }
 
-/// Comes before a feed or a dataset is defined.
+/// Call this before defining a feed or a dataset. It creates the marker for the first one, and keeps others from
+/// dropping it.
 pub fn prepare_for_definition() -> Result {
     super::version::require_current()?;
     require_catalog()?;
@@ -43,7 +44,7 @@ pub fn prepare_for_definition() -> Result {
     if !is_ready() && is_catalog_empty() {
         let event = "table_rewrite WHEN TAG IN ('ALTER TYPE')";
         Sql::system(sql!(
-            "CREATE EVENT TRIGGER {SIGN} ON {event} EXECUTE FUNCTION weir_internal.do_nothing()"
+            "CREATE EVENT TRIGGER {MARKER} ON {event} EXECUTE FUNCTION weir_internal.do_nothing()"
         ))
         .run();
     }
@@ -67,12 +68,12 @@ pub fn require_catalog() -> Result {
         .hint("Restore the data too, or run DROP EXTENSION pg_weir CASCADE and define them again."))
 }
 
-/// Comes after a feed or a dataset is removed. The sign goes with the last one, unless another is being defined.
+/// Call this after removing a feed or a dataset. It drops the marker if none is left or being defined.
 pub fn tidy() {
     if is_catalog_empty() && Object::Catalog.try_lock(Mode::Exclusive) && is_catalog_empty() {
         Watch::catch_up();
         if is_ready() {
-            Sql::system(sql!("DROP EVENT TRIGGER {SIGN}")).run();
+            Sql::system(sql!("DROP EVENT TRIGGER {MARKER}")).run();
         }
     }
 }

@@ -2,13 +2,15 @@
 
 use serde::{Deserialize, Serialize};
 use weir_core::schedule::{Cron, Period, SECOND};
+use weir_core::sql::sql;
 
-use super::rows::Rows;
+use super::table::{CatalogTable, catalog_table};
 use super::{Dataset, Topic};
 use crate::error::{Error, Result};
-use crate::pg::{Interval, Row, Sql, TimeZone, Timestamp, commit_counters, session, transaction};
+use crate::pg::{
+    Interval, NamedRow, Row, Sql, TimeZone, Timestamp, ToValue, commit_counters, session, transaction,
+};
 
-const CONTINUOUS: &str = "continuous";
 const LONGEST_INTERVAL: i64 = 100 * 366 * 86_400 * SECOND;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -21,7 +23,7 @@ pub struct Schedule {
     pub since: Timestamp,
 }
 
-/// A schedule, ready to be asked for times.
+/// A parsed schedule, which can compute the time of the next refresh.
 #[derive(Clone, Copy)]
 pub enum Timing {
     Continuous,
@@ -30,7 +32,7 @@ pub enum Timing {
 }
 
 impl Timing {
-    /// `None` for one that follows changes and not the clock.
+    /// `None` for a continuous schedule, which follows changes and not the clock.
     pub fn next(&self, after: Timestamp) -> Option<Timestamp> {
         match self {
             Self::Continuous => None,
@@ -48,7 +50,7 @@ impl Schedule {
                 "Write an interval such as '5 minutes', cron such as '0 3 * * *', 'continuous', or NULL for none.",
             )
         };
-        let every = if is_continuous(&text) {
+        let every = if text.trim().eq_ignore_ascii_case("continuous") {
             None
         } else if Cron::looks_like(&text) {
             text.parse::<Cron>().map_err(|cause| invalid(cause.to_string()))?;
@@ -62,12 +64,12 @@ impl Schedule {
                 .detail("The server counts such an offset west of Greenwich, and ISO 8601 east.")
                 .hint("Name the zone, as in 'Europe/Athens', or 'Etc/GMT-2' for two hours east all year."));
         }
-        // With a name it means the same, and `weir.definition` can say it.
-        let own = || match session::setting("TimeZone") {
+        // `UTC+2` means the same as `+2`, and passes the check above when `weir.definition` is replayed.
+        let connection_zone = || match session::setting("TimeZone") {
             zone if is_offset(&zone) => format!("UTC{zone}"),
             zone => zone,
         };
-        let time_zone = time_zone.unwrap_or_else(own);
+        let time_zone = time_zone.unwrap_or_else(connection_zone);
         if TimeZone::named(&time_zone).is_none() {
             return Err(Error::invalid_argument(format!("time_zone \"{time_zone}\" is not recognized"))
                 .hint("pg_timezone_names lists the time zones."));
@@ -77,8 +79,13 @@ impl Schedule {
 
     /// Reads `schedule, every, time_zone, since` from the start of a row.
     pub fn read(row: &Row) -> Option<Self> {
-        let text = row.get::<Option<String>>(0)?;
-        Some(Self { text, every: row.get(1), time_zone: row.get(2), since: row.get(3) })
+        Self::from_row(&NamedRow::new(&["schedule", "every", "time_zone", "since"], &row.values()[..4]))
+    }
+
+    /// Reads a row that has these columns of `weir_internal.schedules`. `None` if the dataset has no schedule.
+    pub fn from_row(row: &NamedRow) -> Option<Self> {
+        let text = row.get::<Option<String>>("schedule")?;
+        Some(Self { text, every: row.get("every"), time_zone: row.get("time_zone"), since: row.get("since") })
     }
 
     /// A zone that this server doesn't know, as after a restore on another system, counts as UTC.
@@ -96,11 +103,7 @@ impl Schedule {
     }
 }
 
-fn is_continuous(text: &str) -> bool {
-    text.trim().eq_ignore_ascii_case(CONTINUOUS)
-}
-
-/// The interval, or why the text is none that a schedule can use.
+/// Fails with the reason why a schedule can't use the text as an interval.
 fn parse_interval(text: &str) -> Result<Interval, &'static str> {
     let cast = || Ok(Sql::catalog("SELECT $1::interval").bind(text).value::<Interval>());
     match transaction::attempt(cast) {
@@ -117,7 +120,7 @@ fn parse_interval(text: &str) -> Result<Interval, &'static str> {
     }
 }
 
-/// Setting the schedule that a dataset has already doesn't move its times. A pause stays.
+/// Setting the same schedule again doesn't move its times. A paused dataset stays paused.
 pub fn set(dataset: &Dataset, schedule: Option<&Schedule>) {
     let changed = match schedule {
         Some(schedule) => Sql::catalog(
@@ -148,9 +151,7 @@ pub fn set(dataset: &Dataset, schedule: Option<&Schedule>) {
 }
 
 pub fn set_paused(dataset: &Dataset, is_paused: bool) {
-    let upsert = "INSERT INTO weir_internal.schedules (dataset, is_paused) VALUES ($1, $2)
-                  ON CONFLICT (dataset) DO UPDATE SET is_paused = $2";
-    Sql::catalog(upsert).bind(dataset.id).bind(is_paused).run();
+    set_column(dataset, "is_paused", is_paused);
     announce(dataset);
 }
 
@@ -161,7 +162,7 @@ pub fn is_paused(dataset: &Dataset) -> bool {
 
 pub fn of(dataset: &Dataset) -> Option<Schedule> {
     let select = "SELECT schedule, every, time_zone, since FROM weir_internal.schedules WHERE dataset = $1";
-    Sql::catalog(select).bind(dataset.id).row().as_ref().and_then(Schedule::read)
+    Schedule::from_row(&Sql::catalog(select).bind(dataset.id).fetch_first()?)
 }
 
 /// What applies to every refresh of a dataset, whoever starts it.
@@ -173,8 +174,8 @@ pub struct Controls {
 }
 
 pub fn controls(dataset: &Dataset) -> Controls {
-    let row = Rows("schedules", &["time_limit", "channel"]).by("dataset", dataset.id).pop();
-    row.map(|row| Controls { time_limit: row.get(0), channel: row.get(1) }).unwrap_or_default()
+    let table = catalog_table!("schedules", Controls { time_limit, channel });
+    table.find("dataset", dataset.id).pop().unwrap_or_default()
 }
 
 pub fn set_time_limit(dataset: &Dataset, time_limit: Option<Interval>) -> Result {
@@ -182,9 +183,7 @@ pub fn set_time_limit(dataset: &Dataset, time_limit: Option<Interval>) -> Result
         return Err(Error::invalid_argument("time_limit must be positive, and at most 100 years")
             .hint("Pass NULL for no limit."));
     }
-    let upsert = "INSERT INTO weir_internal.schedules (dataset, time_limit) VALUES ($1, $2)
-                  ON CONFLICT (dataset) DO UPDATE SET time_limit = $2";
-    Sql::catalog(upsert).bind(dataset.id).bind(time_limit).run();
+    set_column(dataset, "time_limit", time_limit);
     Topic::Dataset(dataset.id).announce();
     Ok(())
 }
@@ -195,10 +194,16 @@ pub fn set_channel(dataset: &Dataset, channel: Option<String>) -> Result {
         return Err(Error::invalid_argument("channel must be a name of 1 to 63 bytes")
             .hint("Pass NULL for no notifications."));
     }
-    let upsert = "INSERT INTO weir_internal.schedules (dataset, channel) VALUES ($1, $2)
-                  ON CONFLICT (dataset) DO UPDATE SET channel = $2";
-    Sql::catalog(upsert).bind(dataset.id).bind(channel).run();
+    set_column(dataset, "channel", channel);
     Ok(())
+}
+
+fn set_column(dataset: &Dataset, column: &'static str, value: impl ToValue) {
+    let upsert = sql!(
+        "INSERT INTO weir_internal.schedules (dataset, {column}) VALUES ($1, $2)
+         ON CONFLICT (dataset) DO UPDATE SET {column} = $2"
+    );
+    Sql::catalog(upsert).bind(dataset.id).bind(value).run();
 }
 
 fn announce(dataset: &Dataset) {

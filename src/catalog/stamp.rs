@@ -1,16 +1,18 @@
 //! Commit versions and their times, from a clock for the whole cluster that never shows the same time twice.
 
-use std::cell::OnceCell;
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use serde::{Deserialize, Serialize};
 
 use crate::pg::{Timestamp, shared};
 
+const LAST_VERSION: usize = 0;
+const LAST_TIME: usize = 1;
+
 impl Timestamp {
-    /// The time, but later than this one and than any that was drawn since the server started.
+    /// The current time, raised if need be to be later than `self` and than any time drawn since the server started.
     pub fn next(self) -> Self {
-        Self(advance(&counters()[1], Self::now().0.max(self.0 + 1)))
+        Self(advance(&counters()[LAST_TIME], Self::now().0.max(self.0 + 1)))
     }
 }
 
@@ -25,12 +27,12 @@ impl Stamp {
     /// A stamp above this one and above all that were drawn since the server started, even if the system clock
     /// stepped back. A sequence would not do: drawing from it changes the `lastval()` that applications rely on.
     pub fn next(self) -> Self {
-        Self { version: advance(&counters()[0], self.version + 1), time: self.time.next() }
+        Self { version: advance(&counters()[LAST_VERSION], self.version + 1), time: self.time.next() }
     }
 
     /// The last version that any feed has drawn since the server started.
     pub fn last_version() -> i64 {
-        counters()[0].load(Ordering::SeqCst)
+        counters()[LAST_VERSION].load(Ordering::SeqCst)
     }
 
     pub fn max(self, other: Self) -> Self {
@@ -47,6 +49,6 @@ fn advance(counter: &AtomicI64, at_least: i64) -> i64 {
 /// The last version and the last time that were drawn. Sessions that still run an older library draw from them too,
 /// so their name and layout must stay.
 fn counters() -> &'static [AtomicI64; 2] {
-    thread_local!(static SHARED: OnceCell<&'static [AtomicI64; 2]> = const { OnceCell::new() });
-    SHARED.with(|shared| *shared.get_or_init(|| shared::attach(c"pg_weir clock")))
+    thread_local!(static SHARED: &'static [AtomicI64; 2] = shared::attach(c"pg_weir clock"));
+    SHARED.with(|shared| *shared)
 }

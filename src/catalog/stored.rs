@@ -6,12 +6,10 @@
 use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer, Serialize};
 
+use super::version::LIBRARY;
 use crate::error::Error;
 
 const FORMAT_VERSION: u32 = 1;
-
-/// Release 0.1.0 wrote this one, without saying so.
-const UNSTATED_VERSION: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
 struct Document<T> {
@@ -21,8 +19,9 @@ struct Document<T> {
     content: T,
 }
 
+/// Release 0.1.0 wrote documents of version 1 without that field.
 fn unstated_version() -> u32 {
-    UNSTATED_VERSION
+    1
 }
 
 fn known_version<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u32, D::Error> {
@@ -51,15 +50,12 @@ pub fn optional<'de, D: Deserializer<'de>, T: Deserialize<'de>>(field: D) -> Res
     Ok(Option::<Document<T>>::deserialize(field)?.map(|it| it.content))
 }
 
-/// For JSON that has such fields.
+/// Reads JSON that is no document itself, but has fields that [`optional`] reads.
 pub fn parse<T: DeserializeOwned>(json: &str) -> T {
     serde_json::from_str(json).unwrap_or_else(|cause| {
-        Error::wrong_state(format!(
-            "pg_weir {} cannot read what is stored in its catalog",
-            super::version::LIBRARY
-        ))
-        .detail(format!("{cause}."))
-        .hint("If a later release of pg_weir wrote it, install that release.")
-        .raise()
+        Error::wrong_state(format!("pg_weir {LIBRARY} cannot read what is stored in its catalog"))
+            .detail(format!("{cause}."))
+            .hint("If a later release of pg_weir wrote it, install that release.")
+            .raise()
     })
 }

@@ -1,4 +1,5 @@
-//! What a commit tells the scheduler. Topics may share a counter, so it may be told in vain, but it misses nothing.
+//! What a commit tells the scheduler, by advancing a shared counter. Topics may share a counter, so the scheduler may
+//! wake needlessly, but it misses nothing.
 
 use crate::pg::commit_counters::{self, Counter};
 use crate::pg::{Oid, worker};

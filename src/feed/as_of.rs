@@ -1,4 +1,4 @@
-//! A table's past state: its present rows, with the later changes taken back.
+//! A table's past state: its present rows, with the later changes undone.
 
 use weir_core::sql::{Ident, list, sql};
 
@@ -28,9 +28,10 @@ pub fn for_each_row(source: Table, at: Moment, mut visit: impl FnMut(&[Value])) 
     let later = security::visible(later, &columns)?;
 
     let mut past = Netting::new(columns.clone(), Vec::new());
-    Sql::new(sql!("SELECT {step_and_names} FROM __weir_change"))
-        .with("__weir_change", &later)
-        .visit(|values| past.add(&values[1..], &[], -i64::from(ChangeKind::of_step(values[0].get()).sign())));
+    Sql::new(sql!("SELECT {step_and_names} FROM __weir_change")).with("__weir_change", &later).visit(|row| {
+        let (step, values) = row.split_first().expect("the step comes first");
+        past.add(values, &[], -i64::from(ChangeKind::of_step(step.get()).sign()));
+    });
     Sql::new(sql!("SELECT {names} FROM {}", source.qualified())).visit(|values| past.add(values, &[], 1));
     past.for_each(|values, _, count| {
         (0..count).for_each(|_| visit(values));

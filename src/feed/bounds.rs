@@ -5,7 +5,7 @@ use crate::catalog::Feed;
 use crate::error::{Error, Result};
 use crate::pg::{Sql, Timestamp, Type, Value};
 
-/// A place in a feed, as a user names it.
+/// A position in a feed, as a user names it.
 #[derive(Clone, Copy, Debug)]
 pub enum Moment {
     Version(i64),
@@ -56,7 +56,7 @@ impl Moment {
     }
 }
 
-/// All of these conditions hold.
+/// A change is selected if it lies after every moment in `after`, and at or before every one in `through`.
 #[derive(Default)]
 pub struct Bounds {
     pub after: Vec<Moment>,
@@ -64,7 +64,7 @@ pub struct Bounds {
 }
 
 impl Bounds {
-    /// The version after which to read, and the last one to read. It stops short of the first version in flight,
+    /// The version after which to read, and the last one to read. The range stops short of the first version in flight,
     /// so a reader that goes on from the last version that it saw misses none.
     pub fn versions(&self, feed: &Feed) -> Result<(i64, i64)> {
         let mut after = None;

@@ -16,7 +16,7 @@ use crate::progress;
 /// How many commit rows are read in one pass over their blocks.
 const COMMITS_AT_ONCE: usize = 65_536;
 
-/// The names under which [`Changes::stamped`] gives what it knows of each change.
+/// The names of columns that [`Changes::stamped`] adds.
 pub const VERSION: &str = "__weir_version";
 pub const TIME: &str = "__weir_time";
 
@@ -42,7 +42,7 @@ pub struct Changes<'a> {
 }
 
 impl Changes<'_> {
-    /// Visits them in no particular order, whatever the current role's privileges.
+    /// Visits the changes in no particular order, whatever the current role's privileges.
     pub fn for_each(self, columns: &[Column], mut visit: impl FnMut(Change) -> Result) -> Result {
         self.scan(columns, |change| {
             progress::read(1);
@@ -68,8 +68,9 @@ impl Changes<'_> {
             loop {
                 let group = self.next_group(&mut commits, &after);
                 let Some(last) = group.last().map(|commit| commit.stamp.version) else { break };
-                read(&mut BlockReader::open(segment.rows, &names)?, &group, &mut visit)
-                    .and_then(|is_whole| if is_whole { Ok(()) } else { Err(self.missing_from(segment)) })?;
+                if !read(&mut BlockReader::open(segment.rows, &names)?, &group, &mut visit)? {
+                    return Err(self.missing_from(segment));
+                }
                 after.in_flight.retain(|&version| version > last);
                 after.version = after.version.max(last);
             }
@@ -92,7 +93,7 @@ impl Changes<'_> {
         Ok(rows)
     }
 
-    /// Some whole versions, in order.
+    /// The next visible commit rows, in order: about [`COMMITS_AT_ONCE`] at most, but never only a part of a version.
     fn next_group(self, commits: &mut Commits, after: &Cursor) -> Vec<Commit> {
         let mut group: Vec<Commit> = Vec::new();
         commits.visit_after(after, |commit, is_visible| {
@@ -108,19 +109,18 @@ impl Changes<'_> {
     }
 
     fn missing_from(self, segment: Segment) -> Error {
+        let source = self.feed.source;
         // A change of a column's type rewrites the log, and older snapshots see none of the new rows.
         if !segment.rows.open(Mode::AccessShare).has_kept_its_storage() {
-            let source = self.feed.source;
             return Error::conflict(format!("{source} was rewritten after this transaction's snapshot"));
         }
-        Error::new(
-            SqlState::ERRCODE_DATA_CORRUPTED,
-            format!("rows are missing from the change log of {}", self.feed.source),
-        )
+        let message = format!("rows are missing from the change log of {source}");
+        Error::new(SqlState::ERRCODE_DATA_CORRUPTED, message)
     }
 }
 
-/// Reads the blocks that the commits name, and then the others if the rows have moved. Says if it found them all.
+/// Reads the blocks that the commit rows name, and then all others if the rows have moved. Returns whether it found
+/// every row.
 fn read(
     reader: &mut BlockReader,
     commits: &[Commit],
@@ -132,14 +132,15 @@ fn read(
     let mut last_batch = None;
     for blocks in expected.iter().chain(&blocks_between(&expected)) {
         reader.for_each(blocks, |values| {
-            let batch = values[0].get();
+            let ([batch, step], values) = values.split_first_chunk().expect("a log row begins with these");
+            let batch = batch.get();
             let (_, stamp) = match last_batch {
                 Some(last @ (number, _)) if number == batch => last,
                 _ => *last_batch.insert((batch, stamps.get(&batch).copied())),
             };
             let Some(stamp) = stamp else { return Ok(()) };
             missing -= 1;
-            visit(Change { stamp, step: values[1].get(), values: &values[2..] })
+            visit(Change { stamp, step: step.get(), values })
         })?;
         if missing == 0 {
             return Ok(true);

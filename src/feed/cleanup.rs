@@ -18,8 +18,8 @@ use crate::pg::{Seek, Snapshot, Sql, Table, Timestamp, transaction};
 const SEAL_BLOCKS: u32 = 1024;
 const SEAL_MICROSECONDS: i64 = 60_000_000;
 
-/// Below this size a log is no burden, however far behind its readers are.
-const BURDEN_BLOCKS: u64 = 1024;
+/// A log below this size is kept for its readers, however far behind they are.
+const LARGE_LOG_BLOCKS: u64 = 1024;
 
 /// `settled` is moved on when it is this many versions behind, which keeps `weir.current_version` quick.
 const SETTLE_VERSIONS: i64 = 10_000;
@@ -31,7 +31,7 @@ pub enum Effort {
     Thorough,
 }
 
-/// Says whether a flow that is far behind may lose its unread changes, because it can recompute instead.
+/// Whether a flow that is far behind may lose its unread changes, because it can recompute instead.
 pub type MaySkip = fn(&Dataset, &Flow) -> bool;
 
 /// Takes whichever steps are due. It writes nothing if none is, and nothing under a fixed snapshot.
@@ -48,7 +48,8 @@ pub fn clean_up(feed: &Feed, effort: Effort, may_skip: MaySkip) -> Result {
         return Ok(());
     }
     let mut feed = before.clone();
-    // Another update of the row would put off the truncation, which goes by the row's age.
+    // Leave the feed's row alone while a truncation is pending. The truncation waits until every snapshot sees the
+    // row's last update, so another update would put it off.
     if feed.freed_segments == feed.oldest_segment || truncate_retired(&mut feed) {
         feed.settled = commits::position(&feed)?.floor();
         retire(&mut feed, may_skip)?;
@@ -136,35 +137,35 @@ fn age(stamp: Stamp) -> i64 {
     (Timestamp::now().0 - stamp.time.0).max(0)
 }
 
-/// Whether every flow is past `version`, once views that would do better to recompute have let go.
+/// Whether no flow still needs `version`. If the log has outgrown its table, flows that can recompute lose their
+/// cursors first.
 fn release_readers(feed: &Feed, version: i64, may_skip: MaySkip) -> bool {
     let is_behind = |input: &Input| input.cursor.as_ref().is_some_and(|cursor| cursor.floor() < version);
     let mut behind = Input::capturing(feed.source).into_iter().filter(is_behind).peekable();
     if behind.peek().is_none() {
         return true;
     }
-    is_burden(feed) && behind.filter(|input| !let_go(feed, input.clone(), may_skip)).count() == 0
+    has_outgrown_table(feed)
+        && behind.filter(|input| !drop_cursor(feed, input.clone(), may_skip)).count() == 0
 }
 
-/// Whether the log has outgrown its table.
-fn is_burden(feed: &Feed) -> bool {
+fn has_outgrown_table(feed: &Feed) -> bool {
     let blocks = |tables: Vec<Table>| -> u64 {
         tables.iter().map(|table| u64::from(table.open(Mode::AccessShare).blocks())).sum()
     };
     let log = blocks(commits::live_segments(feed).iter().map(|segment| segment.rows).collect());
-    log >= BURDEN_BLOCKS && log >= blocks(feed.source.leaves(Mode::AccessShare))
+    log >= LARGE_LOG_BLOCKS && log >= blocks(feed.source.leaves(Mode::AccessShare))
 }
 
-fn let_go(feed: &Feed, input: Input, may_skip: MaySkip) -> bool {
+/// Makes a flow that is behind give up its unread changes, if it can recompute. Returns whether it did.
+fn drop_cursor(feed: &Feed, input: Input, may_skip: MaySkip) -> bool {
     let flow = Flow::with_id(input.flow).expect("an input has a flow");
     let dataset = Dataset::of_flow(&flow);
     if !may_skip(&dataset, &flow) {
-        remark(format!(
-            "flow \"{}\" of {} holds back the change log of {}",
-            flow.name, dataset.table, feed.source
-        ))
-        .hint("Refresh it, or drop the flow. weir.feeds shows the log's size.")
-        .log_hourly(flow.id);
+        let (name, table, source) = (&flow.name, dataset.table, feed.source);
+        remark(format!("flow \"{name}\" of {table} holds back the change log of {source}"))
+            .hint("Refresh it, or drop the flow. weir.feeds shows the log's size.")
+            .log_hourly(flow.id);
         return false;
     }
     // Under a new snapshot, in case a refresh ended just before the lock.
@@ -187,7 +188,7 @@ fn seal(feed: &mut Feed, effort: Effort) -> Result {
     Ok(())
 }
 
-/// A published feed starts a segment twice in each retention period, so it keeps at most half as much again.
+/// A published feed starts a segment twice in each retention period, so it keeps changes for at most 1.5 periods.
 fn is_due_for_sealing(feed: &Feed, effort: Effort) -> Result<bool> {
     let segment = feed.newest();
     let blocks = segment.rows.open(Mode::AccessShare).blocks();
@@ -196,10 +197,10 @@ fn is_due_for_sealing(feed: &Feed, effort: Effort) -> Result<bool> {
         Some(retention) => age(first) >= retention.in_microseconds() / 2,
         None => is_worthwhile || age(first) >= SEAL_MICROSECONDS,
     };
-    // No change that counts is older than the feed's start, which spares most refreshes a look.
+    // No retained change is older than the feed's start. Testing that first saves most refreshes an index lookup.
     if blocks == 0 || !(is_worthwhile || is_due(feed.start)) {
         return Ok(false);
     }
-    // Without a commit it has only rolled-back rows, or those of a transaction that is still writing.
+    // A segment without commit rows has only rolled-back rows, or those of a transaction that is still writing.
     Ok(Commits::of(segment)?.stamp(Seek::Ascending).map_or(is_worthwhile, is_due))
 }

@@ -12,7 +12,7 @@ pub struct Commits(IndexProbe);
 
 impl Commits {
     pub fn of(segment: Segment) -> Result<Self> {
-        let probe = IndexProbe::open(segment.commits, &[], Some(COMMIT_COLUMNS[0]), &COMMIT_COLUMNS)?;
+        let probe = IndexProbe::open(segment.commits, &[], Some("version"), &COMMIT_COLUMNS)?;
         let unindexed = || {
             Error::wrong_state(format!("{} has lost its index", segment.commits))
                 .hint("Let the restore finish.")
@@ -20,11 +20,12 @@ impl Commits {
         Ok(Self(probe.ok_or_else(unindexed)?.including_invisible()))
     }
 
-    /// Visits each that `cursor` hasn't passed, saying if the snapshot sees it, until `visit` returns false.
+    /// Visits the commit rows that `cursor` hasn't passed, until `visit` returns false. Its second argument is
+    /// whether the snapshot sees the row.
     pub fn visit_after(&mut self, cursor: &Cursor, mut visit: impl FnMut(Commit, bool) -> bool) {
         let mut wants_more = true;
-        let stretches = cursor.in_flight.iter().map(|&version| (version - 1, version));
-        for (after, through) in stretches.chain([(cursor.version, i64::MAX)]) {
+        let ranges = cursor.in_flight.iter().map(|&version| (version - 1, version));
+        for (after, through) in ranges.chain([(cursor.version, i64::MAX)]) {
             self.0.visit_all(&[], Seek::After(Value::int8(after)), |_, values, is_visible| {
                 let commit = Commit::read(values);
                 commit.stamp.version <= through && {
@@ -38,7 +39,7 @@ impl Commits {
         }
     }
 
-    /// The stamp of the first one found, committed or not.
+    /// The stamp of the first commit row that `seek` finds, committed or not.
     pub fn stamp(&mut self, seek: Seek) -> Option<Stamp> {
         let mut found = None;
         self.0.visit_all(&[], seek, |_, values, _| {
@@ -81,7 +82,8 @@ pub fn position(feed: &Feed) -> Result<Cursor> {
     Ok(unread(feed, &Cursor::after(feed.settled))?.next)
 }
 
-/// The highest version above `after`, up to `through`, below which nothing past `after` is in flight.
+/// The highest version that a user may be shown: it is at most `through`, and no version between `after` and it is in
+/// flight. Returns `after` if there is none.
 pub fn safe_version(feed: &Feed, after: i64, through: i64) -> Result<i64> {
     let mut segments = live_segments(feed).into_iter().map(Commits::of).collect::<Result<Vec<_>>>()?;
     let mut limit = through;
@@ -95,7 +97,8 @@ pub fn safe_version(feed: &Feed, after: i64, through: i64) -> Result<i64> {
     }
     let mut newest = after;
     for commits in &mut segments {
-        // What was begun during the loop above isn't below the limit, but the snapshot doesn't see it.
+        // This counts only rows that the snapshot sees. Versions that were drawn during the loop above did not lower
+        // the limit.
         commits.0.visit(&[], Seek::Before(Value::int8(limit.saturating_add(1))), |_, values| {
             newest = newest.max(Commit::read(values).stamp.version);
             false
@@ -106,21 +109,21 @@ pub fn safe_version(feed: &Feed, after: i64, through: i64) -> Result<i64> {
 
 /// The highest stamp that the feed has used, committed or not.
 pub fn newest_stamp(feed: &Feed) -> Result<Stamp> {
-    let mut newest = feed.start;
-    for segment in live_segments(feed) {
-        newest = newest.max(Commits::of(segment)?.stamp(Seek::Descending).unwrap_or_default());
-    }
-    Ok(newest)
+    highest_stamp(feed, Seek::Descending)
 }
 
 /// The version, with the time of the newest commit at or below it.
 pub fn stamp_at(feed: &Feed, version: i64) -> Result<Stamp> {
-    let mut time = feed.start.time;
+    Ok(Stamp { version, ..highest_stamp(feed, Seek::Through(Value::int8(version)))? })
+}
+
+/// The highest stamp that `seek` finds in any segment, or the feed's start if that is higher.
+fn highest_stamp(feed: &Feed, seek: Seek) -> Result<Stamp> {
+    let mut highest = feed.start;
     for segment in live_segments(feed) {
-        time = time
-            .max(Commits::of(segment)?.stamp(Seek::Through(Value::int8(version))).unwrap_or_default().time);
+        highest = highest.max(Commits::of(segment)?.stamp(seek).unwrap_or_default());
     }
-    Ok(Stamp { version, time })
+    Ok(highest)
 }
 
 /// The highest version that was drawn at or before `time`, or 0. Times rise with versions, so it bisects.
@@ -140,8 +143,8 @@ pub fn version_at(feed: &Feed, time: Timestamp) -> Result<i64> {
     Ok(found)
 }
 
-/// Raises a serialization failure if a segment that the active snapshot relies on has been truncated, which
-/// takes a standby that gives no feedback. The segments must be locked.
+/// Raises a serialization failure if a segment that the active snapshot relies on has been truncated. That can
+/// happen only on a standby without `hot_standby_feedback`. The segments must be locked.
 pub fn require_unfreed(feed: &Feed) -> Result {
     Watch::catch_up();
     let is_intact = |segment: &Segment| segment.commits.open(Mode::AccessShare).has_kept_its_storage();

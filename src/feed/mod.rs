@@ -10,5 +10,4 @@ pub mod cleanup;
 pub mod commits;
 pub mod public;
 pub mod security;
-mod trimmings;
 pub mod view;

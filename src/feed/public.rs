@@ -7,7 +7,7 @@ use super::capture::log::STEP;
 use super::capture::{self, gaps, setup, triggers};
 use super::changes::{Changes, VERSION};
 use super::{commits, security, view};
-use crate::catalog::{Cursor, Feed, Object, ended_feed, readiness};
+use crate::catalog::{Cursor, Feed, Object, Topic, readiness};
 use crate::error::{Error, Result};
 use crate::pg::ddl::DropBehavior;
 use crate::pg::lock::Mode;
@@ -26,8 +26,8 @@ pub fn enable(source: Table, retention: Interval, view_name: Option<&str>) -> Re
     let _latest = setup::lock_for_change(&feed);
     let mut feed = Feed::with_id(feed.id).expect("locked");
     if !feed.is_published() {
-        let (now, ended) = (capture::draw_stamp(&feed)?, ended_feed::take(source));
-        // What was captured for flows may lack columns.
+        let (now, ended) = (capture::draw_stamp(&feed)?, Feed::take_end(source));
+        // The feed starts now, because what was captured for flows may lack columns.
         feed.start = ended.map_or(now, |end| end.max(now).next());
         feed.has_discarded = ended.is_some();
     }
@@ -45,7 +45,7 @@ pub fn enable(source: Table, retention: Interval, view_name: Option<&str>) -> Re
         feed.changes_view = Some(view::create(&feed, &name)?);
     }
     feed.save();
-    crate::catalog::Topic::Catalog.announce();
+    Topic::Catalog.announce();
     Ok(())
 }
 
@@ -59,7 +59,7 @@ pub fn disable(source: Table) -> Result {
     let newest = commits::newest_stamp(&feed)?;
     setup::release(source);
     // Drawn last, so that it is above those of the writers that were waited for.
-    ended_feed::record(source, newest.next());
+    Feed::record_end(source, newest.next());
     readiness::tidy();
     Ok(())
 }
@@ -70,7 +70,7 @@ fn published(source: Table) -> Result<Feed> {
     })
 }
 
-/// The feed of `source`, locked and fit to be read by the current role.
+/// Locks the feed of `source` for reading. Fails if the current role may not read it, or if it is missing changes.
 pub fn open(source: Table) -> Result<Feed> {
     source.open(Mode::AccessShare);
     source.require_schema_usage();
@@ -84,7 +84,7 @@ pub fn open(source: Table) -> Result<Feed> {
         return Err(Error::wrong_state(format!("a crash has emptied the unlogged table {source}"))
             .hint("Call weir.clean_up() to restart its feed."));
     }
-    if !triggers::impaired(&feed).is_empty() {
+    if !triggers::broken(&feed).is_empty() {
         return Err(Error::wrong_state(format!("the changes of {source} are not being recorded"))
             .detail("Its triggers were altered while pg_weir's event triggers were off.")
             .hint("Call weir.clean_up() to restart its feed."));

@@ -17,7 +17,7 @@ pub fn visible(changes: Changes, columns: &[Column]) -> Result<RowSet> {
     }
 }
 
-/// Like [`Changes::for_each`], for the current role, as [`visible`] is.
+/// Like [`Changes::for_each`], with the same checks as [`visible`].
 pub fn for_each_visible(
     changes: Changes,
     columns: &[Column],
@@ -29,15 +29,12 @@ pub fn for_each_visible(
         return changes.for_each(columns, visit);
     }
     let rows = visible(changes, columns)?;
-    let place = |wanted: &Column| rows.columns().iter().position(|column| column.name == wanted.name);
-    let places: Vec<_> = columns.iter().filter_map(place).collect();
+    let position = |wanted: &Column| rows.columns().iter().position(|column| column.name == wanted.name);
+    let positions: Vec<_> = columns.iter().filter_map(position).collect();
     rows.for_each(|row| {
         let [version, time, step] = row.last_chunk().expect("each change is stamped");
-        let values: Vec<_> = places.iter().map(|&at| row[at]).collect();
-        visit(Change {
-            stamp: Stamp { version: version.get(), time: time.get() },
-            step: step.get(),
-            values: &values,
-        })
+        let values: Vec<_> = positions.iter().map(|&at| row[at]).collect();
+        let stamp = Stamp { version: version.get(), time: time.get() };
+        visit(Change { stamp, step: step.get(), values: &values })
     })
 }

@@ -9,13 +9,12 @@ use super::capture::log::STEP;
 use super::capture::{ChangeKind, setup};
 use super::changes::{TIME, VERSION};
 use super::public;
-use super::trimmings::Trimmings;
 use crate::catalog::{Feed, objects, readiness};
 use crate::error::{Error, Result, SqlState};
 use crate::pg::ddl::DropBehavior;
 use crate::pg::foreign_scan::{Comparison, Condition};
 use crate::pg::lock::Mode;
-use crate::pg::{Column, RowSet, Sql, Table, Type, session, transaction};
+use crate::pg::{Column, NamedRow, RowSet, Sql, Table, Type, session, transaction};
 
 const CHANGE_TYPE: &str = "__weir_type";
 const PREFIX: &str = "changes_";
@@ -27,6 +26,10 @@ pub const METADATA: [(&str, &str, Type); 3] = [
     ("_commit_timestamp", TIME, Type::TIMESTAMPTZ),
 ];
 
+fn is_metadata(foreign_column: &Column) -> bool {
+    METADATA.iter().any(|(_, name, _)| *name == foreign_column.name)
+}
+
 fn foreign_name(feed: &Feed) -> QualifiedName {
     objects::private_name(format!("{PREFIX}{}", feed.id))
 }
@@ -34,11 +37,8 @@ fn foreign_name(feed: &Feed) -> QualifiedName {
 /// Creates the view as the current role, and gives it to the source's owner.
 pub fn create(feed: &Feed, name: &QualifiedName) -> Result<Table> {
     if Table::find(name).is_some() {
-        return Err(Error::new(
-            SqlState::ERRCODE_DUPLICATE_TABLE,
-            format!("relation \"{}\" already exists", name.name),
-        )
-        .hint("Pass another view_name."));
+        let message = format!("relation \"{}\" already exists", name.name);
+        return Err(Error::new(SqlState::ERRCODE_DUPLICATE_TABLE, message).hint("Pass another view_name."));
     }
     create_foreign_table(feed);
     Sql::new(sql!("CREATE VIEW {name} AS {}", definition(feed))).run();
@@ -53,7 +53,7 @@ pub fn drop(feed: &Feed, behavior: DropBehavior) {
     both.for_each(|table| objects::drop_with(table, behavior));
 }
 
-/// Makes the view again after it went with the type of one of its columns, unless its schema went too.
+/// Recreates a view that was dropped along with the type of one of its columns, unless its schema was dropped too.
 pub fn restore(feed: &Feed, name: &QualifiedName) -> Result {
     let _latest = setup::lock_for_change(feed);
     if Sql::catalog("SELECT FROM pg_namespace WHERE nspname = $1::name").bind(&name.schema).run() > 0 {
@@ -64,8 +64,8 @@ pub fn restore(feed: &Feed, name: &QualifiedName) -> Result {
     Ok(())
 }
 
-/// Comes before a statement locks `table` to change its columns or to drop it. A poller locks the view and then the
-/// table, so the statement would deadlock with it by taking them the other way round.
+/// Call this before a statement locks `table` to change its columns or to drop it. A reader of the feed locks the
+/// view and then the table, so taking them in the other order could deadlock.
 pub fn lock_before(table: Table) {
     let views: Vec<Table> = Sql::catalog(
         "WITH RECURSIVE down(oid) AS (SELECT $1::oid UNION SELECT inhrelid FROM pg_inherits, down WHERE inhparent = down.oid)
@@ -95,7 +95,7 @@ fn definition(feed: &Feed) -> Fragment {
 /// A column that is named like one of the metadata gets `_source` appended.
 fn shown_name(name: &str, columns: &[Column]) -> String {
     let mut shown = name.to_owned();
-    while METADATA.iter().any(|it| it.0 == shown)
+    while METADATA.iter().any(|(name, ..)| *name == shown)
         || (shown != name && columns.iter().any(|it| it.name == shown))
     {
         shown.push_str("_source");
@@ -113,7 +113,7 @@ pub fn rename_column(feed: &Feed, old: &str, new: &str) {
     }
 }
 
-/// Gives the view its source's present columns, and keeps its trimmings. If users' views depend on it, new columns
+/// Gives the view its source's present columns, and keeps its grants and comments. If users' views depend on it, new columns
 /// are appended, and any other change is refused without `CASCADE`.
 pub fn reshape(feed: &Feed, behavior: DropBehavior) -> Result {
     let _latest = setup::lock_for_change(feed);
@@ -122,7 +122,7 @@ pub fn reshape(feed: &Feed, behavior: DropBehavior) -> Result {
         drop(feed, behavior);
         return Ok(());
     };
-    let trimmings = Trimmings::of(Table::find(name).expect("just seen"));
+    let kept = grants_and_comments(Table::find(name).expect("just seen"));
     if let Err(error) = transaction::attempt(|| {
         drop(feed, behavior);
         Ok(())
@@ -138,18 +138,43 @@ pub fn reshape(feed: &Feed, behavior: DropBehavior) -> Result {
     let view = create(feed, name)?;
     feed.changes_view = Some(view);
     feed.save();
-    trimmings.put_on(view);
+    Sql::system(sql!("REVOKE ALL ON {name} FROM PUBLIC")).run();
+    for row in kept {
+        if row.get::<Option<String>>("column_name").is_none_or(|column| view.column(&column).is_ok()) {
+            Sql::system(Fragment::from_server(row.get("statement"))).run();
+        }
+    }
     Ok(())
 }
 
-/// `None` if more has changed than that.
+/// Each row has a `statement` that restores one grant or comment, and the `column_name` that it is about, if any.
+fn grants_and_comments(view: Table) -> Vec<NamedRow> {
+    Sql::catalog(
+        "WITH parts (number, name, acl) AS (
+             SELECT 0, NULL, relacl FROM pg_class WHERE oid = $1
+             UNION ALL SELECT attnum, attname::text, attacl FROM pg_attribute WHERE attrelid = $1)
+         SELECT name AS column_name,
+                format('GRANT %s %s ON %s TO %s %s', privilege_type, '(' || quote_ident(name) || ')', $1,
+                       CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END,
+                       CASE WHEN is_grantable THEN 'WITH GRANT OPTION' END) AS statement
+         FROM parts, aclexplode(acl)
+         UNION ALL
+         SELECT name, format('COMMENT ON %s %s%s IS %L', CASE number WHEN 0 THEN 'VIEW' ELSE 'COLUMN' END, $1,
+                             '.' || quote_ident(name), description)
+         FROM parts JOIN pg_description ON classoid = 'pg_class'::regclass AND objoid = $1 AND objsubid = number",
+    )
+    .bind(view)
+    .fetch_all()
+}
+
+/// Adds the source's new columns at the end of the view. `None` if the source's other columns have changed too.
 fn append_columns(feed: &Feed, name: &QualifiedName) -> Option<()> {
     let (_system, foreign) = (session::become_system(), foreign_name(feed));
     let (mut present, wanted) = (Table::find(&foreign)?.columns(), feed.source.columns());
     let selected = present.iter().zip(feed.changes_view?.columns());
     let mut select: Vec<_> =
         selected.map(|(from, shown)| sql!("{} AS {}", from.ident(), shown.ident())).collect();
-    present.retain(|column| !METADATA.iter().any(|it| it.1 == column.name));
+    present.retain(|column| !is_metadata(column));
     for column in wanted.strip_prefix(&present[..])? {
         Sql::system(sql!("ALTER TABLE {foreign} ADD {}", column.declaration())).run();
         select.push(sql!("{} AS {}", column.ident(), Ident(&shown_name(&column.name, &wanted))));
@@ -161,12 +186,8 @@ fn append_columns(feed: &Feed, name: &QualifiedName) -> Option<()> {
 /// The body of the foreign table's scan.
 pub fn scan(table: Table, used: &[Column], conditions: &[Condition]) -> Result<RowSet> {
     let name = table.qualified();
-    let id = name
-        .name
-        .strip_prefix(PREFIX)
-        .and_then(|id| id.parse().ok())
-        .filter(|_| name.schema == objects::SCHEMA);
-    let Some(feed) = id.and_then(Feed::with_id) else {
+    let id = name.name.strip_prefix(PREFIX).filter(|_| name.schema == objects::SCHEMA);
+    let Some(feed) = id.and_then(|id| Feed::with_id(id.parse().ok()?)) else {
         readiness::require_catalog()?;
         return Err(Error::wrong_state(format!("{table} belongs to no change feed")));
     };
@@ -178,16 +199,16 @@ pub fn scan(table: Table, used: &[Column], conditions: &[Condition]) -> Result<R
         let Some(moment) = Moment::of(value.value(0)) else { continue };
         match comparison {
             Comparison::Greater => bounds.after.push(moment),
-            Comparison::AtLeast | Comparison::Equal => bounds.after.push(moment.previous()),
-            _ => {}
-        }
-        match comparison {
+            Comparison::AtLeast => bounds.after.push(moment.previous()),
             Comparison::Less => bounds.through.push(moment.previous()),
-            Comparison::AtMost | Comparison::Equal => bounds.through.push(moment),
-            _ => {}
+            Comparison::AtMost => bounds.through.push(moment),
+            Comparison::Equal => {
+                bounds.after.push(moment.previous());
+                bounds.through.push(moment);
+            }
         }
     }
-    let own = used.iter().filter(|column| !METADATA.iter().any(|it| it.1 == column.name));
+    let own = used.iter().filter(|column| !is_metadata(column));
     let own = own.map(|column| feed.source.column(&column.name)).collect::<Result<Vec<_>>>()?;
     let output = |it: &Column| {
         if it.name == CHANGE_TYPE { ChangeKind::name_sql(STEP) } else { Fragment::of(it.ident()) }

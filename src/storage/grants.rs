@@ -6,24 +6,22 @@ use weir_files::storage::{Location, require_no_links};
 use super::Access;
 use super::server::Server;
 use crate::error::{Error, Result, remark};
-use crate::pg::{Role, Sql};
+use crate::pg::{Role, Snapshot, Sql};
 
 pub fn grant(location: &str, grantee: &str, access: Access) -> Result {
-    let location = checked(location)?;
+    let location = parse_folder(location)?;
     require_no_links(&location)?;
-    let name = match servers(&location, Some(access))?.pop() {
-        Some(name) => name,
-        None => create_server(&location, access),
-    };
+    let name =
+        server_names(&location, Some(access))?.pop().unwrap_or_else(|| create_server(&location, access));
     Sql::system(sql!("GRANT USAGE ON FOREIGN SERVER {} TO {}", Ident(&name), Ident(grantee))).run();
     Ok(())
 }
 
-/// Without `access`, both kinds.
+/// If `access` is `None`, revokes both reading and writing.
 pub fn revoke(location: &str, grantee: &str, access: Option<Access>) -> Result {
-    let location = checked(location)?;
+    let location = parse_folder(location)?;
     let mut had_grant = false;
-    for name in servers(&location, access)? {
+    for name in server_names(&location, access)? {
         let before = grantee_count(&name);
         Sql::system(sql!("REVOKE USAGE ON FOREIGN SERVER {} FROM {} CASCADE", Ident(&name), Ident(grantee)))
             .run();
@@ -41,7 +39,7 @@ pub fn revoke(location: &str, grantee: &str, access: Option<Access>) -> Result {
     Ok(())
 }
 
-fn checked(location: &str) -> Result<Location> {
+fn parse_folder(location: &str) -> Result<Location> {
     if !Role::current().is_superuser() {
         return Err(Error::denied("must be superuser to grant or revoke a location"));
     }
@@ -53,14 +51,14 @@ fn checked(location: &str) -> Result<Location> {
     Ok(location)
 }
 
-fn servers(location: &Location, access: Option<Access>) -> Result<Vec<String>> {
+fn server_names(location: &Location, access: Option<Access>) -> Result<Vec<String>> {
     let is_meant = |it: &Server| {
         it.options.url.base() == location.base() && (access.is_none() || it.options.access == access)
     };
     Ok(Server::all()?.into_iter().filter(is_meant).map(|it| it.name).collect())
 }
 
-/// Its name is what `DROP ROLE` will show, so it tells as much of the path as fits.
+/// The server's name includes as much of the path as fits, because `DROP ROLE` shows that name in its error.
 fn create_server(location: &Location, access: Access) -> String {
     let (path, access) = (location.base(), access.name());
     let mut name = format!("{access} {path}");
@@ -78,6 +76,6 @@ fn create_server(location: &Location, access: Access) -> String {
 fn grantee_count(server: &str) -> i64 {
     let query = "SELECT count(*) FROM pg_foreign_server s, aclexplode(s.srvacl) acl
                  WHERE s.srvname = $1::name AND acl.grantee <> s.srvowner";
-    let _latest = crate::pg::Snapshot::latest();
+    let _latest = Snapshot::latest();
     Sql::catalog(query).bind(server).value()
 }

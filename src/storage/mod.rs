@@ -39,14 +39,14 @@ impl Access {
 /// Storage that the current role may use. Dropping it cancels all work on it.
 pub struct Opened(Storage);
 
-/// `server` chooses among the foreign servers that cover a URL.
+/// Fails unless the current role has this access. `server` chooses among the foreign servers that cover a URL.
 pub fn open(location: &Location, server: Option<&str>, access: Access) -> Result<Opened> {
     let (location, cancel) = (location.clone(), Cancel::default());
     if location.is_local() {
         if server.is_some() {
             return Err(Error::invalid_argument("option \"server\" is only for the URL of an object store"));
         }
-        let within = confinement(&location, access)?;
+        let within = granted_folder(&location, access)?;
         return Ok(Opened(Storage::local(location, within.as_ref(), cancel)));
     }
     let server = Server::choose(&location, server, access)?;
@@ -57,7 +57,7 @@ pub fn open(location: &Location, server: Option<&str>, access: Access) -> Result
 }
 
 /// The widest granted location that covers this one, or `None` for a role that may use any file.
-fn confinement(location: &Location, access: Access) -> Result<Option<Location>> {
+fn granted_folder(location: &Location, access: Access) -> Result<Option<Location>> {
     let (role, unconfined) = (Role::current(), format!("pg_{}_server_files", access.name()));
     if Role::find(&unconfined).is_some_and(|it| role.has_privileges_of(it)) {
         return Ok(None);
@@ -65,17 +65,15 @@ fn confinement(location: &Location, access: Access) -> Result<Option<Location>> 
     let granted = Server::all()?.into_iter().filter(|it| it.is_usable && it.serves(location, access));
     let widest = granted.map(|it| it.options.url).min_by_key(|it| it.base().len());
     widest.map(Some).ok_or_else(|| {
+        let role = role.name();
         Error::denied(format!("permission denied to {} \"{location}\"", access.name()))
-            .detail(format!(
-                "Role \"{}\" has neither {unconfined} nor a grant of this location.",
-                role.name()
-            ))
+            .detail(format!("Role \"{role}\" has neither {unconfined} nor a grant of this location."))
             .hint("A superuser can allow it with weir.grant_location().")
     })
 }
 
 impl Opened {
-    /// Runs `work` on a helper thread, while the backend takes interrupts.
+    /// Runs `work` on a helper thread, so that the backend can still be cancelled.
     pub fn wait<T: Send + 'static>(&self, work: impl FnOnce(&Storage) -> T + Send + 'static) -> T {
         let storage = self.0.clone();
         thread::wait_for(move || work(&storage))

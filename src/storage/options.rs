@@ -14,7 +14,7 @@ pub struct ServerOptions {
     pub url: Location,
     /// `None` allows both kinds.
     pub access: Option<Access>,
-    /// Its secrets are still to be filled in from a user mapping.
+    /// The secrets in this are empty until they are filled in from a user mapping.
     pub connection: Connection,
 }
 
@@ -44,7 +44,8 @@ impl ServerOptions {
     }
 }
 
-/// The server checks all options whenever one changes, so only a superuser alters what only a superuser may set.
+/// PostgreSQL validates all options whenever one changes. So once a foreign server has an option that needs a
+/// superuser, only a superuser can alter its options.
 pub fn validate_server(options: &[String]) -> Result {
     let ServerOptions { url, connection, .. } = ServerOptions::parse(options)?;
     let privileged = [
@@ -60,7 +61,7 @@ pub fn validate_server(options: &[String]) -> Result {
 
 pub fn secrets(options: &[String]) -> Result<BTreeMap<String, String>> {
     let secrets = by_name(options, &SECRET_NAMES)?;
-    // All but that one go into a header or a URL.
+    // Every secret except `service_account_key` goes into a header or a URL.
     let is_garbled = |name: &str, value: &str| {
         value.is_empty() || name != "service_account_key" && !value.chars().all(|it| it.is_ascii_graphic())
     };
@@ -98,23 +99,20 @@ fn endpoint(url: String) -> Result<String> {
     }
 }
 
-/// It becomes part of a host's name, and must not choose another host.
+/// Takes an option that becomes part of a host name. Its characters are restricted so that it can't select another
+/// host.
 fn host_label(options: &mut BTreeMap<String, String>, name: &str) -> Result<Option<String>> {
+    let is_valid =
+        |label: &str| !label.is_empty() && label.chars().all(|it| it.is_ascii_alphanumeric() || it == '-');
     match options.remove(name) {
-        Some(label)
-            if label.is_empty() || !label.chars().all(|it| it.is_ascii_alphanumeric() || it == '-') =>
-        {
-            Err(invalid(name, "letters, digits and hyphens"))
-        }
+        Some(label) if !is_valid(&label) => Err(invalid(name, "letters, digits and hyphens")),
         label => Ok(label),
     }
 }
 
 fn missing(name: &str) -> Error {
-    Error::new(
-        SqlState::ERRCODE_FDW_OPTION_NAME_NOT_FOUND,
-        format!("foreign server needs the option \"{name}\""),
-    )
+    let message = format!("foreign server needs the option \"{name}\"");
+    Error::new(SqlState::ERRCODE_FDW_OPTION_NAME_NOT_FOUND, message)
 }
 
 fn invalid(name: &str, expected: &str) -> Error {

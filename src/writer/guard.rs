@@ -11,7 +11,7 @@ use crate::pg::{RelationKind, Snapshot, Sql, Table};
 
 thread_local!(static ADMITTED: RefCell<Vec<Table>> = const { RefCell::new(Vec::new()) });
 
-/// Lets statements on some tables and their partitions past [`refuse_direct_write`] until dropped.
+/// While this exists, [`refuse_direct_write`] allows writes to the given tables and their partitions.
 pub struct Admission {
     outer: usize,
 }
@@ -36,7 +36,7 @@ impl Drop for Admission {
 fn guards(table: Table) -> &'static [(&'static str, &'static str, &'static str)] {
     const GUARDS: [(&str, &str, &str); 2] = [
         ("weir_guard", "BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE", "STATEMENT"),
-        // Only row triggers are handed down to partitions.
+        // Only row triggers are inherited by partitions.
         ("weir_partition_guard", "AFTER INSERT OR UPDATE OR DELETE", "ROW"),
     ];
     if table.kind() == RelationKind::PartitionedTable { &GUARDS } else { &GUARDS[..1] }
@@ -59,7 +59,7 @@ pub fn is_protected(table: Table) -> bool {
 
 pub fn unprotect(table: Table) {
     let present = table.open(Mode::AccessShare).trigger_names();
-    for (guard, ..) in guards(table).iter().filter(|it| present.iter().any(|name| name == it.0)) {
+    for (guard, ..) in guards(table).iter().filter(|(guard, ..)| present.iter().any(|name| name == guard)) {
         Sql::system(sql!("DROP TRIGGER {guard} ON {}", table.qualified())).run();
     }
 }

@@ -10,7 +10,7 @@ mod statements;
 use self::domains::NullCheck;
 pub use self::domains::rejects_null;
 pub use self::guard::{Admission, is_protected, protect, refuse_direct_write, unprotect};
-use self::statements::{Mend, SqlWriter};
+use self::statements::{Fixup, SqlWriter, UpdateOrder};
 use crate::catalog::objects;
 use crate::error::Result;
 use crate::feed::capture::Recorder;
@@ -32,8 +32,8 @@ impl std::ops::AddAssign for Written {
     }
 }
 
-/// Changes each stored row at most once. Its changes are all in place only after [`Writer::finish`], and reads
-/// that began before it never see them.
+/// A caller may change each stored row at most once. The changes are all in place only after [`Writer::finish`], and
+/// reads that began before it never see them.
 pub struct Writer {
     method: Method,
     written: Written,
@@ -43,11 +43,11 @@ pub struct Writer {
 enum Method {
     Direct(Box<DirectWriter>),
     Sql(Box<SqlWriter>),
-    Pretended(Box<Onlooker>),
+    DryRun(Box<Observer>),
 }
 
-/// Is told of a change by the row that it removes and the row that it adds.
-type Onlooker = dyn FnMut(Option<RowId>, Option<&[Value]>);
+/// Gets the row that a change removes and the row that it adds. An update has both.
+type Observer = dyn FnMut(Option<RowId>, Option<&[Value]>);
 
 impl Writer {
     /// Values are given for `columns`, in that order and of exactly those types. Other columns get their defaults.
@@ -57,34 +57,33 @@ impl Writer {
 
     /// Like [`Self::open`], where the caller has found and locked the rows that these `foreign_keys` refer to.
     pub fn open_with_checked_keys(table: Table, columns: &[&str], foreign_keys: &[Oid]) -> Result<Self> {
-        let taps = Recorder::all_of(table)?;
-        let has_taps = !taps.is_empty();
-        let observer = move |change: RowChange| taps.iter().try_for_each(|tap| tap.record(&change));
-        let method = match DirectWriter::open(
-            table,
-            columns,
-            objects::SCHEMA,
-            foreign_keys,
-            has_taps.then(|| Box::new(observer) as _),
-        )? {
+        let recorders = Recorder::all_of(table)?;
+        let is_captured = !recorders.is_empty();
+        let record =
+            move |change: RowChange| recorders.iter().try_for_each(|recorder| recorder.record(&change));
+        let observer = is_captured.then(|| Box::new(record) as _);
+        Ok(Self::new(match DirectWriter::open(table, columns, objects::SCHEMA, foreign_keys, observer)? {
             Some(writer) => Method::Direct(Box::new(writer)),
-            None => Method::Sql(Box::new(SqlWriter::open(table, columns, false)?)),
-        };
-        Ok(Self { method, written: Written::default(), nulls: None })
+            None => Method::Sql(Box::new(SqlWriter::open(table, columns, UpdateOrder::Any)?)),
+        }))
     }
 
     /// Like [`Self::open`], and looks for an order of the changes that the table's unique indexes accept.
     pub fn open_reordering(table: Table, columns: &[&str]) -> Result<Self> {
-        let method = Method::Sql(Box::new(SqlWriter::open(table, columns, true)?));
-        Ok(Self { method, written: Written::default(), nulls: None })
+        Ok(Self::new(Method::Sql(Box::new(SqlWriter::open(table, columns, UpdateOrder::AvoidConflicts)?))))
     }
 
-    /// One that changes nothing.
-    pub fn pretend(onlooker: impl FnMut(Option<RowId>, Option<&[Value]>) + 'static) -> Self {
-        Self { method: Method::Pretended(Box::new(onlooker)), written: Written::default(), nulls: None }
+    /// A writer that changes nothing, and only tells `observer` what it would do.
+    pub fn pretend(observer: impl FnMut(Option<RowId>, Option<&[Value]>) + 'static) -> Self {
+        Self::new(Method::DryRun(Box::new(observer)))
     }
 
-    /// For values that a user's query gives for these first `columns` of the `table`.
+    fn new(method: Method) -> Self {
+        Self { method, written: Written::default(), nulls: None }
+    }
+
+    /// Makes the writer refuse NULLs that a domain rejects. `columns` are the leading columns, whose values come from
+    /// a user's query.
     pub fn checking_nulls(self, table: Table, columns: &[Column]) -> Self {
         Self { nulls: NullCheck::of(table, columns).map(Box::new), ..self }
     }
@@ -96,7 +95,7 @@ impl Writer {
         match &mut self.method {
             Method::Direct(writer) => return writer.insert(values),
             Method::Sql(writer) => writer.inserts.push(values),
-            Method::Pretended(tell) => tell(None, Some(values)),
+            Method::DryRun(observer) => observer(None, Some(values)),
         }
         Ok(())
     }
@@ -108,7 +107,7 @@ impl Writer {
         match &mut self.method {
             Method::Direct(writer) => return writer.update(id, values),
             Method::Sql(writer) => writer.updates.push_parts(values, &id.values()),
-            Method::Pretended(tell) => tell(Some(id), Some(values)),
+            Method::DryRun(observer) => observer(Some(id), Some(values)),
         }
         Ok(())
     }
@@ -119,7 +118,7 @@ impl Writer {
         match &mut self.method {
             Method::Direct(writer) => return writer.delete(id),
             Method::Sql(writer) => writer.deletes.push(&id.values()),
-            Method::Pretended(tell) => tell(Some(id), None),
+            Method::DryRun(observer) => observer(Some(id), None),
         }
         Ok(())
     }
@@ -129,13 +128,13 @@ impl Writer {
         self.finish_then(None)
     }
 
-    /// Like [`Self::finish`], where other tables refer to rows that are deleted. `mend` runs when all changes are in
-    /// place, and before any foreign key notices the deletes.
-    pub fn finish_then(self, mend: Mend) -> Result<Written> {
+    /// Like [`Self::finish`], for when other tables refer to deleted rows. `fixup` can repoint those references: it
+    /// runs when all changes are in place, and before any foreign key notices the deletes.
+    pub fn finish_then(self, fixup: Fixup) -> Result<Written> {
         match self.method {
-            Method::Direct(writer) => writer.finish().and_then(|()| mend.map_or(Ok(()), |mend| mend()))?,
-            Method::Sql(writer) => writer.finish(mend)?,
-            Method::Pretended(_) => {}
+            Method::Direct(writer) => writer.finish().and_then(|()| fixup.map_or(Ok(()), |fixup| fixup()))?,
+            Method::Sql(writer) => writer.finish(fixup)?,
+            Method::DryRun(_) => {}
         }
         Ok(self.written)
     }

@@ -12,9 +12,16 @@ const UPDATES: &str = "__weir_updates";
 const INSERTS: &str = "__weir_inserts";
 
 /// See [`super::Writer::finish_then`].
-pub type Mend<'a> = Option<&'a dyn Fn() -> Result>;
+pub type Fixup<'a> = Option<&'a dyn Fn() -> Result>;
 
-struct Deferrable {
+#[derive(Clone, Copy, PartialEq)]
+pub enum UpdateOrder {
+    Any,
+    /// If one statement violates a unique index, update row by row in an order that doesn't.
+    AvoidConflicts,
+}
+
+struct DeferrableConstraint {
     /// Quoted, and with its schema.
     name: Fragment,
     schema: String,
@@ -23,7 +30,7 @@ struct Deferrable {
     may_be_set: bool,
 }
 
-impl Deferrable {
+impl DeferrableConstraint {
     fn set(&self, when: &'static str) {
         Sql::new(sql!("SET CONSTRAINTS {} {when}", self.name)).run();
     }
@@ -34,53 +41,55 @@ pub struct SqlWriter {
     pub inserts: RowSet,
     pub updates: RowSet,
     pub deletes: RowSet,
-    may_reorder: bool,
+    order: UpdateOrder,
 }
 
 impl SqlWriter {
-    pub fn open(table: Table, names: &[&str], may_reorder: bool) -> Result<Self> {
+    pub fn open(table: Table, names: &[&str], order: UpdateOrder) -> Result<Self> {
         let columns = names.iter().map(|name| table.column(name)).collect::<Result<Vec<_>>>()?;
         Ok(Self {
             table,
             updates: RowSet::new([&columns[..], &RowId::columns()].concat()),
             deletes: RowSet::new(RowId::columns().to_vec()),
             inserts: RowSet::new(columns),
-            may_reorder,
+            order,
         })
     }
 
-    /// A flow runs restricted, and so may leave no check for the commit. Its own writes are checked at once.
-    pub fn finish(self, mend: Mend) -> Result {
+    /// A flow runs security-restricted, so the server won't let it defer a check until the commit. Deferrable
+    /// constraints are therefore made immediate while it writes.
+    pub fn finish(self, fixup: Fixup) -> Result {
         let deferrable = self.deferrable_constraints()?;
-        let hasten = || deferrable.iter().for_each(|it| it.set("IMMEDIATE"));
-        hasten();
-        // The writer of a table that refers to this one defers their foreign keys again.
-        let mend = mend.map(|mend| || mend().map(|()| hasten()));
-        self.write(mend.as_ref().map(|mend| mend as _))?;
+        let make_immediate = || deferrable.iter().for_each(|it| it.set("IMMEDIATE"));
+        make_immediate();
+        // `fixup` writes to tables that refer to this one, and their writers defer the foreign keys again.
+        let fixup = fixup.map(|fixup| || fixup().map(|()| make_immediate()));
+        self.write(fixup.as_ref().map(|fixup| fixup as _))?;
         deferrable.iter().filter(|it| it.is_deferred).for_each(|it| it.set("DEFERRED"));
         Ok(())
     }
 
-    /// Those that the current role can set.
-    fn deferrable_constraints(&self) -> Result<Vec<Deferrable>> {
+    /// The table's deferrable constraints that the current role can set. Fails if deletes would need another one set.
+    fn deferrable_constraints(&self) -> Result<Vec<DeferrableConstraint>> {
         let select = Sql::catalog(
-            "SELECT DISTINCT format('%s.%I', connamespace::regnamespace, conname), connamespace::regnamespace::text,
-                    condeferred, has_schema_privilege($2, connamespace, 'USAGE')
+            "SELECT DISTINCT format('%s.%I', connamespace::regnamespace, conname) AS name,
+                    connamespace::regnamespace::text AS schema, condeferred AS is_deferred,
+                    has_schema_privilege($2, connamespace, 'USAGE') AS may_be_set
              FROM pg_trigger JOIN pg_constraint c ON c.oid = tgconstraint
              WHERE tgrelid = ANY ($1::oid[]) AND tgdeferrable",
         );
-        let rows =
-            select.bind(self.table.with_descendants(Mode::RowExclusive)).bind(Role::current().oid()).rows();
-        let constraints = rows.iter().map(|row| Deferrable {
-            name: Fragment::from_server(row.get(0)),
-            schema: row.get(1),
-            is_deferred: row.get(2),
-            may_be_set: row.get(3),
+        let tables = self.table.with_descendants(Mode::RowExclusive);
+        let rows = select.bind(tables).bind(Role::current().oid()).fetch_all();
+        let constraints = rows.iter().map(|row| DeferrableConstraint {
+            name: Fragment::from_server(row.get("name")),
+            schema: row.get("schema"),
+            is_deferred: row.get("is_deferred"),
+            may_be_set: row.get("may_be_set"),
         });
-        let (settable, closed): (Vec<_>, Vec<_>) = constraints.partition(|it| it.may_be_set);
-        match closed.iter().find(|it| it.is_deferred && !self.deletes.is_empty()) {
+        let (settable, denied): (Vec<_>, Vec<_>) = constraints.partition(|it| it.may_be_set);
+        match denied.iter().find(|it| it.is_deferred && !self.deletes.is_empty()) {
             None => Ok(settable),
-            Some(Deferrable { name, schema, .. }) => {
+            Some(DeferrableConstraint { name, schema, .. }) => {
                 Err(Error::denied(format!("permission denied to check the deferred constraint {name}"))
                     .detail(format!("A refresh of {} can leave no check for the commit.", self.table))
                     .hint(format!("Grant USAGE on schema {schema} to role \"{}\".", Role::current().name())))
@@ -89,48 +98,45 @@ impl SqlWriter {
     }
 
     /// Deletes go first and inserts last, so that users' unique indexes see no row twice.
-    fn write(self, mend: Mend) -> Result {
+    fn write(self, fixup: Fixup) -> Result {
         let _admission = Admission::to([self.table]);
         let statements = self.statements();
-        // One statement also keeps the triggers in their order, though they wait for `mend`.
-        if mend.is_some() || self.refers_to_itself() {
-            let together = || self.run_together(&statements, mend);
-            if !self.may_reorder {
+        // A single statement also keeps the `AFTER` triggers in their usual order, although they are held until
+        // `fixup` has run.
+        if fixup.is_some() || self.refers_to_itself() {
+            let together = || self.run_together(&statements, fixup);
+            if self.order == UpdateOrder::Any {
                 return together();
             }
-            if clash_of(together)?.is_none() {
+            if catch_conflict(together)?.is_none() {
                 return Ok(());
             }
         }
         let [delete, update, insert] = &statements;
-        if let Some(mend) = mend {
-            return self.run_singly(&statements, mend);
+        if let Some(fixup) = fixup {
+            return self.run_singly(&statements, fixup);
         }
         self.change(delete, DELETES, &self.deletes, None)?;
         let all_at_once = || self.change(update, UPDATES, &self.updates, None);
-        if !self.may_reorder {
+        if self.order == UpdateOrder::Any {
             all_at_once()?;
-        } else if clash_of(all_at_once)?.is_some() {
+        } else if catch_conflict(all_at_once)?.is_some() {
             self.update_singly(update, |_| {})?;
         }
         self.insert(insert, None);
         Ok(())
     }
 
-    /// The delete, the update and the insert. Each ends in a condition.
+    /// The delete, the update and the insert. Each ends in a `WHERE` clause, so that `AND ...` can be appended.
     fn statements(&self) -> [Fragment; 3] {
         let table = self.table.qualified();
         let [table_id, row_id] = RowId::columns();
         let same_row = sql!("t.ctid = c.{} AND t.tableoid = c.{}", row_id.ident(), table_id.ident());
-        let special = Sql::catalog(
-            "SELECT attname::text, attgenerated <> '' FROM pg_attribute
-             WHERE attrelid = $1 AND NOT attisdropped AND (attgenerated <> '' OR attidentity = 'a')",
-        )
-        .bind(self.table)
-        .rows();
-        let is_generated = |column: &Column| {
-            special.iter().find(|row| row.get::<String>(0) == column.name).map(|row| row.get::<bool>(1))
-        };
+        let query = "SELECT coalesce(array_agg(attname::text) FILTER (WHERE attgenerated <> ''), '{}') AS generated,
+                            coalesce(array_agg(attname::text) FILTER (WHERE attidentity = 'a'), '{}') AS identities
+                     FROM pg_attribute WHERE attrelid = $1 AND NOT attisdropped";
+        let special = Sql::catalog(query).bind(self.table).fetch_first().expect("an aggregate returns a row");
+        let [generated, identities]: [Vec<String>; 2] = [special.get("generated"), special.get("identities")];
         let is_changed = |column: &Column| {
             let differs = sql!("t.{0} IS DISTINCT FROM c.{0}", column.ident());
             let any =
@@ -138,9 +144,9 @@ impl SqlWriter {
             self.sql(&any).with(UPDATES, &self.updates).value::<bool>()
         };
         let given: Vec<_> =
-            self.inserts.columns().iter().filter(|it| is_generated(it) != Some(true)).collect();
-        // The server refuses to assign even its own value to a column that is always an identity.
-        let assigned = given.iter().filter(|it| is_generated(it).is_none() || is_changed(it));
+            self.inserts.columns().iter().filter(|it| !generated.contains(&it.name)).collect();
+        // The server refuses to assign even its own value to a column that is `GENERATED ALWAYS AS IDENTITY`.
+        let assigned = given.iter().filter(|it| !identities.contains(&it.name) || is_changed(it));
         let assignments = list(assigned.map(|column| sql!("{0} = c.{0}", column.ident())));
         let names = list(given.iter().map(|column| column.ident()));
         [
@@ -157,8 +163,9 @@ impl SqlWriter {
         Sql::catalog(query).bind(self.table).value()
     }
 
-    /// As one statement, so that foreign keys are checked only when all rows are in place.
-    fn run_together(&self, [delete, update, insert]: &[Fragment; 3], mend: Mend) -> Result {
+    /// Runs all three as one statement, so that foreign keys are checked only when all rows are in place.
+    fn run_together(&self, [delete, update, insert]: &[Fragment; 3], fixup: Fixup) -> Result {
+        // The conditions on counts are always true. They make the server run the three parts in order.
         let update = if self.updates.is_empty() {
             sql!("SELECT 1 WHERE false")
         } else {
@@ -175,13 +182,13 @@ impl SqlWriter {
         let sql = self.sql(&statement).holding(Some(&held)).bind(wanted as i64);
         let shortfalls =
             sql.with(DELETES, &self.deletes).with(UPDATES, &self.updates).with(INSERTS, &self.inserts).run();
-        self.require(shortfalls == 0)?;
-        mend.map_or(Ok(()), |mend| mend()).map(|()| held.fire())
+        self.require_all_changed(shortfalls == 0)?;
+        fixup.map_or(Ok(()), |fixup| fixup()).map(|()| held.fire())
     }
 
-    /// Like [`Self::run_together`], with each update by itself. Their order is rehearsed, as an update that fails
-    /// would leave its triggers held.
-    fn run_singly(&self, [delete, update, insert]: &[Fragment; 3], mend: &dyn Fn() -> Result) -> Result {
+    /// Like [`Self::run_together`], but updates row by row. It first finds an order in a trial that is rolled back,
+    /// because an update that failed in the real run would leave its triggers in the queue.
+    fn run_singly(&self, [delete, update, insert]: &[Fragment; 3], fixup: &dyn Fn() -> Result) -> Result {
         let mut ordered = RowSet::new(self.updates.columns().to_vec());
         transaction::run_and_roll_back(|| {
             self.change(delete, DELETES, &self.deletes, Some(&HeldTriggers::begin()))?;
@@ -191,26 +198,27 @@ impl SqlWriter {
         self.change(delete, DELETES, &self.deletes, Some(&held))?;
         ordered.for_each(|values| self.update_one(update, values, Some(&held)))?;
         self.insert(insert, Some(&held));
-        mend().map(|()| held.fire())
+        fixup().map(|()| held.fire())
     }
 
-    /// Passes over the updates until each has found its values free. Rows that swap theirs never do.
-    fn update_singly(&self, update: &Fragment, mut note: impl FnMut(&[Value])) -> Result {
+    /// Updates row by row, and retries those that hit a conflict until all succeed. Rows that swap unique values
+    /// never do.
+    fn update_singly(&self, update: &Fragment, mut on_updated: impl FnMut(&[Value])) -> Result {
         let mut waiting = None;
         loop {
             let rows = waiting.as_ref().unwrap_or(&self.updates);
-            let (mut left, mut clash) = (RowSet::new(rows.columns().to_vec()), None);
+            let (mut left, mut conflict) = (RowSet::new(rows.columns().to_vec()), None);
             rows.for_each(|values| {
-                match clash_of(|| self.update_one(update, values, None))? {
-                    None => note(values),
+                match catch_conflict(|| self.update_one(update, values, None))? {
+                    None => on_updated(values),
                     error => {
                         left.push(values);
-                        clash = error;
+                        conflict = error;
                     }
                 }
                 Ok(())
             })?;
-            match clash {
+            match conflict {
                 None => return Ok(()),
                 Some(error) if left.len() == rows.len() => {
                     return Err(error.hint("If rows swap values, make the constraint DEFERRABLE."));
@@ -227,12 +235,12 @@ impl SqlWriter {
     }
 
     fn change(&self, statement: &Fragment, name: &str, rows: &RowSet, held: Option<&HeldTriggers>) -> Result {
-        self.require(
+        self.require_all_changed(
             rows.is_empty() || self.sql(statement).holding(held).with(name, rows).run() >= rows.len(),
         )
     }
 
-    /// A user's trigger may skip an insert.
+    /// The row count isn't checked, as a user's trigger may skip an insert.
     fn insert(&self, statement: &Fragment, held: Option<&HeldTriggers>) {
         if !self.inserts.is_empty() {
             self.sql(statement).holding(held).with(INSERTS, &self.inserts).run();
@@ -243,22 +251,20 @@ impl SqlWriter {
         Sql::new(text).kept().unforced(self.table)
     }
 
-    fn require(&self, has_changed_all: bool) -> Result {
+    fn require_all_changed(&self, has_changed_all: bool) -> Result {
         if !has_changed_all {
-            return Err(self
-                .table
-                .concurrent_change_error()
-                .detail("A trigger or another transaction got in the way."));
+            let error = self.table.concurrent_change_error();
+            return Err(error.detail("A trigger or another transaction got in the way."));
         }
         Ok(())
     }
 }
 
 /// Does the work, or undoes it and gives the error if a unique index or an exclusion constraint refuses it.
-fn clash_of(work: impl FnOnce() -> Result) -> Result<Option<Error>> {
-    let clashes = [SqlState::ERRCODE_UNIQUE_VIOLATION, SqlState::ERRCODE_EXCLUSION_VIOLATION];
+fn catch_conflict(work: impl FnOnce() -> Result) -> Result<Option<Error>> {
+    let conflicts = [SqlState::ERRCODE_UNIQUE_VIOLATION, SqlState::ERRCODE_EXCLUSION_VIOLATION];
     match transaction::attempt(work) {
-        Err(error) if clashes.contains(&error.state) => Ok(Some(error)),
+        Err(error) if conflicts.contains(&error.state) => Ok(Some(error)),
         other => other.map(|()| None),
     }
 }

@@ -1,11 +1,11 @@
-//! The rows that one transaction has written to one feed and has yet to give a version.
+//! The rows that one transaction has written to one feed, until they get a version.
 //!
 //! When a savepoint first touches a batch, the batch notes how far it had got. Rolling back undoes the savepoint's
 //! inserts into the log, and the batch goes back to that checkpoint.
 
 use super::log::{Commit, Extent};
-use super::moves::{Departure, MOVED, Moves};
-use super::{ChangeKind, Recorder};
+use super::moves::{Moves, ReplicatedDelete};
+use super::{ChangeKind, MOVED, Recorder};
 use crate::catalog::{Segment, Stamp};
 use crate::error::Result;
 use crate::pg::lock::Mode;
@@ -26,7 +26,8 @@ pub(super) struct Batch {
     number: i64,
     rows: i64,
     buffer: Buffer,
-    /// The buffer's rows before this are in the log. They are kept while a rollback could take them out of it again.
+    /// The buffer's rows before this position are in the log. They stay buffered while a rollback could undo their
+    /// insert.
     flushed: Position,
     extents: Vec<Extent>,
     moves: Moves,
@@ -42,25 +43,25 @@ struct Checkpoint {
     flushed: Position,
     extents: usize,
     last_extent: Option<Extent>,
-    departure: Option<Departure>,
+    last_delete: Option<ReplicatedDelete>,
 }
 
 impl Batch {
-    /// Stays with one segment, whose lock keeps it from being freed.
-    pub fn open(tap: &Recorder) -> Result<Self> {
+    /// A batch writes to one segment only. It locks that segment, which keeps it from being freed.
+    pub fn open(recorder: &Recorder) -> Result<Self> {
         Watch::catch_up();
-        if !tap.watch.is_stale() {
-            tap.segment.rows.lock(Mode::RowExclusive);
+        if !recorder.watch.is_stale() {
+            recorder.segment.rows.lock(Mode::RowExclusive);
         }
-        if tap.watch.is_stale() {
-            let current = Recorder::of(tap.table, tap.feed)?;
+        if recorder.watch.is_stale() {
+            let current = Recorder::of(recorder.table, recorder.feed)?;
             return Self::open(&current.expect("a feed stays while its table is being written"));
         }
         Ok(Self {
-            feed: tap.feed,
-            segment: tap.segment,
-            floor: tap.floor,
-            number: tap.floor.time.next().0,
+            feed: recorder.feed,
+            segment: recorder.segment,
+            floor: recorder.floor,
+            number: recorder.floor.time.next().0,
             rows: 0,
             buffer: Buffer::default(),
             flushed: Position::default(),
@@ -71,14 +72,14 @@ impl Batch {
     }
 
     #[inline]
-    pub fn push(&mut self, tap: &Recorder, kind: ChangeKind, row: Tuple) {
-        let is_awaited = self.moves.awaits(self.rows);
-        let mark = self.moves.mark(&tap.sight, tap.table, self.rows, kind, row);
-        if is_awaited {
+    pub fn push(&mut self, recorder: &Recorder, kind: ChangeKind, row: Tuple) {
+        let may_end_move = self.moves.awaits_insert(self.rows);
+        let mark = self.moves.mark(&recorder.move_detection, recorder.table, self.rows, kind, row);
+        if may_end_move {
             self.buffer.mark_last(MOVED, mark);
             self.flush_if_full();
         }
-        self.push_marked(&tap.layout, kind, mark, row);
+        self.push_marked(&recorder.layout, kind, mark, row);
     }
 
     #[inline]
@@ -101,10 +102,10 @@ impl Batch {
         }
     }
 
-    /// A last row that may be half of a move stays, to be marked.
+    /// Never true while the last row may be the first half of a move, because that row may still have to be marked.
     #[inline]
     fn is_full_after(&self, start: Position) -> bool {
-        self.buffer.bytes_after(start) >= FLUSH_BYTES && !self.moves.awaits(self.rows)
+        self.buffer.bytes_after(start) >= FLUSH_BYTES && !self.moves.awaits_insert(self.rows)
     }
 
     pub fn flush(&mut self) {
@@ -141,7 +142,7 @@ impl Batch {
         }
     }
 
-    /// Comes before any change at this nesting level.
+    /// Call this before any change at this nesting level. It makes a checkpoint if the level has none.
     #[inline]
     pub fn touch(&mut self, level: i32) {
         if level > self.innermost_level() {
@@ -152,18 +153,18 @@ impl Batch {
                 flushed: self.flushed,
                 extents: self.extents.len(),
                 last_extent: self.extents.last().copied(),
-                departure: self.moves.departure.clone(),
+                last_delete: self.moves.last_delete.clone(),
             });
         }
     }
 
-    /// That of the innermost savepoint that has touched it, or else of the transaction.
+    /// The nesting level of the innermost savepoint that has touched the batch, or 1 if none has.
     #[inline]
     pub fn innermost_level(&self) -> i32 {
         self.checkpoints.last().map_or(1, |it| it.level)
     }
 
-    /// Whether a rollback could leave it with some of its rows.
+    /// Whether the batch has rows from before the innermost savepoint, which would survive its rollback.
     pub fn predates_a_savepoint(&self) -> bool {
         self.checkpoints.last().is_some_and(|it| it.rows > 0)
     }
@@ -187,15 +188,15 @@ impl Batch {
         self.forget_flushed_rows();
     }
 
-    /// Undoes the innermost savepoint's changes, and says whether any rows are left.
+    /// Undoes the innermost savepoint's changes. Returns whether any rows are left.
     pub fn roll_back_savepoint(&mut self) -> bool {
         let checkpoint = self.checkpoints.pop().expect("a savepoint has touched it");
         self.buffer.remove(checkpoint.buffered..self.buffer.end());
         self.extents.truncate(checkpoint.extents.saturating_sub(1));
         self.extents.extend(checkpoint.last_extent);
         (self.rows, self.flushed) = (checkpoint.rows, checkpoint.flushed);
-        self.moves.departure = checkpoint.departure;
-        if self.moves.awaits(self.rows) {
+        self.moves.last_delete = checkpoint.last_delete;
+        if self.moves.awaits_insert(self.rows) {
             self.buffer.mark_last(MOVED, 0);
         }
         self.rows > 0

@@ -21,7 +21,7 @@ pub fn pending(feed: &Feed) -> Vec<Table> {
     children
 }
 
-/// For work that needs the table and its log to agree.
+/// Fails if a partition is being detached. Call this before work that needs the table and its log to agree.
 pub fn require_none(feed: &Feed) -> Result {
     pending(feed).first().map_or(Ok(()), |partition| {
         Err(Error::wrong_state(format!("partition {partition} is being detached from {}", feed.source))

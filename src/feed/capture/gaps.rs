@@ -37,17 +37,18 @@ pub fn was_emptied_by_crash(feed: &Feed) -> bool {
     has_unlogged_member(feed) && Sql::catalog(witness).bind(feed.id).value()
 }
 
-/// Puts back triggers that went while the event triggers were off, and records the gap that they or a crash have left.
+/// Restores triggers that were dropped or disabled while the event triggers were off. Records the gap that this or a
+/// crash has left.
 pub fn repair(feed: &Feed) -> Result {
-    let Some(tables) = damage(feed) else { return Ok(()) };
+    let Some(tables) = needed_repairs(feed) else { return Ok(()) };
     tables.iter().for_each(|table| table.lock(Mode::ShareRowExclusive));
     Object::FeedRetention(feed.id).lock(Mode::Exclusive);
     repair_locked(feed, &tables)
 }
 
-/// Like [`repair`], but leaves it for later if a lock is taken: writers would queue behind a wait.
+/// Like [`repair`], but does nothing if someone else holds a lock. If it waited, writers would queue behind it.
 pub fn try_repair(feed: &Feed) -> Result {
-    let Some(tables) = damage(feed) else { return Ok(()) };
+    let Some(tables) = needed_repairs(feed) else { return Ok(()) };
     let locked = tables.iter().take_while(|table| table.try_lock(Mode::ShareRowExclusive)).count();
     if locked == tables.len() && Object::FeedRetention(feed.id).try_lock(Mode::Exclusive) {
         return repair_locked(feed, &tables);
@@ -56,25 +57,27 @@ pub fn try_repair(feed: &Feed) -> Result {
     Ok(())
 }
 
-/// The tables whose triggers are impaired, if the feed has a gap to record.
-fn damage(feed: &Feed) -> Option<Vec<Table>> {
-    let (_latest, impaired) = (Snapshot::latest(), triggers::impaired(feed));
-    (!impaired.is_empty() || was_emptied_by_crash(feed)).then_some(impaired)
+/// `None` if the feed has no gap to record. Otherwise the tables whose triggers are broken, of which there may be
+/// none.
+fn needed_repairs(feed: &Feed) -> Option<Vec<Table>> {
+    let (_latest, broken) = (Snapshot::latest(), triggers::broken(feed));
+    (!broken.is_empty() || was_emptied_by_crash(feed)).then_some(broken)
 }
 
-/// Whoever had the locks before may have done the work, and a gap must be recorded only once.
+/// Checks again first: whoever had the locks before may have done the work, and a gap must be recorded only once.
 fn repair_locked(feed: &Feed, locked: &[Table]) -> Result {
-    let Some(impaired) = damage(feed) else {
+    let Some(broken) = needed_repairs(feed) else {
         Object::FeedRetention(feed.id).unlock(Mode::Exclusive);
         locked.iter().for_each(|table| table.unlock(Mode::ShareRowExclusive));
         return Ok(());
     };
-    impaired.into_iter().for_each(|member| triggers::create(feed, member));
+    broken.into_iter().for_each(|member| triggers::create(feed, member));
     watch_for_crash(feed);
     record(feed)
 }
 
-/// Comes after a table of the feed may have become unlogged.
+/// Call this when a table of the feed may have become unlogged. It adds a row to an unlogged table of ours, so that
+/// the row's absence shows a crash.
 pub fn watch_for_crash(feed: &Feed) {
     if has_unlogged_member(feed) {
         let insert = "INSERT INTO weir_internal.crash_witnesses VALUES ($1) ON CONFLICT DO NOTHING";

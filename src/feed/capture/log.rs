@@ -6,7 +6,7 @@ use crate::catalog::{Feed, Object, Stamp, objects};
 use crate::pg::lock::Mode;
 use crate::pg::{Column, Sql, Table, Value, session};
 
-/// No column of a captured table may begin like this.
+/// No column of a captured table may have a name that begins like this.
 pub const RESERVED_PREFIX: &str = "__weir_";
 pub const BATCH: &str = "__weir_batch";
 pub const STEP: &str = "__weir_step";
@@ -23,7 +23,7 @@ pub struct Extent {
     pub last_block: u32,
 }
 
-/// A closed batch has one for each of its extents.
+/// A commit row. A closed batch has one for each of its extents.
 #[derive(Clone, Copy, Debug)]
 pub struct Commit {
     pub stamp: Stamp,
@@ -32,21 +32,23 @@ pub struct Commit {
 }
 
 impl Commit {
+    /// Reads the [`COMMIT_COLUMNS`].
     pub fn read(values: &[Value]) -> Self {
-        let block = |at: usize| values[at].get::<i32>() as u32;
+        let [version, time, batch, rows, first, last] = values else { panic!("not a commit row") };
+        let [first_block, last_block] = [first, last].map(|block| block.get::<i32>() as u32);
         Self {
-            stamp: Stamp { version: values[0].get(), time: values[1].get() },
-            batch: values[2].get(),
-            extent: Extent { rows: values[3].get(), first_block: block(4), last_block: block(5) },
+            stamp: Stamp { version: version.get(), time: time.get() },
+            batch: batch.get(),
+            extent: Extent { rows: rows.get(), first_block, last_block },
         }
     }
 
     pub fn values(&self) -> [Value<'static>; 6] {
-        let Self { stamp, batch, extent } = *self;
+        let Self { stamp: Stamp { version, time }, batch, extent } = *self;
         let [first, last] = [extent.first_block, extent.last_block].map(|block| Value::int4(block as i32));
         [
-            Value::int8(stamp.version),
-            Value::timestamp(stamp.time),
+            Value::int8(version),
+            Value::timestamp(time),
             Value::int8(batch),
             Value::int8(extent.rows),
             first,
@@ -71,14 +73,14 @@ pub fn create(feed: &Feed) {
 
 pub fn drop(feed: &Feed) {
     let names = Feed::ring().flat_map(|number| feed.segment_names(number));
-    names.filter_map(|name| Table::find(&name)).for_each(|table| objects::drop(table));
+    names.filter_map(|name| Table::find(&name)).for_each(objects::drop);
 }
 
 /// The source's columns that the log records, as it stores them.
 pub fn columns(feed: &Feed) -> Vec<Column> {
     let rows = feed.newest().rows;
     let columns = rows.columns().split_off(2);
-    // The caller may go on to wait for someone who is about to alter the log.
+    // Holding the lock could deadlock: the caller may go on to wait for someone who is about to alter the log.
     rows.unlock(Mode::AccessShare);
     columns
 }
@@ -105,7 +107,7 @@ pub fn drop_columns(feed: &Feed, names: &[String]) {
     alter(feed, list(names.iter().map(|name| sql!("DROP {}", Ident(name)))));
 }
 
-/// With row security on and no policy, even `pg_read_all_data` can't read around the source's policies.
+/// With row security on and no policy, even `pg_read_all_data` can't use the log to bypass the source's policies.
 pub fn match_row_security(feed: &Feed) {
     let is_secured = feed.source.has_row_security();
     if feed.newest().rows.has_row_security() != is_secured {

@@ -1,5 +1,6 @@
 //! Starting and stopping capture, and keeping the log to the columns that someone reads.
 
+use super::transaction::is_being_truncated;
 use super::{close_batches, detaching, gaps, log, triggers};
 use crate::catalog::{Feed, Input, Object, Stamp, readiness};
 use crate::error::{Error, Result, SqlState, remark};
@@ -11,7 +12,7 @@ use crate::pg::{Column, Snapshot, Table, transaction};
 /// A table of this many blocks takes long enough to load that blocked writers will notice.
 const LARGE_TABLE_BLOCKS: u32 = 12_800;
 
-/// Says why the current role can't have `source` captured, if so.
+/// Fails if `source` can't be captured, or if the current role may not have it captured.
 pub fn check(source: Table) -> Result {
     triggers::check_visible(source)?;
     check_names(source)?;
@@ -24,16 +25,16 @@ pub fn check(source: Table) -> Result {
 }
 
 pub fn check_names(source: Table) -> Result {
-    source.columns().iter().find(|column| column.name.starts_with(log::RESERVED_PREFIX)).map_or(
-        Ok(()),
-        |column| {
-            let message = format!("column \"{}\" of {source} has a name that pg_weir reserves", column.name);
-            Err(Error::new(SqlState::ERRCODE_RESERVED_NAME, message).hint("Give the column another name."))
-        },
-    )
+    if let Some(column) = source.columns().iter().find(|it| it.name.starts_with(log::RESERVED_PREFIX)) {
+        let message = format!("column \"{}\" of {source} has a name that pg_weir reserves", column.name);
+        return Err(
+            Error::new(SqlState::ERRCODE_RESERVED_NAME, message).hint("Give the column another name.")
+        );
+    }
+    Ok(())
 }
 
-/// Whether the log should record the column. A policy may look at any.
+/// Whether the log should record the column. With row security it records all, as a policy may read any.
 pub fn is_wanted(feed: &Feed, readers: &[Input], column: &String) -> bool {
     let is_read_by = |reader: &Input| reader.columns.as_ref().is_none_or(|names| names.contains(column));
     feed.is_published() || feed.source.has_row_security() || readers.iter().any(is_read_by)
@@ -51,11 +52,11 @@ pub fn start(source: Table, columns: Option<&[String]>) -> Result<Feed> {
         let is_missing = |it: &Column| is_wanted(it) && !logged.iter().any(|logged| logged.name == it.name);
         source.columns().into_iter().filter(is_missing).collect::<Vec<_>>()
     };
-    if let Some(feed) = held(source)?.filter(|feed| missing(feed).is_empty()) {
+    if let Some(feed) = lock_against_clean_up(source)?.filter(|feed| missing(feed).is_empty()) {
         return Ok(feed);
     }
     let members = block_writers(source)?;
-    let feed = held(source)?.unwrap_or_else(|| {
+    let feed = lock_against_clean_up(source)?.unwrap_or_else(|| {
         let feed = Feed::insert(source, Stamp::default().next());
         log::create(&feed);
         log::match_row_security(&feed);
@@ -70,8 +71,8 @@ pub fn start(source: Table, columns: Option<&[String]>) -> Result<Feed> {
     Ok(feed)
 }
 
-/// The source's feed as it is now, with clean-up held off.
-fn held(source: Table) -> Result<Option<Feed>> {
+/// The source's feed as last committed. None of its changes are discarded until this transaction ends.
+fn lock_against_clean_up(source: Table) -> Result<Option<Feed>> {
     let latest = || {
         let _latest = Snapshot::latest();
         Feed::of(source)
@@ -104,9 +105,8 @@ pub fn block_writers(source: Table) -> Result<Vec<Table>> {
 
 /// Refuses to go on inside a statement that is changing `source`, whose changes aren't all logged yet.
 pub fn require_idle(source: Table) -> Result {
-    if source.leaves(Mode::AccessShare).iter().any(|&member| {
-        member.open(Mode::Held).is_being_written() || super::transaction::is_being_truncated(member)
-    }) {
+    let is_busy = |table: Table| table.open(Mode::Held).is_being_written() || is_being_truncated(table);
+    if source.leaves(Mode::AccessShare).into_iter().any(is_busy) {
         let message =
             format!("cannot read the changes of {source} from inside a statement that writes to it");
         return Err(Error::new(SqlState::ERRCODE_OBJECT_IN_USE, message)
@@ -115,7 +115,7 @@ pub fn require_idle(source: Table) -> Result {
     Ok(())
 }
 
-/// Comes before a first load, which may keep writers waiting.
+/// Call this before a first load. It sends a notice if the load will block the writers of a large table.
 pub fn warn_of_long_block(source: Table) {
     let members = source.leaves(Mode::AccessShare);
     let blocks: u32 =
@@ -133,7 +133,8 @@ pub fn lock_for_change(feed: &Feed) -> Snapshot {
     Snapshot::latest()
 }
 
-/// Comes before [`start`] where [`release`] will follow. Two that had started could neither release.
+/// Call this before [`start`] if [`release`] will follow. `start` shares the lock that `release` needs exclusively,
+/// so two such transactions would deadlock.
 pub fn lock_for_release(source: Table) {
     Feed::of(source).inspect(|feed| Object::FeedRetention(feed.id).lock(Mode::Exclusive));
 }
@@ -153,6 +154,7 @@ pub fn release(source: Table) {
     let mut unread: Vec<_> = log::columns(&feed).into_iter().map(|column| column.name).collect();
     unread.retain(|name| !is_wanted(&feed, &readers, name));
     if !unread.is_empty() {
+        // Waits for the writers, whose buffered rows still have these columns.
         source.leaves(Mode::ShareRowExclusive);
         close_batches();
         log::drop_columns(&feed, &unread);
@@ -163,11 +165,8 @@ pub fn release(source: Table) {
 pub fn remove(feed: &Feed, behavior: DropBehavior) {
     close_batches();
     if feed.source.exists() {
-        feed.source
-            .leaves(Mode::AccessExclusive)
-            .into_iter()
-            .chain(detaching::pending(feed))
-            .for_each(|member| triggers::drop(feed, member));
+        let members = [feed.source.leaves(Mode::AccessExclusive), detaching::pending(feed)].concat();
+        members.into_iter().for_each(|member| triggers::drop(feed, member));
     }
     view::drop(feed, behavior);
     log::drop(feed);

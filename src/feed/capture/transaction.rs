@@ -16,13 +16,26 @@ use crate::pg::{Snapshot, Table};
 #[derive(Default)]
 struct Batches {
     open: Vec<Batch>,
-    /// Those that a refresh has closed inside a savepoint, whose rollback would reopen them. Innermost last.
+    /// Batches that a refresh has closed inside a savepoint. Its rollback would reopen them. Innermost last.
     closed: Vec<Batch>,
-    /// The tables that a `TRUNCATE` is at work on, each with a feed and the statement's nesting level.
-    muted: Vec<(Table, i32, i32)>,
-    /// Set once the commit has begun: what another extension writes after that has no later chance.
+    muted: Vec<Muted>,
+    /// Set once the commit has begun. What another extension writes after that must get a version at once.
     is_committing: bool,
     has_closed_any: bool,
+}
+
+/// A table that is being truncated, whose row changes the feed ignores meanwhile.
+struct Muted {
+    table: Table,
+    feed: i32,
+    /// The nesting level of the `TRUNCATE`.
+    level: i32,
+}
+
+impl Muted {
+    fn covers(&self, recorder: &Recorder) -> bool {
+        self.table == recorder.table && self.feed == recorder.feed
+    }
 }
 
 thread_local!(static BATCHES: RefCell<Batches> = RefCell::default());
@@ -45,26 +58,26 @@ impl Batches {
     }
 
     fn roll_back_savepoint(&mut self, level: i32) {
-        self.muted.retain(|&(.., muted_at)| muted_at < level);
+        self.muted.retain(|muted| muted.level < level);
         let reopened = self.take_closed_in_savepoint(level);
         self.open.extend(reopened);
         self.open.retain_mut(|batch| batch.innermost_level() < level || batch.roll_back_savepoint());
     }
 }
 
-/// Lets `write` add rows to the open batch of the tap's feed.
+/// Lets `write` add rows to the open batch of the recorder's feed.
 #[inline]
-pub(super) fn append(tap: &Recorder, write: impl FnOnce(&mut Batch)) -> Result {
+pub(super) fn append(recorder: &Recorder, write: impl FnOnce(&mut Batch)) -> Result {
     let (is_muted, position) = BATCHES.with_borrow(|batches| {
-        let is_muted = batches.muted.iter().any(|&(table, feed, _)| (table, feed) == (tap.table, tap.feed));
-        (is_muted, batches.open.iter().position(|batch| batch.feed == tap.feed))
+        let is_muted = batches.muted.iter().any(|muted| muted.covers(recorder));
+        (is_muted, batches.open.iter().position(|batch| batch.feed == recorder.feed))
     });
     if is_muted {
         return Ok(());
     }
     let opened = match position {
         Some(_) => None,
-        None => Some(Batch::open(tap).inspect(|_| LISTENER.listen())?),
+        None => Some(Batch::open(recorder).inspect(|_| LISTENER.listen())?),
     };
     let is_committing = BATCHES.with_borrow_mut(|batches| {
         let position = position.unwrap_or(batches.open.len());
@@ -81,26 +94,24 @@ pub(super) fn append(tap: &Recorder, write: impl FnOnce(&mut Batch)) -> Result {
     Ok(())
 }
 
-/// Leaves out what the tap is given until [`unmute`], or until the statement fails.
-pub(super) fn mute(tap: &Recorder) {
+/// Ignores the recorder's changes until [`unmute`], or until the statement fails.
+pub(super) fn mute(recorder: &Recorder) {
     LISTENER.listen();
-    BATCHES
-        .with_borrow_mut(|batches| batches.muted.push((tap.table, tap.feed, transaction::nesting_level())));
+    let muted = Muted { table: recorder.table, feed: recorder.feed, level: transaction::nesting_level() };
+    BATCHES.with_borrow_mut(|batches| batches.muted.push(muted));
 }
 
-pub(super) fn unmute(tap: &Recorder) {
-    BATCHES.with_borrow_mut(|batches| {
-        batches.muted.retain(|&(table, feed, _)| (table, feed) != (tap.table, tap.feed))
-    });
+pub(super) fn unmute(recorder: &Recorder) {
+    BATCHES.with_borrow_mut(|batches| batches.muted.retain(|muted| !muted.covers(recorder)));
 }
 
 pub(super) fn is_being_truncated(table: Table) -> bool {
-    BATCHES.with_borrow(|batches| batches.muted.iter().any(|muted| muted.0 == table))
+    BATCHES.with_borrow(|batches| batches.muted.iter().any(|muted| muted.table == table))
 }
 
 /// Gives this transaction's changes so far one version, so that they can be read like anyone else's.
 pub fn close_batches() {
-    // They stay in place until it is done, so that a savepoint that catches an error here can restore them.
+    // The batches stay in `open` until the end, so that a savepoint that catches an error here can restore them.
     BATCHES.with_borrow_mut(|batches| {
         if batches.open.is_empty() {
             return;
@@ -114,7 +125,7 @@ pub fn close_batches() {
 }
 
 fn write_commit_rows(mut batches: Vec<&mut Batch>) {
-    // Writing to a TOAST table wants a snapshot, and a commit has none.
+    // Writing to a TOAST table needs a snapshot, and a commit has none.
     let _snapshot = Snapshot::fresh();
     batches.iter_mut().for_each(|batch| batch.flush());
     let tables: Vec<_> = batches.iter().map(|batch| Appender::open(batch.segment.commits)).collect();

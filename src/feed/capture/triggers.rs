@@ -9,7 +9,8 @@ use crate::pg::lock::Mode;
 use crate::pg::{Sql, Table};
 
 const ROW_PREFIX: &str = "weir_capture_";
-/// Triggers fire in the order of their names, and the second must see what users' triggers leave in the table.
+/// The name prefix, the events and the level of each trigger. Triggers fire in the order of their names, and the `~`
+/// makes ours run after users' `BEFORE TRUNCATE` triggers, so that it sees what they leave in the table.
 const TRIGGERS: [(&str, &str, &str); 3] = [
     (ROW_PREFIX, "AFTER INSERT OR UPDATE OR DELETE", "ROW"),
     ("~weir_truncate_", "BEFORE TRUNCATE", "STATEMENT"),
@@ -18,39 +19,37 @@ const TRIGGERS: [(&str, &str, &str); 3] = [
 
 /// Refuses a source whose changes triggers can't see.
 pub fn check_visible(source: Table) -> Result {
-    let refuse = |why: String| {
-        Err(Error::wrong_kind(format!("the changes of {source} cannot be captured")).detail(why))
-    };
     if !source.is_table() {
-        return refuse("It is not a table.".to_owned());
+        return refuse(source, "It is not a table.".to_owned());
     }
     if source.is_system() || source.qualified().schema == objects::SCHEMA {
-        return refuse("It is a system table.".to_owned());
+        return refuse(source, "It is a system table.".to_owned());
     }
     for member in source.with_descendants(Mode::AccessShare) {
         if member.is_temporary() {
-            return refuse(format!("{member} is a temporary table."));
+            return refuse(source, format!("{member} is a temporary table."));
         }
         if !member.is_table() {
-            return refuse(format!("{member} is a foreign table."));
+            return refuse(source, format!("{member} is a foreign table."));
         }
     }
     require_undistributed(source)
 }
 
-/// Citus keeps the rows of its tables in shards, and a table may be handed to it at any time.
+/// Citus keeps the rows of its tables in shards, where our triggers don't fire. A table can be distributed at any time.
 pub fn require_undistributed(source: Table) -> Result {
     if Table::named("pg_catalog", "pg_dist_partition").is_none() {
         return Ok(());
     }
     let distributed = Sql::system("SELECT logicalrelid FROM pg_dist_partition WHERE logicalrelid = ANY ($1)");
-    distributed.bind(source.with_descendants(Mode::AccessShare)).column::<Table>().first().map_or(
-        Ok(()),
-        |table| {
-            Err(Error::wrong_kind(format!("the changes of {source} cannot be captured"))
-                .detail(format!("Citus keeps the rows of {table} in shards.")))
-        },
-    )
+    match distributed.bind(source.with_descendants(Mode::AccessShare)).column::<Table>().first() {
+        Some(table) => refuse(source, format!("Citus keeps the rows of {table} in shards.")),
+        None => Ok(()),
+    }
+}
+
+fn refuse(source: Table, reason: String) -> Result {
+    Err(Error::wrong_kind(format!("the changes of {source} cannot be captured")).detail(reason))
 }
 
 /// The feeds that the table's row triggers write to.
@@ -110,7 +109,7 @@ pub fn health(feed: &Feed, member: Table) -> Health {
 }
 
 /// The tables whose changes don't all reach the feed.
-pub fn impaired(feed: &Feed) -> Vec<Table> {
+pub fn broken(feed: &Feed) -> Vec<Table> {
     let mut tables = feed.source.leaves(Mode::AccessShare);
     tables.retain(|&member| health(feed, member) != Health::Sound);
     tables
@@ -123,7 +122,7 @@ pub fn in_use(feed: &Feed) -> Error {
 }
 
 /// Raises a serialization failure if the active snapshot is older than a `TRUNCATE` or a rewrite of the source, or
-/// than a change of its partitions: it would see a table that its view of the log doesn't explain.
+/// than a change of its partitions. The table and the log would then disagree under that snapshot.
 pub fn require_unrewritten(source: Table) -> Result {
     let family = source.with_descendants(Mode::AccessShare);
     let children =

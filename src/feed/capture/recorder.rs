@@ -1,13 +1,12 @@
-//! Where one table's changes enter one feed.
+//! The capture trigger, and the recorder through which it adds a table's changes to a feed.
 
 use std::cell::RefCell;
 use std::rc::Rc;
 
 use hashbrown::HashMap;
 
-use super::moves::Sight;
-use super::retracting::{RETRACTED, Retracting};
-use super::{ChangeKind, transaction, triggers};
+use super::moves::MoveDetection;
+use super::{ChangeKind, RETRACTED, transaction, triggers};
 use crate::catalog::{Feed, Segment, Stamp};
 use crate::error::Result;
 use crate::feed::commits;
@@ -16,48 +15,51 @@ use crate::pg::log_table::Layout;
 use crate::pg::trigger::Trigger;
 use crate::pg::{Oid, RowChange, Snapshot, Table, Value, Watch};
 
-/// What a writer needs from the catalog. It is kept across transactions, until the table or the log changes.
+/// Records one table's changes in one feed. It is cached across transactions, until the table or the log is altered.
 pub struct Recorder {
     pub(super) feed: i32,
     pub(super) table: Table,
     pub(super) segment: Segment,
-    /// The newest stamp in the feed when this was loaded, which outlives restarts and restores.
+    /// The feed's newest stamp when this was loaded. New stamps are drawn above it, as the shared clock doesn't
+    /// survive a restart or a restore.
     pub(super) floor: Stamp,
     pub(super) layout: Layout,
     pub(super) watch: Watch,
-    pub(super) sight: Sight,
+    pub(super) move_detection: MoveDetection,
 }
 
 #[derive(Default)]
-struct Taps {
+struct Cache {
     by_table_and_feed: HashMap<(Table, i32), Rc<Recorder>>,
-    /// Spares a trigger's calls the reading of its argument.
+    /// Saves parsing the trigger's argument for each row.
     by_trigger: HashMap<Oid, Rc<Recorder>>,
 }
 
 thread_local! {
     // Leaked: a destructor would call the server after it has shut down.
-    static TAPS: &'static RefCell<Taps> = Box::leak(Box::default());
+    static CACHE: &'static RefCell<Cache> = Box::leak(Box::default());
+    static RETRACTING: RefCell<Vec<Table>> = const { RefCell::new(Vec::new()) };
 }
 
 impl Recorder {
     /// `None` if there is no such feed.
     pub fn of(table: Table, feed: i32) -> Result<Option<Rc<Self>>> {
-        if let Some(tap) = Self::cached(table, feed) {
-            return Ok(Some(tap));
+        if let Some(recorder) = Self::cached(table, feed) {
+            return Ok(Some(recorder));
         }
-        let tap = Self::load(table, feed)?.map(Rc::new);
-        TAPS.with(|taps| {
-            let Taps { by_table_and_feed, by_trigger } = &mut *taps.borrow_mut();
-            by_trigger.retain(|_, tap| !tap.watch.is_stale());
-            by_table_and_feed.retain(|_, tap| !tap.watch.is_stale());
-            by_table_and_feed.extend(tap.clone().map(|tap| ((table, feed), tap)));
+        let recorder = Self::load(table, feed)?.map(Rc::new);
+        CACHE.with(|cache| {
+            let Cache { by_table_and_feed, by_trigger } = &mut *cache.borrow_mut();
+            by_trigger.retain(|_, recorder| !recorder.watch.is_stale());
+            by_table_and_feed.retain(|_, recorder| !recorder.watch.is_stale());
+            by_table_and_feed.extend(recorder.clone().map(|recorder| ((table, feed), recorder)));
         });
-        Ok(tap)
+        Ok(recorder)
     }
 
-    /// Like [`Self::of`], for a feed that a trigger names. A table that was restored alone is no part of it.
-    fn of_member(table: Table, feed: i32) -> Result<Option<Rc<Self>>> {
+    /// Like [`Self::of`], for a feed that a trigger names. `None` if the table doesn't belong to that feed's source,
+    /// as when it was restored alone with its triggers.
+    fn for_trigger(table: Table, feed: i32) -> Result<Option<Rc<Self>>> {
         if Self::cached(table, feed).is_none() {
             let _latest = Snapshot::latest();
             let is_source = |feed: Feed| feed.source == table || table.ancestors().contains(&feed.source);
@@ -68,18 +70,17 @@ impl Recorder {
         Self::of(table, feed)
     }
 
-    /// Every feed that the table's triggers would write to.
+    /// A recorder for each feed that the table's triggers write to.
     pub fn all_of(table: Table) -> Result<Vec<Rc<Self>>> {
         triggers::feeds_on(table)
             .into_iter()
-            .filter_map(|feed| Self::of_member(table, feed).transpose())
+            .filter_map(|feed| Self::for_trigger(table, feed).transpose())
             .collect()
     }
 
     fn cached(table: Table, feed: i32) -> Option<Rc<Self>> {
-        TAPS.with(|taps| {
-            taps.borrow().by_table_and_feed.get(&(table, feed)).filter(|tap| !tap.watch.is_stale()).cloned()
-        })
+        let cached = CACHE.with(|cache| cache.borrow().by_table_and_feed.get(&(table, feed)).cloned());
+        cached.filter(|recorder| !recorder.watch.is_stale())
     }
 
     fn load(table: Table, id: i32) -> Result<Option<Self>> {
@@ -88,29 +89,22 @@ impl Recorder {
         let Some(feed) = Feed::with_id(id) else { return Ok(None) };
         let segment = feed.newest();
         watch.add(segment.rows);
-        // A new segment begun before the watch did would have gone unnoticed.
+        // The watch misses a segment that was started before it was set up, so look again.
         let _again = Snapshot::latest();
         if Feed::with_id(id).is_none_or(|again| again.newest_segment != feed.newest_segment) {
             return Self::load(table, id);
         }
         let layout = Layout::new(&table.open(Mode::Held), &segment.rows.open(Mode::AccessShare))?;
         let floor = commits::newest_stamp(&feed)?;
-        Ok(Some(Self {
-            feed: id,
-            table,
-            segment,
-            floor,
-            layout,
-            watch,
-            sight: Sight::of(feed.source, table),
-        }))
+        let move_detection = MoveDetection::of(feed.source, table);
+        Ok(Some(Self { feed: id, table, segment, floor, layout, watch, move_detection }))
     }
 
     #[inline]
     pub fn record(&self, change: &RowChange) -> Result {
         transaction::append(self, |batch| match *change {
             RowChange::Insert(row) => batch.push(self, ChangeKind::Insert, row),
-            RowChange::Delete(row) if Retracting::covers(self.table) => {
+            RowChange::Delete(row) if RETRACTING.with_borrow(|tables| tables.contains(&self.table)) => {
                 batch.push_marked(&self.layout, ChangeKind::Delete, RETRACTED, row)
             }
             RowChange::Delete(row) => batch.push(self, ChangeKind::Delete, row),
@@ -138,27 +132,46 @@ impl Recorder {
 /// The body of the row trigger, and of those that fire before and after `TRUNCATE`.
 #[inline]
 pub fn on_trigger(trigger: &Trigger) -> Result {
-    let known = TAPS.with(|taps| taps.borrow().by_trigger.get(&trigger.oid()).cloned());
-    let tap = match known {
-        Some(tap) if !tap.watch.is_stale() => tap,
+    let known = CACHE.with(|cache| cache.borrow().by_trigger.get(&trigger.oid()).cloned());
+    let recorder = match known {
+        Some(recorder) if !recorder.watch.is_stale() => recorder,
         _ => {
             let feed =
                 trigger.first_argument().and_then(|argument| argument.parse().ok()).unwrap_or_default();
-            let Some(tap) = Recorder::of_member(trigger.table(), feed)? else { return Ok(()) };
-            TAPS.with(|taps| taps.borrow_mut().by_trigger.insert(trigger.oid(), tap.clone()));
-            tap
+            let Some(recorder) = Recorder::for_trigger(trigger.table(), feed)? else { return Ok(()) };
+            CACHE.with(|cache| cache.borrow_mut().by_trigger.insert(trigger.oid(), recorder.clone()));
+            recorder
         }
     };
     match trigger.change() {
-        Some(change) => tap.record(&change),
-        // Between the two, other tables' triggers may write to this one, and nothing tells whether it has been
-        // emptied yet. So their writes are left out, and the rows that are there in the end are recorded.
+        Some(change) => recorder.record(&change),
+        // Between the two `TRUNCATE` triggers, other tables' triggers may write to this table, and we can't tell
+        // whether it has been emptied yet. So those writes are ignored, and the rows that remain at the end are
+        // recorded.
         None if trigger.is_before() => {
-            tap.record_every_row(ChangeKind::Delete).map(|()| transaction::mute(&tap))
+            recorder.record_every_row(ChangeKind::Delete).map(|()| transaction::mute(&recorder))
         }
         None => {
-            transaction::unmute(&tap);
-            tap.record_every_row(ChangeKind::Insert)
+            transaction::unmute(&recorder);
+            recorder.record_every_row(ChangeKind::Insert)
         }
+    }
+}
+
+/// Marks the deletes from a table and its partitions as retractions, until it is dropped.
+#[must_use]
+pub struct Retracting {
+    outer: Vec<Table>,
+}
+
+impl Retracting {
+    pub fn begin(table: Table) -> Self {
+        Self { outer: RETRACTING.replace(table.with_descendants(Mode::RowExclusive)) }
+    }
+}
+
+impl Drop for Retracting {
+    fn drop(&mut self) {
+        RETRACTING.set(std::mem::take(&mut self.outer));
     }
 }
