@@ -31,7 +31,8 @@ const REPEATABLE_PREFIXES: &[&str] = &[
     // JSON and XML.
     "json", "row_to_json", "to_json", "xml",
     // Text search.
-    "phraseto_tsquery", "plainto_tsquery", "to_tsquery", "to_tsvector", "ts_headline", "ts_match_", "websearch_to_tsquery",
+    "phraseto_tsquery", "plainto_tsquery", "to_tsquery", "to_tsvector", "ts_headline",
+    "ts_match_", "websearch_to_tsquery",
 ];
 
 /// The exceptions, which also read the catalog or the current date.

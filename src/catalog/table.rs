@@ -1,6 +1,6 @@
 //! Reading a catalog table into structs, and updating its rows.
 //!
-//! Every refresh makes several such lookups and updates. They bypass the executor, which makes them several times faster.
+//! Every refresh makes several lookups and updates, so they bypass the executor, which is several times slower.
 
 use weir_core::sql::{SqlText, list, sql};
 

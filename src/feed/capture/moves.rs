@@ -6,7 +6,7 @@ use crate::pg::{ColumnHasher, RelationKind, Sql, Table, Tuple, worker};
 
 /// How a partition's trigger recognises a move within the source.
 pub(super) enum MoveDetection {
-    /// The source has no partitions, so a row that match_insert is new to it.
+    /// The source has no partitions, so an inserted row is new to it.
     NoMoves,
     /// The old row's header tells of the move, and the command id finds the insert that belongs to it.
     Exact,
