@@ -86,10 +86,8 @@ impl Condition {
 
 /// Puts the expectation's name into an error of its condition.
 pub fn of_expectation(expectation: &Expectation, error: Error) -> Error {
-    Error {
-        message: format!("condition of expectation \"{}\": {}", expectation.name, error.message),
-        ..error
-    }
+    let message = format!("condition of expectation \"{}\": {}", expectation.name, error.message);
+    Error { message, ..error }
 }
 
 /// Binds all the dataset's expectations to the flow, whose columns may have changed. Gives the columns that they read.
@@ -134,11 +132,8 @@ fn bind_again(
     };
     let _owner = flow.enter(dataset);
     let mut condition = Condition::of(Query::of_view(binding.query));
-    let retyped: Vec<_> = present
-        .iter()
-        .zip(&condition.columns)
-        .map(|(now, then)| now.without_domain().named(&then.name))
-        .collect();
+    let retype = |(now, bound): (&Column, &Column)| now.without_domain().named(&bound.name);
+    let retyped: Vec<_> = present.into_iter().zip(&condition.columns).map(retype).collect();
     if retyped == condition.columns {
         return Ok(binding.clone());
     }

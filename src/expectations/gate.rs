@@ -53,12 +53,8 @@ impl Gate {
             });
             let alias = sql!("__weir_check_{}", checks.len());
             joins += sql!(", LATERAL ({select}) {alias}");
-            checks.push(Check {
-                expectation,
-                columns: binding.columns,
-                verdict: sql!("{alias}.{IS_MET}"),
-                volatility,
-            });
+            let verdict = sql!("{alias}.{IS_MET}");
+            checks.push(Check { expectation, columns: binding.columns, verdict, volatility });
         }
         let (table, flow, incoming) = (dataset.table, flow.name.clone(), incoming.to_vec());
         Ok((!checks.is_empty()).then_some(Self { table, dataset: dataset.id, flow, checks, incoming, joins }))
@@ -97,15 +93,15 @@ impl Gate {
 
     /// The columns that [`Inspection::admits`] takes. `key` holds the digests to erase a quarantined row by.
     pub fn verdicts(&self, key: Option<Fragment>) -> Fragment {
-        let is_unseen = self.meets(|it| matches!(it, OnViolation::Quarantine | OnViolation::Fail));
+        let needs_no_copy = self.meets(|it| matches!(it, OnViolation::Quarantine | OnViolation::Fail));
         let row = sql!("weir_internal.row_as_jsonb(pg_catalog.to_json({ROW}.*))");
-        let shown = [row, key.unwrap_or("NULL::pg_catalog.bytea".into())]
-            .map(|value| sql!("CASE WHEN NOT {is_unseen} THEN {value} END"));
-        list(self.checks.iter().map(|check| &check.verdict).chain(&shown))
+        let copy = [row, key.unwrap_or("NULL::pg_catalog.bytea".into())]
+            .map(|value| sql!("CASE WHEN NOT {needs_no_copy} THEN {value} END"));
+        list(self.checks.iter().map(|check| &check.verdict).chain(&copy))
     }
 
-    pub fn inspect(&self, batch: RowsSeen) -> Inspection<'_> {
-        Inspection::new(self, batch)
+    pub fn inspect(&self, rows_seen: RowsSeen) -> Inspection<'_> {
+        Inspection::new(self, rows_seen)
     }
 
     /// The rows of `select` that no expectation discards. Nothing is counted or quarantined.
@@ -114,7 +110,12 @@ impl Gate {
     }
 
     /// Inspects `rows`, which start with the incoming columns, and gives those that are kept.
-    pub fn filter(&self, rows: &RowSet, batch: RowsSeen, counts: &mut ExpectationCounts) -> Result<RowSet> {
+    pub fn filter(
+        &self,
+        rows: &RowSet,
+        rows_seen: RowsSeen,
+        counts: &mut ExpectationCounts,
+    ) -> Result<RowSet> {
         let width = rows.columns().len();
         let incoming =
             list(self.incoming.iter().enumerate().map(|(at, it)| sql!("r.v{at} AS {}", it.ident())));
@@ -124,11 +125,13 @@ impl Gate {
             list((0..width).map(|at| sql!("v{at}"))),
             self.joins
         );
-        let (mut kept, mut inspection) = (RowSet::new(rows.columns().to_vec()), self.inspect(batch));
+        let (mut kept, mut inspection) = (RowSet::new(rows.columns().to_vec()), self.inspect(rows_seen));
         Sql::new(query).kept().with("__weir_rows", rows).for_each(|row| {
             let (values, verdicts) = row.split_at(width);
-            let leaves = batch == RowsSeen::Signed && values[width - 1].get::<i32>() < 0;
-            if if leaves { inspection.would_keep(verdicts) } else { inspection.admits(verdicts)? } {
+            let is_delete = rows_seen == RowsSeen::Signed && values[width - 1].get::<i32>() < 0;
+            let is_kept =
+                if is_delete { inspection.would_keep(verdicts) } else { inspection.admits(verdicts)? };
+            if is_kept {
                 kept.push(values);
             }
             Ok(())

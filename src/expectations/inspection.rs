@@ -55,28 +55,28 @@ impl ExpectationCounts {
 
 pub struct Inspection<'a> {
     gate: &'a Gate,
-    batch: RowsSeen,
+    rows_seen: RowsSeen,
     /// For each check, how many rows failed and passed it.
     tallies: Vec<[u64; 2]>,
     quarantined: Option<RowSet>,
 }
 
 impl<'a> Inspection<'a> {
-    pub(super) fn new(gate: &'a Gate, batch: RowsSeen) -> Self {
-        Self { gate, batch, tallies: vec![[0; 2]; gate.checks.len()], quarantined: None }
+    pub(super) fn new(gate: &'a Gate, rows_seen: RowsSeen) -> Self {
+        Self { gate, rows_seen, tallies: vec![[0; 2]; gate.checks.len()], quarantined: None }
     }
 
     /// Takes one row's [`Gate::verdicts`], and says whether to write it.
     #[inline]
     pub fn admits(&mut self, verdicts: &[Value]) -> Result<bool> {
-        let mut is_clean = true;
+        let mut meets_all = true;
         for (tally, verdict) in self.tallies.iter_mut().zip(verdicts) {
             if let Some(is_met) = verdict.get::<Option<bool>>() {
                 tally[usize::from(is_met)] += 1;
-                is_clean &= is_met;
+                meets_all &= is_met;
             }
         }
-        if is_clean { Ok(true) } else { self.handle_violation(verdicts) }
+        if meets_all { Ok(true) } else { self.handle_violation(verdicts) }
     }
 
     pub(super) fn would_keep(&self, verdicts: &[Value]) -> bool {
@@ -84,13 +84,11 @@ impl<'a> Inspection<'a> {
     }
 
     pub fn finish(self, counts: &mut ExpectationCounts) {
-        self.gate
-            .checks
-            .iter()
-            .zip(self.tallies)
-            .for_each(|(check, tally)| counts.add(&check.expectation, tally));
+        for (check, tally) in self.gate.checks.iter().zip(self.tallies) {
+            counts.add(&check.expectation, tally);
+        }
         let Some(rows) = &self.quarantined else { return };
-        let known = match self.batch {
+        let known = match self.rows_seen {
             RowsSeen::Whole => {
                 "EXCEPT ALL SELECT expectations, data, key FROM weir_internal.quarantine WHERE dataset = $1"
             }
@@ -106,16 +104,16 @@ impl<'a> Inspection<'a> {
     }
 
     fn handle_violation(&mut self, verdicts: &[Value]) -> Result<bool> {
-        if self.batch == RowsSeen::Rehearsed {
+        if self.rows_seen == RowsSeen::Rehearsed {
             return Ok(self.would_keep(verdicts));
         }
-        let shown = &verdicts[self.tallies.len()..];
+        let &[.., data, key] = verdicts else { unreachable!("the verdicts end with the row and its key") };
         if let Some(expectation) = self.violated(verdicts).find(|it| it.on_violation == OnViolation::Fail) {
-            return Err(self.failure(expectation, shown[0]));
+            return Err(self.failure(expectation, data));
         }
-        if !shown[0].is_null() {
+        if !data.is_null() {
             let names = self.violated(verdicts).map(|it| it.name.clone()).collect::<Vec<_>>().to_row();
-            let row = [names.value(0), shown[0], shown[1]];
+            let row = [names.value(0), data, key];
             let columns = ["expectations", "data", "key"].into_iter().zip(row);
             let columns = columns.map(|(name, value)| Column::new(name, value.data_type()));
             self.quarantined.get_or_insert_with(|| RowSet::new(columns.collect())).push(&row);
@@ -125,9 +123,8 @@ impl<'a> Inspection<'a> {
 
     fn violated(&self, verdicts: &[Value]) -> impl Iterator<Item = &'a Expectation> {
         let checks = self.gate.checks.iter().zip(verdicts);
-        checks
-            .filter(|(_, verdict)| verdict.get::<Option<bool>>() == Some(false))
-            .map(|(it, _)| &it.expectation)
+        let failed = checks.filter(|(_, verdict)| verdict.get::<Option<bool>>() == Some(false));
+        failed.map(|(check, _)| &check.expectation)
     }
 
     fn failure(&self, Expectation { name, condition, .. }: &Expectation, row: Value) -> Error {

@@ -15,7 +15,8 @@ use crate::pg::{Query, Sql, Table, transaction};
 
 /// The owner's text is read with the owner's rights, and names show as the caller's search path needs them.
 pub fn enter(dataset: &Dataset) -> Guard {
-    let (settings, owner) = (Settings::current(), session::become_role(dataset.table.owner()));
+    let settings = Settings::current();
+    let owner = session::become_role(dataset.table.owner());
     settings.apply(&owner);
     owner
 }
@@ -55,8 +56,8 @@ pub fn normalize_name(name: &mut Name) {
 
 /// Gives a constant of a built-in type the one spelling that the catalog has.
 pub fn normalize_constant(text: &mut String, data_type: &'static str) {
-    let row = Sql::new(sql!("SELECT $1::pg_catalog.{data_type}")).bind(&*text).row();
-    *text = exact_text(row.expect("a cast gives a row").value(0));
+    let row = Sql::new(sql!("SELECT $1::pg_catalog.{data_type} AS constant")).bind(&*text).fetch_first();
+    *text = exact_text(row.expect("a cast gives a row").value("constant"));
 }
 
 pub fn source_name(flow: &Flow) -> Name {

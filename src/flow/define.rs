@@ -36,7 +36,7 @@ pub fn target_name(text: &str) -> Result<QualifiedName> {
 
 pub fn table_name(argument: &str, text: &str) -> Result<QualifiedName> {
     transaction::attempt(|| Ok(Table::resolve(text))).map_err(|error| {
-        let error = Error { message: format!("{argument}: {}", error.message), ..error };
+        let error = in_argument(argument, error);
         match error.state {
             SqlState::ERRCODE_INVALID_NAME => {
                 error.hint("Write it as in SQL, with double quotes if it has spaces.")
@@ -50,12 +50,13 @@ pub fn table_name(argument: &str, text: &str) -> Result<QualifiedName> {
 pub fn analyze(text: impl Into<Fragment>, argument: &str) -> Result<Query> {
     let text = text.into();
     transaction::attempt(|| Query::analyze(&text, argument).map(drop)).map_err(|error| {
-        match error.message.starts_with(argument) {
-            true => error,
-            false => Error { message: format!("{argument}: {}", error.message), ..error },
-        }
+        if error.message.starts_with(argument) { error } else { in_argument(argument, error) }
     })?;
     Query::analyze(text, argument)
+}
+
+fn in_argument(argument: &str, error: Error) -> Error {
+    Error { message: format!("{argument}: {}", error.message), ..error }
 }
 
 /// Locks the datasets that [`start`] will refresh. Whoever has one of them may want a feed, so they come first.
@@ -78,7 +79,7 @@ pub fn existing(target: &QualifiedName, profile: &Profile) -> Result<Option<Data
     if !table.is_table() {
         return Err(Error::wrong_kind(format!("target {table} is not a table")));
     }
-    require_lasting(table)?;
+    require_permanent(table)?;
     locks::with_upstream(Dataset::of(table).into_iter().collect());
     // Each of our statements sees what has committed while we waited for a lock.
     let _fresh = Snapshot::fresh();
@@ -88,6 +89,27 @@ pub fn existing(target: &QualifiedName, profile: &Profile) -> Result<Option<Data
         other if other.can_change_kind(&dataset) => Ok(None),
         other => Err(Error::wrong_kind(format!("target {table} is {}", other.profile().description))),
     }
+}
+
+/// The dataset that a `create_*` function is about to replace, read again after `lock`. `change` ends the hint that
+/// the user gets without `replace`.
+pub fn lock_to_replace(
+    table: Table,
+    profile: &Profile,
+    replace: bool,
+    change: &str,
+    lock: fn(&Dataset),
+) -> Result<Dataset> {
+    let exists = Error::new(SqlState::ERRCODE_DUPLICATE_TABLE, format!("relation {table} already exists"));
+    if Dataset::of(table).is_none_or(|it| kinds::of(&it).profile().statement != profile.statement) {
+        return Err(exists.detail(format!("It is not a pg_weir {}.", profile.label)));
+    }
+    if !replace {
+        return Err(exists.hint(format!("Pass replace => true to {change}.")));
+    }
+    lock(&Dataset::owned(table)?);
+    let _fresh = Snapshot::fresh();
+    Dataset::owned(table)
 }
 
 /// Whether the target is missing or has no columns, so that its first flow supplies them.
@@ -110,10 +132,10 @@ pub fn create_table(
     };
     Sql::new(statement).run();
     let table = Table::find(name).expect("just created");
-    require_lasting(table).map(|()| table)
+    require_permanent(table).map(|()| table)
 }
 
-fn require_lasting(target: Table) -> Result {
+fn require_permanent(target: Table) -> Result {
     match (target.is_temporary(), target.is_unlogged()) {
         (true, _) => Err(Error::unsupported("target must not be a temporary table")),
         (_, true) => Err(Error::unsupported("target must not be an unlogged table")
@@ -137,9 +159,9 @@ pub fn flow_name(
     };
     let names = [target.to_owned(), format!("{target}_from_{}", source.qualified().name)]
         .map(|name| suffixed(&name, ""));
-    let holder = |name: &String| flows.iter().find(|flow| flow.name == *name);
-    let same = names.iter().find(|name| holder(name).is_some_and(|flow| source_of(flow) == Some(source)));
-    Ok(same.or(names.iter().find(|name| holder(name).is_none())).unwrap_or(&names[1]).clone())
+    let flow_named = |name: &String| flows.iter().find(|flow| flow.name == *name);
+    let same = names.iter().find(|name| flow_named(name).is_some_and(|flow| source_of(flow) == Some(source)));
+    Ok(same.or(names.iter().find(|name| flow_named(name).is_none())).unwrap_or(&names[1]).clone())
 }
 
 pub fn duplicate_flow(dataset: &Dataset, name: &str) -> Error {
@@ -157,7 +179,7 @@ pub enum Reading {
 
 /// Replaces the flow's inputs. Each captured one is placed at what a fresh snapshot sees.
 pub fn set_inputs(dataset: &Dataset, flow: &Flow, readings: Vec<(Table, Reading)>) -> Result {
-    let _losing = DeadlockVictim::begin();
+    let _victim = DeadlockVictim::begin();
     Topic::Catalog.announce();
     Topic::Dataset(dataset.id).announce();
     let former = Input::of(flow);

@@ -70,7 +70,7 @@ pub fn add(
     for (flow, incoming) in &flows {
         bind_text(&dataset, flow, &expectation, incoming, aliases(flow))?;
     }
-    take_effect(dataset, on_violation.discards() || former.iter().any(|it| it.on_violation.discards()))
+    take_effect(&dataset, &[former, vec![expectation]].concat())
 }
 
 pub fn drop(table: Table, name: &str) -> Result {
@@ -80,7 +80,7 @@ pub fn drop(table: Table, name: &str) -> Result {
             .hint("weir.expectations lists the expectations.")
     })?;
     expectation.delete(&dataset);
-    take_effect(dataset, expectation.on_violation.discards())
+    take_effect(&dataset, &[expectation])
 }
 
 /// Drops the expectations whose hidden views have gone with something that their conditions used.
@@ -88,10 +88,10 @@ pub fn follow_dropped_views(views: &[Table]) {
     for binding in Binding::held_by(views) {
         let Some(dataset) = Flow::with_id(binding.flow).as_ref().map(Dataset::of_flow) else { continue };
         dataset.lock();
-        for expectation in Expectation::of(&dataset).iter().filter(|it| it.id == binding.expectation) {
+        for expectation in Expectation::of(&dataset).into_iter().filter(|it| it.id == binding.expectation) {
             remark(format!("expectation \"{}\" of {} is dropped", expectation.name, dataset.table)).notice();
             expectation.delete(&dataset);
-            announce(&dataset, expectation.on_violation.discards());
+            record_change(&dataset, &[expectation]);
         }
     }
 }
@@ -105,15 +105,16 @@ fn lock(table: Table) -> Result<(Dataset, Snapshot)> {
     Ok((dataset, fresh))
 }
 
-fn take_effect(dataset: Dataset, is_filter: bool) -> Result {
-    if announce(&dataset, is_filter) {
-        kinds::refresh(&dataset, RefreshOptions::default())?;
+fn take_effect(dataset: &Dataset, changed: &[Expectation]) -> Result {
+    if record_change(dataset, changed) {
+        kinds::refresh(dataset, RefreshOptions::default())?;
     }
     Ok(())
 }
 
-/// Says whether the change has made a view's rows wrong.
-fn announce(dataset: &Dataset, is_filter: bool) -> bool {
+/// Tells caches and other transactions of the change. Returns whether it has made a loaded view's rows wrong.
+fn record_change(dataset: &Dataset, changed: &[Expectation]) -> bool {
+    let is_filter = changed.iter().any(|it| it.on_violation.discards());
     dataset.table.invalidate();
     // The change may have mended a failure.
     Topic::Dataset(dataset.id).announce();

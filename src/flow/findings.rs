@@ -50,7 +50,7 @@ impl Findings {
     }
 
     /// `words` are those for a row that the table lacks, and for one that it shouldn't have. Says how many were shown.
-    pub fn show(&self, words: [&str; 2], visit: Visit) -> u64 {
+    pub fn show(&self, [missing_label, extra_label]: [&str; 2], visit: Visit) -> u64 {
         if !self.ignored.is_empty() {
             remark(format!("some columns of {} are not compared", self.table))
                 .detail(format!("The sources' rows don't decide these: {}.", self.ignored.join(", ")))
@@ -67,7 +67,7 @@ impl Findings {
                     UNION ALL SELECT to_jsonb(e.*), ROW(e.*)::text, -1 FROM extra e) r (data, whole, sign)
                   GROUP BY 1, CASE WHEN $3 = '{}' THEN whole END) net (data, surplus), generate_series(1, abs(surplus))
             ORDER BY surplus < 0, data";
-        let sql = Sql::new(differences).bind(words[0]).bind(words[1]).bind(&self.ignored);
+        let sql = Sql::new(differences).bind(missing_label).bind(extra_label).bind(&self.ignored);
         let mut shown = 0;
         sql.with("missing", &self.missing).with("extra", &self.extra).visit(|values| {
             shown += 1;
@@ -86,17 +86,17 @@ pub fn notice_unverifiable(table: Table, cause: &str) {
 
 /// Of pairs of a column of the flow's query and the table's column that it fills, the table's whose values depend on
 /// more than `sources`, as a load time or a lookup does. None if all do, as then it is the rows themselves that do.
-pub fn volatile_columns(flow: &Flow, sources: &[Table], carried: &[(String, String)]) -> Vec<String> {
+pub fn volatile_columns(flow: &Flow, sources: &[Table], column_map: &[(String, String)]) -> Vec<String> {
     if super::source::argument(flow, "query").is_null() {
         return Vec::new();
     }
     let query = Query::of_view(flow.query);
-    let unsteady = carried
+    let volatile = column_map
         .iter()
         .filter(|(given, _)| volatility::require_decided_by(&query, sources, &[given]).is_err());
-    let unsteady: Vec<_> = unsteady.map(|(_, stored)| stored.clone()).collect();
-    if unsteady.len() < carried.len() {
-        return unsteady;
+    let volatile: Vec<_> = volatile.map(|(_, stored)| stored.clone()).collect();
+    if volatile.len() < column_map.len() {
+        return volatile;
     }
     remark(format!("flow \"{}\" is recomputed from what its query finds now", flow.name))
         .detail("Rows may differ where it found something else when they were read.")

@@ -35,16 +35,15 @@ pub enum Index {
 pub fn ensure_index(table: Table, columns: &[&str], index: Index) -> Result {
     for member in table.leaves(Mode::AccessShare) {
         if member.kind() != RelationKind::Table {
-            return Err(Error::wrong_kind(format!(
-                "partition {member} of target {table} is a foreign table"
-            )));
+            let message = format!("partition {member} of target {table} is a foreign table");
+            return Err(Error::wrong_kind(message));
         }
         ensure_replica_identity(member);
         if !member.open(Mode::Held).has_index_on(columns)? {
             // An index on a partitioned table reaches future partitions, but it can be unique only by their key.
             let is_plain = table.kind() == RelationKind::Table;
-            let (on, columns) =
-                (if is_plain { member } else { table }.qualified(), list(columns.iter().map(|it| Ident(it))));
+            let on = if is_plain { member } else { table }.qualified();
+            let columns = list(columns.iter().map(|it| Ident(it)));
             Sql::new(match index == Index::Unique && is_plain {
                 true => sql!("CREATE UNIQUE INDEX ON {on} ({columns}) NULLS NOT DISTINCT"),
                 false => sql!("CREATE INDEX ON {on} ({columns})"),

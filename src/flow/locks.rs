@@ -26,12 +26,12 @@ impl Lock {
     /// Gives the lock, unless it is to be held for good: where DDL is queued behind a lock of ours, another on that
     /// table is had by waiting and never by trying.
     fn wait(self) -> Option<Self> {
-        let is_for_good = matches!(self, Self::Table(table, _) if table.is_locked_at_all());
+        let must_keep = matches!(self, Self::Table(table, _) if table.is_locked_at_all());
         match self {
             Self::Table(table, mode) => table.lock(mode),
             Self::LogOf(source) => Object::Log(source).lock(Mode::AccessShare),
         }
-        (!is_for_good).then_some(self)
+        (!must_keep).then_some(self)
     }
 
     fn release(self) {
@@ -42,34 +42,37 @@ impl Lock {
     }
 }
 
-/// Locks the datasets and the rest of their stars, with all their sources. Gives the sources of `datasets` alone, and
-/// all the datasets.
+/// Locks the datasets, the rest of their stars, and the tables and logs that all of these read or write. Returns the
+/// sources of `datasets` alone, and all the locked datasets.
 pub fn take(datasets: &[Dataset]) -> (Vec<Table>, Vec<Dataset>) {
-    let mut tied = datasets.to_vec();
-    tied.sort_by_key(|dataset| dataset.id);
-    // The lock that we last waited for, which we hold until we must wait again.
-    let mut kept = None;
-    let let_go = |kept: Option<Lock>| kept.into_iter().for_each(Lock::release);
+    let mut group = datasets.to_vec();
+    group.sort_by_key(|dataset| dataset.id);
+    // The lock that we last waited for stays held, so that the next pass finds it free. It goes before any other wait.
+    let mut awaited: Option<Lock> = None;
     loop {
-        for dataset in tied.iter().filter(|it| !Object::Dataset(it.id).try_lock(Mode::Exclusive)) {
-            let_go(kept.take());
-            dataset.lock();
+        for dataset in &group {
+            if !Object::Dataset(dataset.id).try_lock(Mode::Exclusive) {
+                awaited.take().into_iter().for_each(Lock::release);
+                dataset.lock();
+            }
         }
-        // A star can gain a fact table until all of it is locked.
+        // A star can gain a fact table until all of it is locked, so each pass must read it again.
         let stars = {
             let _latest = Snapshot::latest();
             with_stars(datasets)
         };
-        let is_whole = stars.iter().map(|it| it.id).eq(tied.iter().map(|it| it.id));
-        let busy = match is_whole.then(|| try_tables(datasets, &stars)) {
-            Some(Ok(sources)) => return (sources, stars),
-            other => other.and_then(Result::err),
-        };
-        tied.iter().for_each(|dataset| Object::Dataset(dataset.id).unlock(Mode::Exclusive));
-        tied = stars;
+        let mut busy = None;
+        if stars.iter().map(|it| it.id).eq(group.iter().map(|it| it.id)) {
+            match try_tables(datasets, &stars) {
+                Ok(sources) => return (sources, stars),
+                Err(lock) => busy = Some(lock),
+            }
+        }
+        group.iter().for_each(|dataset| Object::Dataset(dataset.id).unlock(Mode::Exclusive));
+        group = stars;
         if let Some(busy) = busy {
-            let_go(kept);
-            kept = busy.wait();
+            awaited.into_iter().for_each(Lock::release);
+            awaited = busy.wait();
         }
     }
 }
@@ -91,7 +94,7 @@ pub fn with_upstream(datasets: Vec<Dataset>) {
 
 /// Locks the tables that the `tied` datasets read and write, and their logs, and gives the sources of `datasets`.
 /// Or else it locks none, and gives the one that is busy.
-pub fn try_tables(datasets: &[Dataset], tied: &[Dataset]) -> Result<Vec<Table>, Lock> {
+pub fn try_tables(datasets: &[Dataset], group: &[Dataset]) -> Result<Vec<Table>, Lock> {
     // Whoever had the datasets before may have redefined them.
     Watch::catch_up();
     let (mut held, mut sources) = (Vec::new(), Vec::new());
@@ -103,16 +106,16 @@ pub fn try_tables(datasets: &[Dataset], tied: &[Dataset]) -> Result<Vec<Table>, 
         held.drain(..).for_each(Lock::release);
         Err(lock)
     };
-    for dataset in tied {
+    for dataset in group {
         try_lock(Lock::Table(dataset.table, Mode::RowExclusive))?;
         for source in graph::tables_read_by(dataset) {
             try_lock(Lock::Table(source, Mode::AccessShare))?;
             try_lock(Lock::LogOf(source))?;
-            let family = if source.exists() { source.with_descendants(Mode::Held) } else { Vec::new() };
-            family
-                .into_iter()
-                .skip(1)
-                .try_for_each(|member| try_lock(Lock::Table(member, Mode::AccessShare)))?;
+            if source.exists() {
+                for descendant in source.with_descendants(Mode::Held).into_iter().skip(1) {
+                    try_lock(Lock::Table(descendant, Mode::AccessShare))?;
+                }
+            }
             sources.extend(datasets.iter().any(|it| it.id == dataset.id).then_some(source));
         }
     }
@@ -124,12 +127,12 @@ pub fn try_tables(datasets: &[Dataset], tied: &[Dataset]) -> Result<Vec<Table>, 
 pub fn with_stars(datasets: &[Dataset]) -> Vec<Dataset> {
     let (mut all, mut next) = (datasets.to_vec(), 0);
     while let Some(dataset) = all.get(next) {
-        let mut tied = match kinds::of(dataset).profile() {
+        let neighbours = match kinds::of(dataset).profile() {
             profile if profile.looks_up_dimensions => lookups::dimensions_held_by(dataset),
             profile if profile.is_dimension => lookups::holders_of(dataset.table),
             _ => Vec::new(),
         };
-        while let Some(other) = tied.pop() {
+        for other in neighbours {
             if all.iter().all(|known| known.id != other.id) {
                 all.push(other);
             }

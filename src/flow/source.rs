@@ -25,12 +25,12 @@ pub fn columns(flow: &Flow, source: Table) -> Result<Vec<Column>> {
 }
 
 /// Says why the table's changes can't be read, if so. `instead` is the advice for what isn't a table.
-pub fn check(source: Table, instead: &str) -> Result {
+pub fn check(source: Table, hint: &str) -> Result {
     setup::check(source).map_err(|error| match error.state {
         SqlState::ERRCODE_WRONG_OBJECT_TYPE => {
             error.hint(match Feed::all().iter().find(|feed| feed.changes_view == Some(source)) {
                 Some(feed) => format!("Pass the table {} itself.", feed.source),
-                None => instead.to_owned(),
+                None => hint.to_owned(),
             })
         }
         _ => error,
@@ -77,11 +77,9 @@ pub fn connect(dataset: &Dataset, flow: &Flow, source: Table, others: &[String],
     let query = Query::of_view(flow.query);
     let lookups = query.base_relations().into_iter().filter(|&table| table != source);
     let mut readings: Vec<_> = lookups.map(|table| (table, Reading::Whole)).collect();
-    let columns = in_order(source, &[&used_columns(flow.query, source)[..], others].concat());
-    readings.push((
-        source,
-        if runs == Runs::Once { Reading::Whole } else { Reading::Changes(Some(columns.clone())) },
-    ));
+    let columns = in_table_order(source, &[&used_columns(flow.query, source)[..], others].concat());
+    let reading = if runs == Runs::Once { Reading::Whole } else { Reading::Changes(Some(columns.clone())) };
+    readings.push((source, reading));
     define::set_inputs(dataset, flow, readings)?;
     Input { columns: Some(columns), ..Input::of_source(flow, source) }.save();
     Ok(())
@@ -90,25 +88,25 @@ pub fn connect(dataset: &Dataset, flow: &Flow, source: Table, others: &[String],
 /// Makes the flow read further columns of its source. Unread changes that lack them are applied first.
 pub fn add_read_columns(dataset: &Dataset, flow: &Flow, source: Table, columns: &[String]) -> Result {
     if let Some(feed) = Feed::of(source).filter(|_| Input::of_source(flow, source).is_captured) {
-        let _losing = DeadlockVictim::begin();
+        let _victim = DeadlockVictim::begin();
         setup::lock_for_release(source);
         let recorded = log::columns(&feed);
         let missing: Vec<_> =
             columns.iter().filter(|name| recorded.iter().all(|it| it.name != **name)).collect();
         if !missing.is_empty() {
             setup::block_writers(source)?;
-            catch_up(dataset, flow, source, &list(missing.iter().map(|name| Ident(name))))?;
+            apply_unread_changes(dataset, flow, source, &list(missing.iter().map(|name| Ident(name))))?;
         }
         setup::start(source, Some(columns))?;
     }
     let _fresh = Snapshot::fresh();
     let input = Input::of_source(flow, source);
     let columns = [input.columns.as_deref().unwrap_or_default(), columns].concat();
-    Input { columns: Some(in_order(source, &columns)), ..input }.save();
+    Input { columns: Some(in_table_order(source, &columns)), ..input }.save();
     Ok(())
 }
 
-fn catch_up(dataset: &Dataset, flow: &Flow, source: Table, missing: &str) -> Result {
+fn apply_unread_changes(dataset: &Dataset, flow: &Flow, source: Table, missing: &str) -> Result {
     let _fresh = Snapshot::fresh();
     if Run::of(flow.clone())?.source(source).is_none_or(|it| it.pending() == 0) {
         return Ok(());
@@ -121,7 +119,7 @@ fn catch_up(dataset: &Dataset, flow: &Flow, source: Table, missing: &str) -> Res
     kinds::refresh(dataset, RefreshOptions::default())
 }
 
-fn in_order(source: Table, names: &[String]) -> Vec<String> {
+fn in_table_order(source: Table, names: &[String]) -> Vec<String> {
     source.columns().into_iter().map(|column| column.name).filter(|name| names.contains(name)).collect()
 }
 
@@ -155,8 +153,8 @@ pub fn incoming_columns(dataset: &Dataset, flow: &Flow) -> Option<Vec<Column>> {
 
 /// The flow's source, if its rows come in as they are, with no query.
 pub fn direct_source(flow: &Flow) -> Option<Table> {
-    let is_unshaped = kinds::of_flow(flow).reads_row_by_row(flow) && argument(flow, "query").is_null();
-    is_unshaped.then(|| source_of(flow)).flatten()
+    let is_direct = kinds::of_flow(flow).reads_row_by_row(flow) && argument(flow, "query").is_null();
+    is_direct.then(|| source_of(flow)).flatten()
 }
 
 /// Whether it is a `once` flow that has had its run.

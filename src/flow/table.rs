@@ -6,6 +6,7 @@ use super::broken;
 use crate::catalog::{Dataset, Flow};
 use crate::error::{Error, Result, SqlState};
 use crate::pg::{Column, Sql, Table, session, transaction};
+use crate::writer::Writer;
 
 pub fn has_rows(table: Table) -> bool {
     has_rows_where(table, "true")
@@ -14,6 +15,12 @@ pub fn has_rows(table: Table) -> bool {
 pub fn has_rows_where(table: Table, condition: impl SqlText) -> bool {
     let query = sql!("SELECT EXISTS (SELECT FROM {} WHERE {condition})", table.qualified());
     Sql::new(query).unforced(table).value()
+}
+
+/// A writer for `columns` of the table, whose values come from a user's query and so are checked for NULLs.
+pub(super) fn writer(table: Table, columns: &[Column]) -> Result<Writer> {
+    let names: Vec<_> = columns.iter().map(|column| column.name.as_str()).collect();
+    Ok(Writer::open(table, &names)?.checking_nulls(table, columns))
 }
 
 /// Runs as the flow until the guard is dropped, and converts values as the statement that is being followed did.
@@ -83,11 +90,9 @@ pub fn widen_to_fit(
     if given.data_type.is_assignable_to(stored.data_type) {
         return Ok(false);
     }
-    Err(broken(
-        flow,
-        dataset,
-        format!("Column \"{}\" of {table} has values that type {} can't hold.", names[0], given.type_label()),
-    ))
+    let detail =
+        format!("Column \"{}\" of {table} has values that type {} can't hold.", names[0], given.type_label());
+    Err(broken(flow, dataset, detail))
 }
 
 /// Whether every value in these columns, whose type is that of `stored`, survives a round trip through `given`.
@@ -97,8 +102,7 @@ pub fn values_fit(table: Table, names: &[&str], stored: &Column, given: &Column)
         sql!("({})::text IS DISTINCT FROM {name}::text", cast(cast(name, stored, given), given, stored))
     };
     let is_changed = join(names.iter().map(is_changed), " OR ");
-    let any_changes = sql!("SELECT EXISTS (SELECT FROM {} WHERE {is_changed})", table.qualified());
-    transaction::attempt(|| Ok(Sql::new(&any_changes).unforced(table).value::<bool>())).is_ok_and(|any| !any)
+    transaction::attempt(|| Ok(has_rows_where(table, &is_changed))).is_ok_and(|any| !any)
 }
 
 pub fn retype(table: Table, columns: impl Iterator<Item = Column>) {

@@ -7,8 +7,9 @@ use crate::error::Result;
 use crate::flow::{self, table};
 use crate::netting::{self, Difference};
 use crate::pg::{Column, RowId, RowSet, Sql, Table, Value, session};
-use crate::writer::{Writer, Written};
+use crate::writer::Written;
 
+#[derive(Default)]
 pub struct Rebuild {
     /// The rows that were sent, in runs that share their columns.
     parts: Vec<Part>,
@@ -21,20 +22,16 @@ pub struct Rebuild {
 struct Part {
     rows: RowSet,
     /// The stretches of them that a failed attempt has left, in order.
-    void: Vec<std::ops::Range<u64>>,
+    rolled_back: Vec<std::ops::Range<u64>>,
 }
 
 /// How many parts there were, and how many rows the last had.
 pub struct Mark(usize, u64);
 
 impl Rebuild {
-    pub fn new() -> Self {
-        Self { parts: Vec::new(), loss: None, unread_loss: None }
-    }
-
     pub fn part(&mut self, columns: &[Column]) -> &mut RowSet {
         if self.parts.last().is_none_or(|part| part.rows.columns() != columns) {
-            self.parts.push(Part { rows: RowSet::new(columns.to_vec()), void: Vec::new() });
+            self.parts.push(Part { rows: RowSet::new(columns.to_vec()), rolled_back: Vec::new() });
         }
         &mut self.parts.last_mut().expect("there is one now").rows
     }
@@ -45,7 +42,7 @@ impl Rebuild {
 
     pub fn roll_back(&mut self, Mark(parts, rows): Mark) {
         self.parts.truncate(parts);
-        self.parts.last_mut().into_iter().for_each(|part| part.void.push(rows..part.rows.len()));
+        self.parts.last_mut().into_iter().for_each(|part| part.rolled_back.push(rows..part.rows.len()));
     }
 
     /// Columns that no flow fills, such as a load time, are not compared, so they keep their values.
@@ -67,8 +64,8 @@ impl Rebuild {
         })
     }
 
-    /// `accounted_for` is how many of the table's rows its present flows have written.
-    pub fn finish(self, dataset: &Dataset, accounted_for: i64, allow_data_loss: bool) -> Result<Written> {
+    /// `rows_from_flows` is how many of the table's rows its present flows have written.
+    pub fn finish(self, dataset: &Dataset, rows_from_flows: i64, allow_data_loss: bool) -> Result<Written> {
         if let Some(detail) = self.unread_loss.as_deref().filter(|_| !allow_data_loss) {
             return Err(flow::data_loss(dataset, detail));
         }
@@ -80,12 +77,14 @@ impl Rebuild {
         })?;
         if !extra.is_empty() && !allow_data_loss {
             let foreign = "It has rows that none of its present flows wrote.";
-            let loss = self.loss.as_deref().or_else(|| (count(table) > accounted_for).then_some(foreign));
+            let loss = self.loss.as_deref().or_else(|| (count(table) > rows_from_flows).then_some(foreign));
             loss.map_or(Ok(()), |detail| Err(flow::data_loss(dataset, detail)))?;
         }
-        let names: Vec<_> = columns.iter().map(|column| column.name.as_str()).collect();
-        let mut writer = Writer::open(table, &names)?.checking_nulls(table, &columns);
-        extra.for_each(|id| writer.delete(RowId::from_values(id[0], id[1])))?;
+        let mut writer = table::writer(table, &columns)?;
+        extra.for_each(|id| {
+            let &[member, ctid] = id else { unreachable!("a row id has two columns") };
+            writer.delete(RowId::from_values(member, ctid))
+        })?;
         missing.for_each(|values| writer.insert(values))?;
         writer.finish()
     }
@@ -101,12 +100,13 @@ impl Part {
                 default_of(table, stored).map_or_else(|| stored.null(), |default| stored.assign(&default))
             }
         };
-        let (query, mut place) = (sql!("SELECT {} FROM part", list(columns.iter().map(value))), 0);
+        let query = sql!("SELECT {} FROM part", list(columns.iter().map(value)));
+        let mut position = 0;
         Sql::new(&query).with("part", &self.rows).for_each(|values| {
-            let next_void = self.void.get(self.void.partition_point(|void| void.end <= place));
-            let is_void = next_void.is_some_and(|void| void.contains(&place));
-            place += 1;
-            if is_void { Ok(()) } else { take(values) }
+            let next = self.rolled_back.get(self.rolled_back.partition_point(|range| range.end <= position));
+            let is_rolled_back = next.is_some_and(|range| range.contains(&position));
+            position += 1;
+            if is_rolled_back { Ok(()) } else { take(values) }
         })
     }
 }

@@ -45,7 +45,7 @@ pub fn appender_of(flow: &Flow) -> &'static dyn Appender {
 
 pub fn refresh(dataset: &Dataset, runs: &mut [Run], options: RefreshOptions) -> Result<Vec<Outcome>> {
     let (mut sink, mut outcomes) = (Sink::new(dataset, options), Vec::new());
-    let accounted_for = runs.iter().map(|run| run.flow.rows_held).sum();
+    let rows_from_flows = runs.iter().map(|run| run.flow.rows_held).sum();
     for run in runs.iter_mut() {
         let _owner = run.flow.enter(dataset);
         let mut outcome = appender_of(&run.flow).send(dataset, run, &mut sink, options)?;
@@ -56,7 +56,7 @@ pub fn refresh(dataset: &Dataset, runs: &mut [Run], options: RefreshOptions) -> 
     }
     if let Some(rebuild) = sink.into_rebuild() {
         let _owner = runs[0].flow.enter(dataset);
-        outcomes[0].written += rebuild.finish(dataset, accounted_for, options.allow_data_loss)?;
+        outcomes[0].written += rebuild.finish(dataset, rows_from_flows, options.allow_data_loss)?;
         for outcome in &mut outcomes {
             (outcome.strategy, outcome.reason) = (Strategy::Full, Some("full_refresh".to_owned()));
         }
@@ -82,19 +82,19 @@ pub fn explain(dataset: &Dataset, flows: &[Flow]) -> Result<String> {
 
 /// Has the flows send all their rows, as for a full refresh, and only compares.
 pub fn verify(dataset: &Dataset, runs: &mut [Run], visit: Visit) -> Result {
-    let (mut sink, mut ignored, mut unfollowed) = (Sink::rehearsing(dataset), Vec::new(), None);
+    let (mut sink, mut ignored, mut row_cause) = (Sink::for_verifying(dataset), Vec::new(), None);
     for run in runs.iter_mut() {
         let (_owner, appender) = (run.flow.enter(dataset), appender_of(&run.flow));
         let Unverifiable { columns, rows } = appender.unverifiable(dataset, run);
         ignored.extend(columns);
-        unfollowed = rows.or(unfollowed);
+        row_cause = rows.or(row_cause);
         appender.send(dataset, run, &mut sink, RefreshOptions::default())?;
     }
-    let (rebuild, _owner) = (sink.into_rebuild().expect("a rehearsal gathers"), runs[0].flow.enter(dataset));
+    let (rebuild, _owner) = (sink.into_rebuild().expect("it is for a rebuild"), runs[0].flow.enter(dataset));
     let mut findings = Findings::new(dataset.table, &rebuild.columns(dataset.table), ignored);
     rebuild.compare(dataset.table, |difference| findings.add(difference))?;
-    let missing = if unfollowed.is_some() { UNVERIFIABLE } else { "missing" };
-    let cause = unfollowed.or(rebuild.loss);
+    let missing = if row_cause.is_some() { UNVERIFIABLE } else { "missing" };
+    let cause = row_cause.or(rebuild.loss);
     let shown = findings.show([missing, if cause.is_some() { UNVERIFIABLE } else { "extra" }], visit);
     cause.filter(|_| shown > 0).inspect(|cause| notice_unverifiable(dataset.table, cause));
     Ok(())

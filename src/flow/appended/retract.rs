@@ -21,7 +21,7 @@ pub fn split_retractions(changes: &RowSet, width: usize) -> Result<(RowSet, RowS
     let mut netting = Netting::new(compared.to_vec(), carried.to_vec());
     let [mut retractions, mut others] = [(); 2].map(|()| RowSet::new(changes.columns().to_vec()));
     changes.for_each(|row| {
-        let step = row[row.len() - 1].get();
+        let step = row.last().expect("a change ends with its step").get();
         match ChangeKind::of_step(step).sign() {
             -1 if !is_retraction(step) => others.push(row),
             sign => netting.add(&row[..width], &row[width..], sign.into()),
@@ -98,9 +98,9 @@ impl Derivation<'_> {
 
     /// A doubt is an error of data.
     fn retract_one(&self, select: &Fragment, row_sets: &[(&str, &RowSet)]) -> Result<u64> {
-        let (mut values, mut required, mut steady, mut preferred) = (vec![], vec![], vec![], vec![]);
+        let (mut values, mut required, mut deterministic, mut preferred) = (vec![], vec![], vec![], vec![]);
         let origins = self.query.columns().into_iter().zip(self.query.origins_in(self.sources[0]));
-        let passed_on: Vec<_> = origins.filter_map(|(column, origin)| origin.map(|_| column.name)).collect();
+        let copied: Vec<_> = origins.filter_map(|(column, origin)| origin.map(|_| column.name)).collect();
         for (from, to) in self.carried {
             let stored = self.table.column(to)?;
             let value = stored.assign(sql!("q.{}", Ident(from)));
@@ -109,10 +109,10 @@ impl Derivation<'_> {
                 preferred.push(stored);
                 continue;
             }
-            if passed_on.contains(from)
+            if copied.contains(from)
                 || volatility::require_decided_by(&self.query, self.sources, &[from]).is_ok()
             {
-                steady.push(stored.clone());
+                deterministic.push(stored.clone());
             }
             required.push(stored);
         }
@@ -122,8 +122,8 @@ impl Derivation<'_> {
         };
         let written = collect(&self.route.kept(select));
         // What an expectation keeps out needn't fit the table, and then has never been in it.
-        let made = transaction::attempt(|| Ok(collect(select))).ok();
-        let made = made.as_ref().unwrap_or(&written);
+        let unfiltered = transaction::attempt(|| Ok(collect(select))).ok();
+        let unfiltered = unfiltered.as_ref().unwrap_or(&written);
 
         let _retracting = Retracting::begin(self.table);
         let deleted = match required.is_empty() {
@@ -133,20 +133,26 @@ impl Derivation<'_> {
                 .with("written", &written)
                 .run(),
         };
-        let may_have_made_some =
+        let may_have_written_some =
             || self.is_replaced || volatility::require_decided_by(&self.query, self.sources, &[]).is_err();
         // One that other lookups or other expectations could have made of the same line.
-        let has_rival = || {
-            let rivals = sql!(
+        let has_other_candidate = || {
+            let candidates = sql!(
                 "SELECT EXISTS (SELECT FROM {} t WHERE {} AND NOT {})",
                 self.table.qualified(),
-                is_among(&steady, "made"),
+                is_among(&deterministic, "unfiltered"),
                 is_among(&required, "written")
             );
-            (steady.len() < required.len() || written.len() < made.len())
-                && Sql::new(&rivals).unforced(self.table).with("made", made).with("written", &written).value()
+            (deterministic.len() < required.len() || written.len() < unfiltered.len())
+                && Sql::new(&candidates)
+                    .unforced(self.table)
+                    .with("unfiltered", unfiltered)
+                    .with("written", &written)
+                    .value()
         };
-        if deleted < written.len() || if made.is_empty() { may_have_made_some() } else { has_rival() } {
+        let is_ambiguous =
+            || if unfiltered.is_empty() { may_have_written_some() } else { has_other_candidate() };
+        if deleted < written.len() || is_ambiguous() {
             return Err(Error::new(SqlState::ERRCODE_DATA_EXCEPTION, "the row is in doubt"));
         }
         Ok(deleted)
@@ -167,8 +173,8 @@ fn is_among(columns: &[Column], rows: &'static str) -> Fragment {
 fn deletion(table: Table, required: &[Column], preferred: &[Column]) -> Fragment {
     let is_written = |column| sql!("{} DESC, ", is_among(std::slice::from_ref(column), "written"));
     // These spare most rows their image, and can use an index.
-    let is_plain = |it: &&Column| [Type::INT4, Type::INT8, Type::TEXT].contains(&it.data_type);
-    let filters = required.iter().filter(is_plain).map(|column| {
+    let is_simple = |it: &&Column| [Type::INT4, Type::INT8, Type::TEXT].contains(&it.data_type);
+    let filters = required.iter().filter(is_simple).map(|column| {
         let (name, collation) = (column.ident(), column.collate_clause());
         sql!(
             " AND (t.{name}{collation} OPERATOR(pg_catalog.=) ANY (ARRAY(SELECT {name} FROM written)) OR t.{name} IS NULL)"
@@ -179,10 +185,10 @@ fn deletion(table: Table, required: &[Column], preferred: &[Column]) -> Fragment
         "DELETE FROM {name} WHERE (tableoid, ctid) IN (
              SELECT tableoid, ctid FROM (
                  SELECT t.tableoid, t.ctid, w.copies,
-                        pg_catalog.row_number() OVER (PARTITION BY w.image ORDER BY {} t.ctid DESC) AS place
+                        pg_catalog.row_number() OVER (PARTITION BY w.image ORDER BY {} t.ctid DESC) AS copy_number
                  FROM {name} t, (SELECT {image}, pg_catalog.count(*) FROM written t GROUP BY 1) w (image, copies)
                  WHERE {image} OPERATOR(pg_catalog.=) w.image{}) matches
-             WHERE place OPERATOR(pg_catalog.<=) copies)",
+             WHERE copy_number OPERATOR(pg_catalog.<=) copies)",
         join(preferred.iter().map(is_written), ""),
         join(filters, ""),
     )

@@ -25,12 +25,12 @@ impl Route {
         dataset: &Dataset,
         flow: &Flow,
         incoming: &[Column],
-        carried: &[(String, String)],
+        column_map: &[(String, String)],
     ) -> Result<Self> {
         let mut route =
             Self { columns: Vec::new(), values: Vec::new(), gate: Gate::of(dataset, flow, incoming)? };
         for given in incoming {
-            let Some((_, name)) = carried.iter().find(|(name, _)| *name == given.name) else { continue };
+            let Some((_, name)) = column_map.iter().find(|(name, _)| *name == given.name) else { continue };
             let (stored, mut value) = (dataset.table.column(name)?, sql!("{ROW}.{}", given.ident()));
             table::check_assignable(&format!("column \"{name}\""), given, &stored)?;
             if !given.has_type_of(&stored) {
@@ -60,21 +60,21 @@ impl Route {
         &self,
         select: &Fragment,
         row_sets: &[(&str, &RowSet)],
-        (batch, counts): (RowsSeen, &mut ExpectationCounts),
+        rows_seen: RowsSeen,
+        counts: &mut ExpectationCounts,
         mut visit: impl FnMut(&[Value]) -> Result,
     ) -> Result<u64> {
-        let (query, mut seen) = (self.query(select), 0);
-        let mut inspection = self.gate.as_ref().map(|gate| gate.inspect(batch));
-        row_sets.iter().fold(Sql::new(&query).kept(), |sql, (name, rows)| sql.with(name, rows)).for_each(
-            |row| {
-                seen += 1;
-                let (values, verdicts) = row.split_at(self.columns.len());
-                let is_admitted = inspection.as_mut().map_or(Ok(true), |it| it.admits(verdicts))?;
-                if is_admitted { visit(values) } else { Ok(()) }
-            },
-        )?;
+        let (query, mut count) = (self.query(select), 0);
+        let mut inspection = self.gate.as_ref().map(|gate| gate.inspect(rows_seen));
+        let sql = row_sets.iter().fold(Sql::new(&query).kept(), |sql, (name, rows)| sql.with(name, rows));
+        sql.for_each(|row| {
+            count += 1;
+            let (values, verdicts) = row.split_at(self.columns.len());
+            let is_admitted = inspection.as_mut().map_or(Ok(true), |it| it.admits(verdicts))?;
+            if is_admitted { visit(values) } else { Ok(()) }
+        })?;
         inspection.into_iter().for_each(|inspection| inspection.finish(counts));
-        Ok(seen)
+        Ok(count)
     }
 }
 
@@ -82,7 +82,7 @@ pub struct Sink<'a> {
     dataset: &'a Dataset,
     /// In a full refresh, rows are gathered here instead of being written.
     rebuild: Option<Rebuild>,
-    batch: RowsSeen,
+    rows_seen: RowsSeen,
     /// Those of the present flow.
     sent: u64,
     pub counts: ExpectationCounts,
@@ -91,12 +91,10 @@ pub struct Sink<'a> {
 
 impl<'a> Sink<'a> {
     pub(super) fn new(dataset: &'a Dataset, options: RefreshOptions) -> Self {
-        let (batch, rebuild) =
-            (if options.full { RowsSeen::Whole } else { RowsSeen::New }, options.full.then(Rebuild::new));
         Self {
             dataset,
-            rebuild,
-            batch,
+            rebuild: options.full.then(Rebuild::default),
+            rows_seen: if options.full { RowsSeen::Whole } else { RowsSeen::New },
             sent: 0,
             counts: ExpectationCounts::default(),
             allows_data_loss: options.allow_data_loss,
@@ -104,9 +102,9 @@ impl<'a> Sink<'a> {
     }
 
     /// For a rebuild that is only compared.
-    pub(super) fn rehearsing(dataset: &'a Dataset) -> Self {
+    pub(super) fn for_verifying(dataset: &'a Dataset) -> Self {
         Self {
-            batch: RowsSeen::Rehearsed,
+            rows_seen: RowsSeen::Rehearsed,
             ..Self::new(dataset, RefreshOptions { full: true, ..RefreshOptions::default() })
         }
     }
@@ -128,22 +126,19 @@ impl<'a> Sink<'a> {
 
     /// Sends the rows of `select`, which may read `row_sets`. Says how many there were.
     pub fn send(&mut self, route: &Route, select: &Fragment, row_sets: &[(&str, &RowSet)]) -> Result<u64> {
-        let (batch, mut counts) = (self.batch, self.counts.clone());
+        let (rows_seen, mut counts) = (self.rows_seen, self.counts.clone());
         let mut writer = self.writer(&route.columns)?;
-        let seen = route.run(select, row_sets, (batch, &mut counts), |values| writer.insert(values))?;
+        let count = route.run(select, row_sets, rows_seen, &mut counts, |values| writer.insert(values))?;
         writer.finish()?;
         self.counts = counts;
-        Ok(seen)
+        Ok(count)
     }
 
     /// For rows that need no checking, with values of exactly these columns of the table.
     pub fn writer(&mut self, columns: &[Column]) -> Result<Inserter<'_>> {
-        let names: Vec<_> = columns.iter().map(|column| column.name.as_str()).collect();
         let method = match &mut self.rebuild {
             Some(rebuild) => Method::Gather(rebuild.part(columns)),
-            None => Method::Write(
-                Writer::open(self.dataset.table, &names)?.checking_nulls(self.dataset.table, columns),
-            ),
+            None => Method::Write(table::writer(self.dataset.table, columns)?),
         };
         Ok(Inserter { method, rows: 0, sent: &mut self.sent })
     }

@@ -19,7 +19,7 @@ pub const PROFILE: Profile = Profile {
 
 /// An appended table's dataset definition.
 #[derive(serde::Serialize, serde::Deserialize)]
-struct Layout {
+struct Definition {
     /// Whether the user chose its columns, and not its flows.
     is_declared: bool,
 }
@@ -35,9 +35,9 @@ pub fn target(name: &QualifiedName) -> Result<Dataset> {
     let members = table.leaves(Mode::AccessShare).into_iter();
     members.filter(|member| member.kind() == RelationKind::Table).for_each(table::ensure_replica_identity);
     let _fresh = Snapshot::fresh();
-    Ok(Dataset::insert(table, PROFILE.dataset_kind, &Layout { is_declared }))
+    Ok(Dataset::insert(table, PROFILE.dataset_kind, &Definition { is_declared }))
 }
 
 pub fn is_declared(dataset: &Dataset) -> bool {
-    dataset.definition::<Layout>().is_declared
+    dataset.definition::<Definition>().is_declared
 }

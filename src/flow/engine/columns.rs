@@ -24,10 +24,10 @@ pub fn result_columns(dataset: &Dataset) -> Vec<Option<Column>> {
 }
 
 /// The columns that a refresh writes.
-pub fn targets(dataset: &Dataset, wanted: &[Column]) -> Result<Vec<Column>> {
+pub fn written_columns(dataset: &Dataset, wanted: &[Column]) -> Result<Vec<Column>> {
     // A domain's constraints may have changed since its column was made.
-    let fits = |(holder, wanted): (Option<Column>, &Column)| {
-        holder.filter(|it| it.has_type_of(wanted) || it.has_type_of(&wanted.without_domain()))
+    let fits = |(stored, wanted): (Option<Column>, &Column)| {
+        stored.filter(|it| it.has_type_of(wanted) || it.has_type_of(&wanted.without_domain()))
     };
     let columns: Option<Vec<_>> = result_columns(dataset).into_iter().zip(wanted).map(fits).collect();
     columns.filter(|it| it.len() == wanted.len()).ok_or_else(|| {
@@ -42,13 +42,13 @@ pub fn follow_columns(dataset: &mut Dataset, changes: &ColumnChanges) {
     if changes.is_empty() {
         return;
     }
-    let mut layout: ResultColumns = dataset.definition();
-    changes.follow(&mut layout.columns);
+    let mut definition: ResultColumns = dataset.definition();
+    changes.follow(&mut definition.columns);
     // Even if it gets its type back, it may not get its values back.
-    if layout.columns.iter().flatten().any(|name| changes.touches(name)) {
+    if definition.columns.iter().flatten().any(|name| changes.touches(name)) {
         Input::of_dataset(dataset).into_iter().for_each(Input::force_comparison);
     }
-    dataset.set_definition(&layout);
+    dataset.set_definition(&definition);
 }
 
 /// A query can pad any column with NULL, which a restore would then refuse to load into some domains.
@@ -80,5 +80,5 @@ pub fn stored_columns(query: &Query) -> Vec<Column> {
 /// Each of the query's columns, and then each of `further`, paired with the table's column that holds it.
 pub fn filled_columns(dataset: &Dataset, flow: &Flow, further: Vec<String>) -> Vec<(String, String)> {
     let own = flow.query.columns().into_iter().map(|column| column.name).chain(further);
-    own.zip(result_columns(dataset)).filter_map(|(own, holder)| Some((own, holder?.name))).collect()
+    own.zip(result_columns(dataset)).filter_map(|(own, stored)| Some((own, stored?.name))).collect()
 }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use crate::error::{Error, Result, SqlState};
+use crate::flow::table;
 use crate::netting::{self, Difference, Netting};
 use crate::pg::lock::Mode;
 use crate::pg::{self, Column, IndexProbe, Row, RowId, RowSet, Seek, Table, Value, row_hash};
@@ -23,11 +24,12 @@ impl TableEditor {
     /// `locator` serves while the table has no locator index.
     pub fn new(table: Table, columns: Vec<Column>, locator: &[usize]) -> Self {
         let relation = table.open(Mode::RowExclusive);
-        let place = |name: &String| columns.iter().position(|column| column.name == *name);
-        let indexed =
-            relation.row_hash_index().and_then(|it| it.columns.iter().map(place).collect::<Option<Vec<_>>>());
+        let position = |name: &String| columns.iter().position(|column| column.name == *name);
+        let indexed = relation
+            .row_hash_index()
+            .and_then(|it| it.columns.iter().map(position).collect::<Option<Vec<_>>>());
         let locator = indexed.unwrap_or_else(|| locator.to_vec());
-        let is_located = |name: &String| place(name).is_some_and(|at| locator.contains(&at));
+        let is_located = |name: &String| position(name).is_some_and(|at| locator.contains(&at));
         let may_update =
             !locator.is_empty() && relation.unique_columns().is_some_and(|it| it.iter().all(is_located));
         Self { table, columns, locator, may_update }
@@ -38,17 +40,22 @@ impl TableEditor {
     }
 
     pub fn writer(&self) -> Result<Writer> {
-        Ok(Writer::open(self.table, &self.names())?.checking_nulls(self.table, &self.columns))
+        table::writer(self.table, &self.columns)
     }
 
-    pub fn editor(&self) -> Editor<'_> {
-        let inserts = RowSet::new(self.columns.clone());
-        Editor {
-            store: self,
+    fn insert_all(&self, rows: &RowSet) -> Result<Written> {
+        let mut writer = self.writer()?;
+        rows.for_each(|values| writer.insert(values))?;
+        writer.finish()
+    }
+
+    pub fn buffer(&self) -> EditBuffer<'_> {
+        EditBuffer {
+            editor: self,
             edits: Vec::new(),
             bytes: 0,
             limit: pg::hash_memory_limit(),
-            inserts,
+            inserts: RowSet::new(self.columns.clone()),
             written: Written::default(),
         }
     }
@@ -56,44 +63,37 @@ impl TableEditor {
     /// Makes the table equal to `rows`.
     pub fn reconcile(&self, rows: &RowSet) -> Result<Written> {
         if self.table.open(Mode::Held).blocks() == 0 {
-            let mut writer = self.writer()?;
-            rows.for_each(|values| writer.insert(values))?;
-            return writer.finish();
+            return self.insert_all(rows);
         }
-        let mut editor = self.editor();
-        netting::compare(
-            self.table,
-            &self.columns,
-            None,
-            |visit| rows.for_each(visit),
-            |difference| match difference {
-                Difference::Missing(values) => editor.add(values, Edit::Insert),
-                Difference::Extra(id, values) => editor.add(values, Edit::Delete(Some(id))),
-            },
-        )?;
-        editor.finish()
+        let mut buffer = self.buffer();
+        let produce = |visit: &mut dyn FnMut(&[Value]) -> Result| rows.for_each(visit);
+        netting::compare(self.table, &self.columns, None, produce, |difference| match difference {
+            Difference::Missing(values) => buffer.add(values, Edit::Insert),
+            Difference::Extra(id, values) => buffer.add(values, Edit::Delete(Some(id))),
+        })?;
+        buffer.finish()
     }
 
     /// Writes net changes, whose last column is their sign.
     pub fn apply(&self, changes: &RowSet) -> Result<Written> {
-        let mut editor = self.editor();
+        let mut buffer = self.buffer();
         changes.for_each(|values| {
             let (sign, values) = values.split_last().expect("a change has a sign");
-            editor.add(values, if sign.get::<i32>() > 0 { Edit::Insert } else { Edit::Delete(None) })
+            buffer.add(values, if sign.get::<i32>() > 0 { Edit::Insert } else { Edit::Delete(None) })
         })?;
-        editor.finish()
+        buffer.finish()
     }
 
-    /// For each copy of a `wanted` row, deletes one row that has its values at `places`, and shows that to `visit`.
+    /// For each copy of a `wanted` row, deletes one row that has its values at `positions`, and shows that to `visit`.
     /// There need not be one. The locator's columns must be among those places.
     pub fn delete_matching(
         &self,
-        places: &[usize],
+        positions: &[usize],
         wanted: Netting,
         mut visit: impl FnMut(&[Value]),
     ) -> Result {
         let hashed: Option<Vec<_>> =
-            self.locator.iter().map(|at| places.iter().position(|it| it == at)).collect();
+            self.locator.iter().map(|at| positions.iter().position(|it| it == at)).collect();
         let (Some(hashed), Some(mut probe)) = (hashed, IndexProbe::by_row_hash(self.table, &self.names())?)
         else {
             return Err(Error::wrong_state(format!("{} lacks the index that finds its rows", self.table)));
@@ -102,7 +102,7 @@ impl TableEditor {
         wanted.for_each(|values, _, copies| {
             let (hash, mut ids) = (row_hash(hashed.iter().map(|&at| values[at])), Vec::new());
             probe.visit(&[Value::int8(hash)], Seek::Ascending, |id, row| {
-                if places.iter().zip(values).all(|(&at, value)| value.is_identical(row[at])) {
+                if positions.iter().zip(values).all(|(&at, value)| value.is_identical(row[at])) {
                     ids.push(id);
                     visit(row);
                 }
@@ -122,41 +122,39 @@ pub enum Edit {
     Insert,
 }
 
-struct Pending {
+struct PendingEdit {
     hash: i64,
     edit: Edit,
     row: Row,
 }
 
 /// Gathers edits by locator, for as long as memory allows. Inserts wait until all deletes are done.
-pub struct Editor<'a> {
-    store: &'a TableEditor,
-    edits: Vec<Pending>,
+pub struct EditBuffer<'a> {
+    editor: &'a TableEditor,
+    edits: Vec<PendingEdit>,
     bytes: usize,
     limit: usize,
     inserts: RowSet,
     written: Written,
 }
 
-impl Editor<'_> {
+impl EditBuffer<'_> {
     pub fn add(&mut self, values: &[Value], edit: Edit) -> Result {
-        if matches!(edit, Edit::Insert) && !self.store.may_update {
+        if matches!(edit, Edit::Insert) && !self.editor.may_update {
             self.inserts.push(values);
             return Ok(());
         }
-        let hash = row_hash(self.store.locator.iter().map(|&at| values[at]));
+        let hash = row_hash(self.editor.locator.iter().map(|&at| values[at]));
         let row = Row::new(if matches!(edit, Edit::Delete(Some(_))) { &[] } else { values });
-        self.bytes += row.size() + 2 * size_of::<Pending>();
-        self.edits.push(Pending { hash, edit, row });
+        self.bytes += row.size() + 2 * size_of::<PendingEdit>();
+        self.edits.push(PendingEdit { hash, edit, row });
         if self.bytes > self.limit { self.flush() } else { Ok(()) }
     }
 
     pub fn finish(mut self) -> Result<Written> {
         self.flush()?;
         if !self.inserts.is_empty() {
-            let mut writer = self.store.writer()?;
-            self.inserts.for_each(|values| writer.insert(values))?;
-            self.written.inserted = writer.finish()?.inserted;
+            self.written += self.editor.insert_all(&self.inserts)?;
         }
         Ok(self.written)
     }
@@ -167,19 +165,22 @@ impl Editor<'_> {
         }
         // They often come nearly in order, which this sort profits from.
         self.edits.sort_by_key(|it| (it.hash, matches!(it.edit, Edit::Insert)));
-        let mut probe = IndexProbe::by_row_hash(self.store.table, &self.store.names())?;
-        let (mut writer, mut ids, mut scratch) = (self.store.writer()?, Vec::new(), pg::Scratch::default());
-        for run in self.edits.chunk_by(|left, right| left.hash == right.hash) {
-            let (went, came) = run.split_at(run.partition_point(|it| matches!(it.edit, Edit::Delete(_))));
-            ids.extend(went.iter().filter_map(|it| if let Edit::Delete(id) = it.edit { id } else { None }));
-            if ids.len() < went.len() {
-                scratch.run(|| probe.iter_mut().for_each(|probe| find(probe, went, &mut ids)));
+        let mut probe = IndexProbe::by_row_hash(self.editor.table, &self.editor.names())?;
+        let (mut writer, mut ids, mut scratch) = (self.editor.writer()?, Vec::new(), pg::Scratch::default());
+        for same_hash in self.edits.chunk_by(|left, right| left.hash == right.hash) {
+            let (deletes, inserts) =
+                same_hash.split_at(same_hash.partition_point(|it| matches!(it.edit, Edit::Delete(_))));
+            ids.extend(
+                deletes.iter().filter_map(|it| if let Edit::Delete(id) = it.edit { id } else { None }),
+            );
+            if ids.len() < deletes.len() {
+                scratch.run(|| probe.iter_mut().for_each(|probe| find(probe, deletes, &mut ids)));
             }
-            if ids.len() < went.len() {
-                let message = format!("{} lacks a row that should be there", self.store.table);
+            if ids.len() < deletes.len() {
+                let message = format!("{} lacks a row that should be there", self.editor.table);
                 return Err(Error::new(SqlState::ERRCODE_DATA_EXCEPTION, message));
             }
-            for Pending { row, .. } in came {
+            for PendingEdit { row, .. } in inserts {
                 match ids.pop() {
                     Some(id) => writer.update(id, row.values())?,
                     None => self.inserts.push(row.values()),
@@ -188,9 +189,7 @@ impl Editor<'_> {
             ids.drain(..).try_for_each(|id| writer.delete(id))?;
         }
         drop(probe);
-        let Written { updated, deleted, .. } = writer.finish()?;
-        (self.written.updated, self.written.deleted) =
-            (self.written.updated + updated, self.written.deleted + deleted);
+        self.written += writer.finish()?;
         self.edits.clear();
         self.bytes = 0;
         Ok(())
@@ -198,7 +197,7 @@ impl Editor<'_> {
 }
 
 /// Finds a stored row for each of `wanted`, which share a hash, in one pass over the rows that have it.
-fn find(probe: &mut IndexProbe, wanted: &[Pending], ids: &mut Vec<RowId>) {
+fn find(probe: &mut IndexProbe, wanted: &[PendingEdit], ids: &mut Vec<RowId>) {
     let image = |values: &[Value]| {
         let mut image = Vec::new();
         values.iter().for_each(|value| value.append_image(&mut image));
@@ -210,7 +209,7 @@ fn find(probe: &mut IndexProbe, wanted: &[Pending], ids: &mut Vec<RowId>) {
     }
     probe.visit(&[Value::int8(wanted[0].hash)], Seek::Ascending, |id, values| {
         let is_wanted = match wanted {
-            [only] => only.row.values().iter().zip(values).all(|(left, right)| left.is_identical(*right)),
+            [only] => netting::are_identical(only.row.values(), values),
             _ => {
                 missing.get_mut(&image(values)).filter(|count| **count > 0).map(|count| *count -= 1).is_some()
             }

@@ -7,8 +7,8 @@ use weir_core::text::comma_list;
 use weir_core::view::{self, Folded, KeySet, Lookup, NamedRows, SourceScan, StateNames, StateTable};
 
 use super::compile::{Compiled, Maintenance};
-use super::storage::{self, Storage};
-use super::{Progress, RefreshMode, refresh_mode};
+use super::storage::{self, StateTables};
+use super::{EngineState, RefreshMode, refresh_mode};
 use crate::catalog::{Dataset, Flow};
 use crate::error::Result;
 use crate::pg::RelationKind;
@@ -19,7 +19,7 @@ pub fn explain(dataset: &Dataset, flow: &Flow) -> Result<String> {
     let name = dataset.table.to_string();
     let _owner = flow.enter(dataset);
     let compiled = Compiled::of(dataset, flow)?;
-    let maintenance = match (&compiled.maintenance, &flow.state::<Progress>().failure) {
+    let maintenance = match (&compiled.maintenance, &flow.state::<EngineState>().failure) {
         (Ok(maintenance), None) => maintenance,
         (Err(reason), _) | (_, Some(reason)) => {
             return Ok(format!(
@@ -36,19 +36,20 @@ pub fn explain(dataset: &Dataset, flow: &Flow) -> Result<String> {
         let names = comma_list(columns.iter().map(|it| &it.name));
         lines.push(format!("It reads the changes of {table} ({names})."));
     }
-    let unmade = |(at, state): (usize, &StateTable)| state.drawn_from.is_none().then(|| storage::purpose(at));
-    let tables = Storage::of(dataset, plan)
-        .map_or_else(|| plan.states.iter().enumerate().map(unmade).collect(), |storage| storage.names());
+    let placeholder =
+        |(at, state): (usize, &StateTable)| state.drawn_from.is_none().then(|| storage::purpose(at));
+    let tables = StateTables::of(dataset, plan)
+        .map_or_else(|| plan.states.iter().enumerate().map(placeholder).collect(), |it| it.names());
     for (table, state) in tables.iter().zip(&plan.states) {
         lines.extend(table.iter().map(|table| format!("{table} stores {}.", state.description)));
     }
     lines.extend(plan.source_lookups(&tables).iter().filter_map(|lookup| missing_index(maintenance, lookup)));
-    let mut script = Script { maintenance, tables: &tables, steps: Vec::new() };
-    let Ok(changes) = view::maintain(plan, &tables, &mut script);
+    let mut transcript = Transcript { maintenance, tables: &tables, steps: Vec::new() };
+    let Ok(changes) = view::maintain(plan, &tables, &mut transcript);
     if let Some(changes) = changes {
         lines.push(format!(
             "\nWhen every source has changed, and no key is NULL, these statements run:\n\n{}\n",
-            script.steps.join("\n\n")
+            transcript.steps.join("\n\n")
         ));
         lines.push(format!("-- {} is written to {name}.", changes.name));
     }
@@ -70,13 +71,13 @@ fn missing_index(maintenance: &Maintenance, Lookup { source, columns }: &Lookup)
 }
 
 /// An engine that only writes down what it is asked to do.
-struct Script<'a> {
+struct Transcript<'a> {
     maintenance: &'a Maintenance,
     tables: &'a StateNames,
     steps: Vec<String>,
 }
 
-impl Script<'_> {
+impl Transcript<'_> {
     fn table(&self, state: usize) -> &Fragment {
         self.tables[state].as_ref().expect("a state that is stored")
     }
@@ -88,54 +89,42 @@ impl Script<'_> {
     }
 }
 
-impl view::Engine for Script<'_> {
+type Recorded<T = Option<NamedRows>> = Result<T, Infallible>;
+
+impl view::Engine for Transcript<'_> {
     type Error = Infallible;
 
-    fn source(&mut self, reading: &SourceScan) -> Result<Option<NamedRows>, Infallible> {
-        let table = self.maintenance.sources[reading.source].0;
-        let columns =
-            reading.names.iter().zip(reading.columns).map(|(name, column)| format!("{name} as {column}"));
+    fn source(&mut self, scan: &SourceScan) -> Recorded {
+        let table = self.maintenance.sources[scan.source].0;
+        let columns = scan.names.iter().zip(scan.columns).map(|(name, column)| format!("{name} as {column}"));
         Ok(Some(self.step(&format!("the changes of {table} ({})", comma_list(columns)), &[])))
     }
 
-    fn net(&mut self, query: &Fragment) -> Result<Option<NamedRows>, Infallible> {
+    fn net(&mut self, query: &Fragment) -> Recorded {
         Ok(Some(self.step("changes, less those that cancel out", &[query])))
     }
 
-    fn split(&mut self, query: &Fragment, keys: usize) -> Result<Vec<KeySet>, Infallible> {
+    fn split(&mut self, query: &Fragment, keys: usize) -> Recorded<Vec<KeySet>> {
         Ok(vec![KeySet { rows: self.step("the keys that have changes", &[query]), nulls: vec![false; keys] }])
     }
 
-    fn fold(&mut self, state: usize, query: &Fragment, _: usize) -> Result<Folded, Infallible> {
+    fn fold(&mut self, state: usize, query: &Fragment, _: usize) -> Recorded<Folded> {
         let changes = Some(self.step(&format!("the old and new groups of {}", self.table(state)), &[query]));
         let may_be_stale = self.maintenance.plan.states[state].may_be_stale;
-        Ok(Folded {
-            changes,
-            stale: may_be_stale.then(|| self.step("the groups that must be read again", &[])),
-        })
+        let stale = may_be_stale.then(|| self.step("the groups that must be read again", &[]));
+        Ok(Folded { changes, stale })
     }
 
-    fn replace(
-        &mut self,
-        state: usize,
-        stored: &Fragment,
-        fresh: &Fragment,
-    ) -> Result<Option<NamedRows>, Infallible> {
-        Ok(Some(
-            self.step(&format!("rows of {}, and what replaces them", self.table(state)), &[stored, fresh]),
-        ))
+    fn replace(&mut self, state: usize, stored: &Fragment, fresh: &Fragment) -> Recorded {
+        let what = format!("rows of {}, and what replaces them", self.table(state));
+        Ok(Some(self.step(&what, &[stored, fresh])))
     }
 
-    fn take_back(
-        &mut self,
-        state: usize,
-        query: &Fragment,
-        _: &[usize],
-    ) -> Result<Option<NamedRows>, Infallible> {
+    fn take_back(&mut self, state: usize, query: &Fragment, _: &[usize]) -> Recorded {
         Ok(Some(self.step(&format!("what {} holds for these rows is deleted", self.table(state)), &[query])))
     }
 
-    fn apply(&mut self, state: usize, changes: &NamedRows) -> Result<(), Infallible> {
+    fn apply(&mut self, state: usize, changes: &NamedRows) -> Recorded<()> {
         self.step(&format!("{} is written to {}", changes.name, self.table(state)), &[]);
         Ok(())
     }

@@ -13,7 +13,6 @@ mod lower;
 mod refresh;
 mod setup;
 mod storage;
-mod target;
 
 use serde::{Deserialize, Serialize};
 
@@ -24,10 +23,9 @@ pub use columns::{
 pub use compile::Compiled;
 pub use editor::TableEditor;
 pub use explain::explain;
-pub use refresh::refresh_into;
+pub use refresh::{ResultSink, refresh_into};
 pub use setup::{connect, follow_retyping, retype, start_over};
 pub use storage::{create_locator, drop_locator};
-pub use target::ResultSink;
 
 use crate::catalog::{Dataset, Flow};
 use crate::error::{Error, Result, remark};
@@ -57,7 +55,7 @@ pub struct Definition {
 
 /// What a view's refreshes remember.
 #[derive(Default, Serialize, Deserialize)]
-struct Progress {
+struct EngineState {
     /// The fingerprint of the plan whose state tables are up to date, if any are.
     plan: Option<String>,
     /// Why none are, if that is for an error.

@@ -1,16 +1,14 @@
 //! One refresh of a view: the cheapest way that is sure to be right, and a plainer one if that fails.
 
-use std::cell::RefCell;
 use std::time::Instant;
 
 use weir_core::sql::Fragment;
 
 use super::compile::{Compiled, Maintenance};
-use super::storage::Storage;
-use super::target::ResultSink;
-use super::{Progress, RefreshMode, allow_recomputation, announce_recomputation, executor, refresh_mode};
+use super::storage::StateTables;
+use super::{EngineState, RefreshMode, allow_recomputation, announce_recomputation, executor, refresh_mode};
 use crate::catalog::Dataset;
-use crate::error::{Result, SqlState};
+use crate::error::{Error, Result, SqlState};
 use crate::expectations::{ExpectationCounts, RowsSeen};
 use crate::flow::{Outcome, Run, Source, Strategy, define};
 use crate::pg::{Role, RowSet, Sql, session, transaction};
@@ -20,6 +18,21 @@ use crate::writer::Written;
 /// planner would rather read whole tables, or reach thousands of rows from a table that hasn't changed.
 const PLANNER_SETTINGS: &[(&str, &str)] =
     &[("jit", "off"), ("seq_page_cost", "0.3"), ("random_page_cost", "0.3"), ("cpu_index_tuple_cost", "0.1")];
+
+/// A call that fails is undone, and a plainer one may follow.
+pub trait ResultSink {
+    /// Writes net changes, whose last column is their sign.
+    fn apply(&self, changes: &RowSet) -> Result<Written>;
+
+    /// Makes the table equal to `rows`. If changes are to follow, `locator` has the places of the columns
+    /// that best tell rows apart.
+    fn reconcile(&self, rows: &RowSet, locator: Option<&[usize]>) -> Result<Written>;
+
+    /// Whether a plainer way would only meet the error again.
+    fn is_final(&self, _: &Error) -> bool {
+        false
+    }
+}
 
 /// Keeps the state tables in the dataset, and gives the query's rows to `target`.
 pub fn refresh_into(
@@ -32,61 +45,66 @@ pub fn refresh_into(
     if let Err(reason) = &compiled.maintenance {
         allow_recomputation(dataset, &run.flow, reason)?;
     }
-    let mut progress: Progress = run.flow.state();
-    let was_stored = progress.plan.take();
-    progress.failure = None;
-    let mut view = View { dataset, run, compiled: &compiled, target, progress, checked: RefCell::default() };
+    let mut state: EngineState = run.flow.state();
+    let stored_plan = state.plan.take();
+    state.failure = None;
+    let mut view =
+        ViewRefresh { dataset, run, compiled: &compiled, target, state, checked: Default::default() };
     let outcome = match &compiled.maintenance {
         _ if !compiled.is_served_by(view.run.sources.iter().map(|source| &source.input)) => view.reconnect(),
         Err(reason) => view.recompute(reason.clone()),
-        Ok(maintenance) => {
-            view.maintain(maintenance, was_stored.as_ref() == Some(&maintenance.fingerprint), full)
-        }
+        Ok(maintenance) => view.maintain(maintenance, stored_plan, full),
     }?;
-    view.run.flow.set_state(&view.progress);
-    Ok(Outcome { checked: view.checked.take(), ..outcome })
+    view.run.flow.set_state(&view.state);
+    Ok(Outcome { checked: view.checked, ..outcome })
 }
 
-struct View<'a> {
+struct ViewRefresh<'a> {
     dataset: &'a mut Dataset,
     run: &'a mut Run,
     compiled: &'a Compiled,
     target: &'a dyn ResultSink,
-    progress: Progress,
+    state: EngineState,
     /// The expectations' counts, from the last way that was tried.
-    checked: RefCell<ExpectationCounts>,
+    checked: ExpectationCounts,
 }
 
-impl View<'_> {
-    fn maintain(&mut self, maintenance: &Maintenance, is_same_plan: bool, full: bool) -> Result<Outcome> {
+impl ViewRefresh<'_> {
+    fn maintain(
+        &mut self,
+        maintenance: &Maintenance,
+        stored_plan: Option<String>,
+        full: bool,
+    ) -> Result<Outcome> {
         // The rules join the log with the tables, which disagree until the detach ends. State tables that were loaded
         // now would later have the partition's rows deleted a second time.
-        if let Err(pending) = self.sources(maintenance).try_for_each(Source::require_no_pending_detach) {
-            return self.recompute(pending.message);
+        let detaching = self.sources(maintenance).try_for_each(Source::require_no_pending_detach);
+        if let Err(error) = detaching {
+            return self.recompute(error.message);
         }
-        let mut storage = Storage::of(self.dataset, &maintenance.plan).filter(|_| is_same_plan);
-        let reason = match (self.reason_to_reload(maintenance, full), &storage) {
+        let same_plan = stored_plan.filter(|fingerprint| *fingerprint == maintenance.fingerprint);
+        let mut states = same_plan.and_then(|_| StateTables::of(self.dataset, &maintenance.plan));
+        let is_too_long = |error: &Error| error.state == SqlState::ERRCODE_PROGRAM_LIMIT_EXCEEDED;
+        let reason = match (self.reason_to_reload(maintenance, full), &states) {
             (Some(reason), _) => reason.to_owned(),
             (None, None) => "what the query reads or stores has been altered".to_owned(),
-            (None, Some(stored)) => match self.fold_changes(maintenance, stored) {
-                Ok(outcome) => return Ok(self.stored(maintenance, outcome)),
+            (None, Some(stored)) => match self.apply_changes(maintenance, stored) {
+                Ok(outcome) => return Ok(self.mark_current(maintenance, outcome)),
                 Err(error) if self.target.is_final(&error) => return Err(error),
                 // The rules also evaluate rows that were never together, or came and went, and those can fail.
                 Err(error) => {
                     // A key that is too long for its index needs an index of another kind.
-                    storage.take_if(|_| error.state == SqlState::ERRCODE_PROGRAM_LIMIT_EXCEEDED);
+                    states.take_if(|_| is_too_long(&error));
                     format!("the changes could not be applied: {}", error.message)
                 }
             },
         };
-        let mut reloaded = self.reload(maintenance, storage.as_ref());
-        if storage.is_some()
-            && reloaded.as_ref().is_err_and(|it| it.state == SqlState::ERRCODE_PROGRAM_LIMIT_EXCEEDED)
-        {
+        let mut reloaded = self.reload(maintenance, states.as_ref());
+        if states.is_some() && reloaded.as_ref().is_err_and(is_too_long) {
             reloaded = self.reload(maintenance, None);
         }
         match reloaded {
-            Ok(counts) => Ok(self.stored(maintenance, full_outcome(counts, reason))),
+            Ok(outcome) => Ok(self.mark_current(maintenance, Outcome { reason: Some(reason), ..outcome })),
             Err(error) if self.target.is_final(&error) => Err(error),
             // If the fault is in the query itself, this raises it as the user would expect to see it.
             Err(error) => {
@@ -95,7 +113,7 @@ impl View<'_> {
                 if !self.run.flow.is_loaded {
                     announce_recomputation(self.dataset, &self.run.flow, &reason)?;
                 }
-                self.progress.failure = Some(reason);
+                self.state.failure = Some(reason);
                 Ok(outcome)
             }
         }
@@ -103,7 +121,6 @@ impl View<'_> {
 
     fn reason_to_reload(&self, maintenance: &Maintenance, full: bool) -> Option<&'static str> {
         let (flow, changes) = (&self.run.flow, self.pending(maintenance));
-        let tables = maintenance.sources.iter().map(|(table, _)| *table);
         Some(if !flow.is_loaded {
             "the first refresh of this definition"
         } else if full {
@@ -111,7 +128,7 @@ impl View<'_> {
         } else if !self.sources(maintenance).all(Source::is_complete) {
             "some changes of a source were not recorded"
         } else if refresh_mode(flow) == RefreshMode::Auto
-            && self.progress.costs.favour_recomputing(changes, tables)
+            && self.state.costs.favour_recomputing(changes, maintenance.tables())
         {
             "so much has changed that recomputing is cheaper"
         } else {
@@ -120,14 +137,14 @@ impl View<'_> {
     }
 
     fn sources(&self, maintenance: &Maintenance) -> impl Iterator<Item = &Source> {
-        maintenance.sources.iter().filter_map(|(table, _)| self.run.source(*table))
+        maintenance.tables().filter_map(|table| self.run.source(table))
     }
 
     fn pending(&self, maintenance: &Maintenance) -> u64 {
         self.sources(maintenance).map(Source::pending).sum()
     }
 
-    fn fold_changes(&mut self, maintenance: &Maintenance, storage: &Storage) -> Result<Outcome> {
+    fn apply_changes(&mut self, maintenance: &Maintenance, states: &StateTables) -> Result<Outcome> {
         let (started, rows_read) = (Instant::now(), self.pending(maintenance));
         if rows_read == 0 {
             return Ok(Outcome::default());
@@ -135,32 +152,30 @@ impl View<'_> {
         let written = transaction::attempt(|| {
             let settings = session::become_role(Role::current());
             PLANNER_SETTINGS.iter().for_each(|(name, value)| settings.set(name, value));
-            let changes = executor::maintain(storage, self.run, maintenance)?;
+            let changes = executor::maintain(states, self.run, maintenance)?;
             changes.map_or(Ok(Written::default()), |changes| {
                 self.target.apply(&self.check(changes, RowsSeen::Signed)?)
             })
         })?;
-        self.progress.costs.record_changes(started, rows_read);
+        self.state.costs.record_changes(started, rows_read);
         Ok(Outcome { strategy: Strategy::Incremental, rows_read, written, ..Outcome::default() })
     }
 
     /// Recomputes the state tables, and the view from them.
-    fn reload(&mut self, maintenance: &Maintenance, former: Option<&Storage>) -> Result<(u64, Written)> {
+    fn reload(&mut self, maintenance: &Maintenance, former: Option<&StateTables>) -> Result<Outcome> {
         let (started, plan, mut dataset) = (Instant::now(), &maintenance.plan, self.dataset.clone());
-        let counts = transaction::attempt(|| {
-            let storage = Storage::load(&mut dataset, maintenance, former)?;
-            self.reconcile(Some(&plan.locator()), &plan.query(&storage.names()))
+        let outcome = transaction::attempt(|| {
+            let states = StateTables::load(&mut dataset, maintenance, former)?;
+            self.reconcile(Some(&plan.locator()), &plan.query(&states.names()))
         })?;
         *self.dataset = dataset;
-        self.progress
-            .costs
-            .record_recomputation(started, maintenance.sources.iter().map(|(table, _)| *table));
-        Ok(counts)
+        self.state.costs.record_recomputation(started, maintenance.tables());
+        Ok(outcome)
     }
 
     /// Recomputes the view from its own query. The state tables fall behind.
-    fn recompute(&self, reason: String) -> Result<Outcome> {
-        Ok(full_outcome(self.reconcile(None, &self.compiled.query)?, reason))
+    fn recompute(&mut self, reason: String) -> Result<Outcome> {
+        Ok(Outcome { reason: Some(reason), ..self.reconcile(None, &self.compiled.query)? })
     }
 
     /// New cursors start later than this refresh's snapshot, so the state tables wait for the next.
@@ -170,24 +185,22 @@ impl View<'_> {
         self.recompute("the query reads other tables or columns than before".to_owned())
     }
 
-    fn reconcile(&self, locator: Option<&[usize]>, query: &Fragment) -> Result<(u64, Written)> {
+    fn reconcile(&mut self, locator: Option<&[usize]>, query: &Fragment) -> Result<Outcome> {
         let rows = self.check(Sql::new(query).collect(), RowsSeen::Whole)?;
-        Ok((rows.len(), self.target.reconcile(&rows, locator)?))
+        let written = self.target.reconcile(&rows, locator)?;
+        Ok(Outcome { strategy: Strategy::Full, rows_read: rows.len(), written, ..Outcome::default() })
     }
 
     /// The rows that the view's expectations let in.
-    fn check(&self, rows: RowSet, batch: RowsSeen) -> Result<RowSet> {
+    fn check(&mut self, rows: RowSet, rows_seen: RowsSeen) -> Result<RowSet> {
         let Some(gate) = &self.compiled.gate else { return Ok(rows) };
-        self.checked.take();
-        gate.filter(&rows, batch, &mut self.checked.borrow_mut())
+        self.checked = ExpectationCounts::default();
+        gate.filter(&rows, rows_seen, &mut self.checked)
     }
 
-    fn stored(&mut self, maintenance: &Maintenance, outcome: Outcome) -> Outcome {
-        self.progress.plan = Some(maintenance.fingerprint.clone());
+    /// Records that the state tables are up to date for this plan.
+    fn mark_current(&mut self, maintenance: &Maintenance, outcome: Outcome) -> Outcome {
+        self.state.plan = Some(maintenance.fingerprint.clone());
         outcome
     }
-}
-
-fn full_outcome((rows_read, written): (u64, Written), reason: String) -> Outcome {
-    Outcome { strategy: Strategy::Full, rows_read, written, reason: Some(reason), ..Outcome::default() }
 }

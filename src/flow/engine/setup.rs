@@ -4,7 +4,7 @@ use weir_core::sql::{Fragment, Ident, sql};
 
 use super::columns::{self, stored_columns};
 use super::compile::Compiled;
-use super::{Progress, announce_recomputation};
+use super::{EngineState, announce_recomputation};
 use crate::catalog::{Dataset, Flow};
 use crate::error::Result;
 use crate::expectations;
@@ -14,10 +14,9 @@ use crate::pg::{Column, Query, Sql, Table, transaction};
 /// Comes after a column that the query uses has changed its type, and the hidden view has been made again.
 pub fn follow_retyping(dataset: &mut Dataset, flow: &mut Flow) -> Result {
     let _owner = flow.enter(dataset);
-    for (holder, wanted) in
-        columns::result_columns(dataset).iter().zip(stored_columns(&Query::of_view(flow.query)))
-    {
-        holder.iter().for_each(|present| retype(dataset.table, present, &wanted));
+    let wanted = stored_columns(&Query::of_view(flow.query));
+    for (present, wanted) in columns::result_columns(dataset).iter().zip(wanted) {
+        present.iter().for_each(|present| retype(dataset.table, present, &wanted));
     }
     start_over(dataset, flow);
     Ok(())
@@ -26,7 +25,7 @@ pub fn follow_retyping(dataset: &mut Dataset, flow: &mut Flow) -> Result {
 pub fn start_over(dataset: &mut Dataset, flow: &mut Flow) {
     dataset.drop_state_tables();
     flow.is_loaded = false;
-    flow.set_state(&Progress::default());
+    flow.set_state(&EngineState::default());
     flow.save_progress();
 }
 

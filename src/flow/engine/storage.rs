@@ -1,5 +1,7 @@
 //! The tables of a plan's stored operators, and the indexes that the rules find rows by.
 
+use std::cell::LazyCell;
+
 use weir_core::sql::{Fragment, list, sql};
 use weir_core::view::{Origin, Plan, StateTable};
 
@@ -16,25 +18,31 @@ const SHARE_OF_ORIGIN: f64 = 1.0 / 3.0;
 /// And this share of those of the view's largest source, which likely has most of the changes to keep up with.
 const SHARE_OF_LARGEST: f64 = 1.0 / 16.0;
 /// Once it is there, it stays until it is this many times too large.
-const LENIENCE: f64 = 2.0;
+const GROWTH_ALLOWANCE: f64 = 2.0;
 /// A table with fewer rows is read whole as quickly as another is kept up to date.
 const FEW_ROWS: f64 = 5000.0;
 
 /// The table of each of a plan's states, if it has one.
-pub struct Storage(Vec<Option<Table>>);
+pub struct StateTables(Vec<Option<Table>>);
 
-impl Storage {
+impl StateTables {
     /// `None` if someone has dropped one of the tables, or an index that the plan can't do without.
     pub fn of(dataset: &Dataset, plan: &Plan) -> Option<Self> {
         let has_locator = |table: Table| table.open(Mode::AccessShare).row_hash_index().is_some();
-        let is_whole = |(table, state): (&Option<Table>, &StateTable)| match table {
+        let is_usable = |(table, state): (&Option<Table>, &StateTable)| match table {
             Some(table) => !state.is_located || has_locator(*table),
             None => state.drawn_from.is_some(),
         };
-        let tables: Vec<_> =
-            (0..plan.states.len()).map(|at| dataset.state_table(purpose(at).as_str())).collect();
+        // A state table's name ends with its purpose.
+        let existing = dataset.state_tables.iter().filter(|table| table.exists());
+        let names: Vec<_> = existing.map(|&table| (table, table.qualified().name)).collect();
+        let find = |state| {
+            let ending = format!("_{}", purpose(state));
+            names.iter().find(|(_, name)| name.ends_with(&ending)).map(|(table, _)| *table)
+        };
+        let tables: Vec<_> = (0..plan.states.len()).map(find).collect();
         let is_intact = tables.iter().flatten().count() == dataset.state_tables.len()
-            && tables.iter().zip(&plan.states).all(is_whole)
+            && tables.iter().zip(&plan.states).all(is_usable)
             && (!kinds::of(dataset).profile().holds_query_rows || has_locator(dataset.table));
         is_intact.then_some(Self(tables))
     }
@@ -45,13 +53,15 @@ impl Storage {
         if former.is_none() {
             dataset.drop_state_tables();
         }
+        let largest_source = LazyCell::new(|| largest(maintenance.tables()));
         for (at, state) in plan.states.iter().enumerate() {
             let query = plan.state_query(at, &loaded.names());
             let drawn_from = state.drawn_from.as_ref().map(|it| loaded.rows_of_largest(maintenance, it));
-            let slot = Slot { at, state, query: &query, former: former.and_then(|it| it.0[at]), drawn_from };
+            let loader =
+                StateLoader { at, state, query: &query, former: former.and_then(|it| it.0[at]), drawn_from };
             loaded.0.push(match drawn_from {
-                None => Some(slot.fill(dataset, &Sql::new(&query).collect())?),
-                Some(rows) => slot.fill_if_small(dataset, most_rows(maintenance, rows)),
+                None => Some(loader.fill(dataset, &Sql::new(&query).collect())?),
+                Some(rows) => loader.fill_if_small(dataset, most_rows(rows, *largest_source)),
             });
         }
         Ok(loaded)
@@ -61,8 +71,8 @@ impl Storage {
         self.0.iter().map(|table| table.map(|table| Fragment::of(table.qualified()))).collect()
     }
 
-    pub fn store(&self, plan: &Plan, state: usize) -> TableEditor {
-        store(self.table(state), &plan.states[state])
+    pub fn editor(&self, plan: &Plan, state: usize) -> TableEditor {
+        editor(self.table(state), &plan.states[state])
     }
 
     fn table(&self, state: usize) -> Table {
@@ -79,9 +89,9 @@ impl Storage {
 }
 
 /// How many rows an optional table may have, if it can pay at all.
-fn most_rows(maintenance: &Maintenance, drawn_from: f64) -> Option<f64> {
-    let source = largest(maintenance.sources.iter().map(|(table, _)| *table));
-    (drawn_from >= FEW_ROWS).then(|| f64::min(drawn_from * SHARE_OF_ORIGIN, source * SHARE_OF_LARGEST))
+fn most_rows(drawn_from: f64, largest_source: f64) -> Option<f64> {
+    (drawn_from >= FEW_ROWS)
+        .then(|| f64::min(drawn_from * SHARE_OF_ORIGIN, largest_source * SHARE_OF_LARGEST))
 }
 
 fn largest(tables: impl Iterator<Item = Table>) -> f64 {
@@ -92,12 +102,12 @@ pub fn purpose(state: usize) -> Fragment {
     sql!("state_{}", state + 1)
 }
 
-fn store(table: Table, state: &StateTable) -> TableEditor {
+fn editor(table: Table, state: &StateTable) -> TableEditor {
     TableEditor::new(table, table.columns(), &state.locator)
 }
 
 /// A state that is being loaded.
-struct Slot<'a> {
+struct StateLoader<'a> {
     at: usize,
     state: &'a StateTable,
     query: &'a Fragment,
@@ -106,18 +116,18 @@ struct Slot<'a> {
     drawn_from: Option<f64>,
 }
 
-impl Slot<'_> {
+impl StateLoader<'_> {
     fn fill(&self, dataset: &mut Dataset, rows: &RowSet) -> Result<Table> {
         let state = self.state;
         if let Some(table) = self.former {
-            return store(table, state).reconcile(rows).map(|_| table);
+            return editor(table, state).reconcile(rows).map(|_| table);
         }
         let mut columns = Query::analyze(self.query, "a part of the query")?.columns();
         state.without_domain.iter().for_each(|&at| columns[at] = columns[at].without_domain());
         let definition =
             sql!("({}) WITH ({})", list(columns.iter().map(Column::declaration)), fillfactor::FOR_LOADING);
         let table = dataset.create_state_table(purpose(self.at).as_str(), &definition);
-        store(table, state).reconcile(rows)?;
+        editor(table, state).reconcile(rows)?;
         fillfactor::end_loading(table);
         state.indexes.iter().for_each(|columns| create_index(table, columns));
         if state.is_located {
@@ -136,7 +146,7 @@ impl Slot<'_> {
     fn fill_if_small(&self, dataset: &mut Dataset, most_rows: Option<f64>) -> Option<Table> {
         let mut changed = dataset.clone();
         let mut fill = |most: f64| {
-            let most = self.former.map_or(most, |_| most * LENIENCE) as u64;
+            let most = self.former.map_or(most, |_| most * GROWTH_ALLOWANCE) as u64;
             // Planned for all its rows, and read no further than needed.
             let first = sql!("WITH t AS MATERIALIZED ({}) SELECT * FROM t LIMIT {}", self.query, most + 1);
             let rows = Sql::new(first).collect();
@@ -168,9 +178,9 @@ fn create_index(table: Table, columns: &[weir_core::view::Column]) {
 }
 
 /// The index by which a row is found from its values, whatever their types and lengths.
-pub fn create_locator(table: Table, columns: &[Column], places: &[usize]) {
+pub fn create_locator(table: Table, columns: &[Column], positions: &[usize]) {
     let (name, most) = (table.qualified(), pgrx::pg_sys::FUNC_MAX_ARGS as usize);
-    let arguments = list(places.iter().take(most).map(|&at| columns[at].ident()));
+    let arguments = list(positions.iter().take(most).map(|&at| columns[at].ident()));
     Sql::system(sql!("CREATE INDEX ON {name} (weir_internal.row_hash({arguments}))")).run();
 }
 

@@ -3,7 +3,7 @@
 use weir_core::sql::{Fragment, QualifiedName, sql};
 
 use super::kind::FLOW_KIND;
-use super::{Arguments, Definition, State};
+use super::{AppendState, Arguments, Definition};
 use crate::catalog::{Dataset, Flow, Input};
 use crate::error::{Error, Result};
 use crate::expectations;
@@ -13,7 +13,7 @@ use crate::flow::{appended, table};
 use crate::pg::{Column, Query, Snapshot, Table};
 
 pub fn create(
-    name_of_target: &QualifiedName,
+    target: &QualifiedName,
     source: Table,
     name: Option<String>,
     arguments: Arguments,
@@ -22,11 +22,11 @@ pub fn create(
     if !arguments.once {
         source::check(source, "Pass once => true to append the rows that it has now.")?;
     }
-    define::lock_for_start(name_of_target, [source], options);
-    let dataset = appended::target(name_of_target)?;
+    define::lock_for_start(target, [source], options);
+    let dataset = appended::target(target)?;
     let _fresh = Snapshot::fresh();
     let flows = Flow::of(&dataset);
-    let name = define::flow_name(name, &name_of_target.name, Some(source), &flows)?;
+    let name = define::flow_name(name, &target.name, Some(source), &flows)?;
     match flows.into_iter().find(|flow| flow.name == name) {
         Some(_) if !options.replace => return Err(define::duplicate_flow(&dataset, &name)),
         Some(former) => replace(&dataset, former, source, arguments)?,
@@ -38,7 +38,7 @@ pub fn create(
 
 fn add(dataset: &Dataset, name: &str, source: Table, arguments: Arguments) -> Result {
     let (query, incoming) = analyze(source, &arguments)?;
-    let definition = fit(dataset, &incoming, &[], arguments)?;
+    let definition = map_columns(dataset, &incoming, &[], arguments)?;
     let mut flow = Flow::insert(dataset, FLOW_KIND, name, &query, &definition)?;
     connect(dataset, &mut flow, source, definition, &incoming)
 }
@@ -50,12 +50,12 @@ fn replace(dataset: &Dataset, flow: Flow, source: Table, arguments: Arguments) -
         && flow.definition::<Definition>().arguments.once == arguments.once;
     if !is_same_reading {
         if flow.is_loaded {
-            return Err(Error::wrong_state(format!(
-                "flow \"{}\" of {} cannot be replaced",
-                flow.name, dataset.table
-            ))
-            .detail("Its source would change, or whether it runs once, and its rows have been appended.")
-            .hint("Drop the flow with weir.drop_flow, which keeps the rows, and then create the new one."));
+            let message = format!("flow \"{}\" of {} cannot be replaced", flow.name, dataset.table);
+            return Err(Error::wrong_state(message)
+                .detail("Its source would change, or whether it runs once, and its rows have been appended.")
+                .hint(
+                    "Drop the flow with weir.drop_flow, which keeps the rows, and then create the new one.",
+                ));
         }
         let name = flow.name.clone();
         define::drop_flow(dataset, flow);
@@ -74,34 +74,39 @@ fn replace(dataset: &Dataset, flow: Flow, source: Table, arguments: Arguments) -
     let _fresh = Snapshot::fresh();
     // It may just have been refreshed.
     let mut flow = Flow::with_id(flow.id).expect("the dataset is locked");
-    let place = Input::of_source(&flow, source);
+    let input = Input::of_source(&flow, source);
     let is_replaced = former.is_replaced || former.arguments.query != arguments.query;
-    let definition = Definition { is_replaced, ..fit(dataset, &incoming, &former.carried, arguments)? };
+    let definition =
+        Definition { is_replaced, ..map_columns(dataset, &incoming, &former.column_map, arguments)? };
     if flow.rows_held > 0 && former.arguments.query != definition.arguments.query {
-        let mut state: State = flow.state();
-        state.drifted.extend(redefined(&flow, source, &former, &definition)?);
-        flow.set_state(&state);
-        flow.save_progress();
+        let columns = redefined_columns(&flow, source, &former, &definition)?;
+        AppendState::update(&mut flow, |state| state.diverged.extend(columns));
     }
     flow.set_query(dataset, &query)?;
     flow.adopt_current_settings();
     connect(dataset, &mut flow, source, definition, &incoming)?;
-    Input { cursor: place.cursor, gaps: place.gaps, ..Input::of_source(&flow, source) }.save();
+    Input { cursor: input.cursor, gaps: input.gaps, ..Input::of_source(&flow, source) }.save();
     Ok(())
 }
 
 /// The table's columns that the `new` definition fills in another way than the flow has.
-fn redefined(flow: &Flow, source: Table, former: &Definition, new: &Definition) -> Result<Vec<String>> {
+fn redefined_columns(
+    flow: &Flow,
+    source: Table,
+    former: &Definition,
+    new: &Definition,
+) -> Result<Vec<String>> {
     let all = sql!("TABLE {}", source.qualified());
     let mut columns = Vec::new();
-    for place @ (from, to) in &new.carried {
+    for pair @ (from, to) in &new.column_map {
         let before = match former.arguments.query {
             Some(_) => Query::of_view(flow.query),
             None => Query::analyze(&all, "source")?,
         };
         let after =
             Query::analyze(new.arguments.query.as_ref().map_or(all.clone(), Fragment::from_user), "query")?;
-        if !former.carried.contains(place) || !before.only_column(from).is_same_as(&after.only_column(from)) {
+        if !former.column_map.contains(pair) || !before.only_column(from).is_same_as(&after.only_column(from))
+        {
             columns.push(to.clone());
         }
     }
@@ -121,7 +126,7 @@ fn analyze(source: Table, arguments: &Arguments) -> Result<(Query, Vec<Column>)>
 }
 
 /// Finds a column of the table for each that comes in, or adds one. One that `former` has placed keeps its place.
-fn fit(
+fn map_columns(
     dataset: &Dataset,
     incoming: &[Column],
     former: &[(String, String)],
@@ -130,11 +135,11 @@ fn fit(
     if incoming.is_empty() {
         return Err(Error::invalid_argument("the flow's rows must have at least one column"));
     }
-    let (table, mut carried) = (dataset.table, Vec::new());
+    let (table, mut column_map) = (dataset.table, Vec::new());
     let is_incoming = |name: &String| incoming.iter().any(|column| column.name == *name);
     for given in incoming {
-        let placed = former.iter().find(|(from, to)| *from == given.name && !is_incoming(to));
-        let name = placed.map_or(&given.name, |(_, to)| to);
+        let mapped = former.iter().find(|(from, to)| *from == given.name && !is_incoming(to));
+        let name = mapped.map_or(&given.name, |(_, to)| to);
         match table.column(name) {
             Ok(stored) => table::check_assignable(&format!("column \"{name}\""), given, &stored)?,
             Err(error) if appended::is_declared(dataset) => {
@@ -142,9 +147,9 @@ fn fit(
             }
             Err(_) => table::add_column(table, given, None),
         }
-        carried.push((given.name.clone(), name.clone()));
+        column_map.push((given.name.clone(), name.clone()));
     }
-    Ok(Definition { arguments, carried, starred: None, is_replaced: false })
+    Ok(Definition { arguments, column_map, expanded_query: None, is_replaced: false })
 }
 
 fn connect(
@@ -155,12 +160,19 @@ fn connect(
     incoming: &[Column],
 ) -> Result {
     let Arguments { query, once, .. } = &definition.arguments;
-    let unshaped: Vec<_> = incoming.iter().filter(|_| query.is_none()).map(|it| it.name.clone()).collect();
-    source::connect(dataset, flow, source, &unshaped, if *once { Runs::Once } else { Runs::Repeatedly })?;
+    let direct_columns: Vec<_> =
+        incoming.iter().filter(|_| query.is_none()).map(|it| it.name.clone()).collect();
+    source::connect(
+        dataset,
+        flow,
+        source,
+        &direct_columns,
+        if *once { Runs::Once } else { Runs::Repeatedly },
+    )?;
     let uses_all = source::used_columns(flow.query, source).len() == source.columns().len();
     if uses_all && query.as_ref().is_some_and(|text| text.contains('*')) {
         let _owner = flow.enter(dataset);
-        definition.starred = Some(Query::of_view(flow.query).text().to_string());
+        definition.expanded_query = Some(Query::of_view(flow.query).text().to_string());
     }
     flow.set_definition(&definition);
     expectations::bind(dataset, flow, incoming).map(drop)

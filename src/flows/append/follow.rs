@@ -3,7 +3,7 @@
 use weir_core::sql::Fragment;
 
 use super::kind::FLOW_KIND;
-use super::{Definition, State};
+use super::{AppendState, Definition};
 use crate::catalog::{Dataset, Feed, Flow};
 use crate::error::Result;
 use crate::feed::{capture, commits};
@@ -13,8 +13,8 @@ use crate::pg::{Column, Query, Snapshot, Table, transaction};
 
 /// Whether the flow reads the columns that are added to `source`.
 pub fn takes_new_columns(flow: &Flow, source: Table) -> bool {
-    let Definition { arguments, starred, .. } = flow.definition();
-    (arguments.query.is_none() || starred.is_some())
+    let Definition { arguments, expanded_query, .. } = flow.definition();
+    (arguments.query.is_none() || expanded_query.is_some())
         && !arguments.once
         && source::source_of(flow) == Some(source)
 }
@@ -22,44 +22,38 @@ pub fn takes_new_columns(flow: &Flow, source: Table) -> bool {
 /// The target keeps its names, gains new columns, keeps dropped ones, and is widened where no value changes by it.
 pub fn source_changed(dataset: &Dataset, flow: &mut Flow, source: Table, changes: &ColumnChanges) -> Result {
     let mut definition: Definition = flow.definition();
-    let is_unshaped = direct_source(flow) == Some(source);
-    if is_unshaped {
-        let dropped = definition.carried.extract_if(.., |(name, _)| changes.dropped.contains(name)).count();
+    let is_direct = direct_source(flow) == Some(source);
+    if is_direct {
+        let dropped =
+            definition.column_map.extract_if(.., |(name, _)| changes.dropped.contains(name)).count();
         if dropped > 0 && flow.rows_held > 0 {
-            flow.set_state(&State { has_lost_versions: true, ..flow.state() });
-            flow.save_progress();
+            AppendState::update(flow, |state| state.has_lost_versions = true);
         }
-        definition.carried.iter_mut().for_each(|(name, _)| changes.rename(name));
+        definition.column_map.iter_mut().for_each(|(name, _)| changes.rename(name));
     }
-    let grows = !changes.added.is_empty() && takes_new_columns(flow, source);
-    if grows && !is_unshaped {
+    let adds_columns = !changes.added.is_empty() && takes_new_columns(flow, source);
+    if adds_columns && !is_direct {
         expand_star(dataset, flow, &mut definition);
     }
     flow.set_definition(&definition);
     let _owner = table::enter_for_ddl(dataset, flow);
     let incoming = incoming_columns(dataset, flow).unwrap_or_default();
-    for (column, initial) in changes.added.iter().filter(|(it, _)| grows && incoming.contains(it)) {
-        if definition.carried.iter().any(|(_, taken)| *taken == column.name) {
-            return Err(broken(
-                flow,
-                dataset,
-                format!("{} already uses a column \"{}\".", dataset.table, column.name),
-            ));
+    for (column, initial) in changes.added.iter().filter(|(it, _)| adds_columns && incoming.contains(it)) {
+        if definition.column_map.iter().any(|(_, taken)| *taken == column.name) {
+            let detail = format!("{} already uses a column \"{}\".", dataset.table, column.name);
+            return Err(broken(flow, dataset, detail));
         }
         if dataset.table.column(&column.name).is_err() {
             table::add_column(dataset.table, column, initial.as_deref());
         } else {
-            let mut state: State = flow.state();
-            state.drifted.push(column.name.clone());
-            flow.set_state(&state);
-            flow.save_progress();
+            AppendState::update(flow, |state| state.diverged.push(column.name.clone()));
         }
-        definition.carried.push((column.name.clone(), column.name.clone()));
+        definition.column_map.push((column.name.clone(), column.name.clone()));
     }
     flow.set_definition(&definition);
     // A query's column may be computed from one that was retyped, but one that has kept its type needs nothing.
-    let is_affected = |name: &String| changes.touches(name) || (!is_unshaped && !changes.retyped.is_empty());
-    for (from, to) in definition.carried.iter().filter(|(from, _)| is_affected(from)) {
+    let is_affected = |name: &String| changes.touches(name) || (!is_direct && !changes.retyped.is_empty());
+    for (from, to) in definition.column_map.iter().filter(|(from, _)| is_affected(from)) {
         let given = incoming.iter().find(|column| column.name == *from);
         let is_retyped = |it: &&Column| {
             changes.touches(from) || changes.retyped.iter().any(|(_, new)| new.data_type == it.data_type)
@@ -74,13 +68,13 @@ pub fn source_changed(dataset: &Dataset, flow: &mut Flow, source: Table, changes
 /// Reads the user's text again, so that its `*` takes in new columns, unless a rename has changed what it means.
 fn expand_star(dataset: &Dataset, flow: &mut Flow, definition: &mut Definition) {
     let _owner = flow.enter(dataset);
-    let spelt = |flow: &Flow| Query::of_view(flow.query).text().to_string();
+    let deparsed = |flow: &Flow| Query::of_view(flow.query).text().to_string();
     let text = Fragment::from_user(definition.arguments.query.as_deref().expect("it has a star"));
-    if definition.starred == Some(spelt(flow)) {
+    if definition.expanded_query == Some(deparsed(flow)) {
         // A new column may have made a name in it ambiguous, and then it stays as it was bound.
         _ = transaction::attempt(|| flow.clone().set_query(dataset, &Query::analyze(text, "query")?));
         *flow = Flow::with_id(flow.id).expect("still there");
-        definition.starred = Some(spelt(flow));
+        definition.expanded_query = Some(deparsed(flow));
     }
 }
 
@@ -88,14 +82,13 @@ fn expand_star(dataset: &Dataset, flow: &mut Flow, definition: &mut Definition) 
 pub fn target_changed(dataset: &Dataset, changes: &ColumnChanges) {
     for mut flow in Flow::of(dataset).into_iter().filter(|flow| flow.kind == FLOW_KIND) {
         let mut definition: Definition = flow.definition();
-        definition.carried.retain(|(_, name)| !changes.dropped.contains(name));
-        definition.carried.iter_mut().for_each(|(_, name)| changes.rename(name));
+        definition.column_map.retain(|(_, name)| !changes.dropped.contains(name));
+        definition.column_map.iter_mut().for_each(|(_, name)| changes.rename(name));
         flow.set_definition(&definition);
-        let mut state: State = flow.state();
-        if !state.drifted.is_empty() {
-            state.drifted.iter_mut().for_each(|name| changes.rename(name));
-            flow.set_state(&state);
-            flow.save_progress();
+        if !flow.state::<AppendState>().diverged.is_empty() {
+            AppendState::update(&mut flow, |state| {
+                state.diverged.iter_mut().for_each(|name| changes.rename(name))
+            });
         }
     }
 }
@@ -120,13 +113,12 @@ pub fn passing_over(feed: &Feed, rewritten: &[String], record: impl FnOnce() -> 
     // Where the old values can't be cast, the rewrite leaves a gap instead of changes.
     let has_gap = Feed::with_id(feed.id).is_some_and(|it| it.gaps != feed.gaps);
     for flow in flows.iter_mut().filter(|_| after > before || has_gap) {
-        let mut state: State = flow.state();
-        state.rewrites.extend((after > before).then_some([before + 1, after]));
-        let carried = flow.definition::<Definition>().carried;
-        let stored = |name| carried.iter().find(|(from, _)| from == name).map_or(name, |(_, to)| to);
-        state.drifted.extend(rewritten.iter().map(stored).cloned());
-        flow.set_state(&state);
-        flow.save_progress();
+        let column_map = flow.definition::<Definition>().column_map;
+        let stored = |name| column_map.iter().find(|(from, _)| from == name).map_or(name, |(_, to)| to);
+        AppendState::update(flow, |state| {
+            state.rewrites.extend((after > before).then_some([before + 1, after]));
+            state.diverged.extend(rewritten.iter().map(stored).cloned());
+        });
     }
     Ok(())
 }

@@ -49,7 +49,7 @@ impl Kind for Append {
     }
 
     fn filled_columns(&self, _: &Dataset, flow: &Flow) -> Vec<Rename> {
-        flow.definition::<Definition>().carried
+        flow.definition::<Definition>().column_map
     }
 
     fn declares(&self, work: &Work) -> bool {
@@ -61,11 +61,8 @@ impl Kind for Append {
             unreachable!("another kind's clause")
         };
         let target = define::target_name(&target.to_string())?;
-        let arguments = Arguments {
-            query: query.map(|it| it.to_string()),
-            on_update: OnUpdate::named(&on_update)?,
-            once,
-        };
+        let query = query.map(|it| it.to_string());
+        let arguments = Arguments { query, on_update: OnUpdate::named(&on_update)?, once };
         super::create(&target, require(&source), Some(name), arguments, options).map(drop)
     }
 
@@ -135,10 +132,10 @@ impl Appender for Append {
     }
 
     fn unverifiable(&self, _: &Dataset, Run { flow, sources }: &Run) -> Unverifiable {
-        let (Definition { arguments, carried, .. }, source) = (flow.definition(), sources[0].table());
+        let (Definition { arguments, column_map, .. }, source) = (flow.definition(), sources[0].table());
         let skips_changes = source::is_finished(flow) || arguments.on_update == OnUpdate::Ignore;
         Unverifiable {
-            columns: volatile_columns(flow, &[source], &carried),
+            columns: volatile_columns(flow, &[source], &column_map),
             rows: skips_changes
                 .then(|| format!("Flow \"{}\" doesn't follow all changes of {source}.", flow.name)),
         }

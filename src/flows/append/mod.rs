@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 pub use define::create;
 pub use kind::Append;
 
+use crate::catalog::Flow;
 use crate::error::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -42,16 +43,18 @@ struct Definition {
     /// As the user gave them. Names in them are not kept up with renames.
     arguments: Arguments,
     /// Which column, of the query or else of the source, fills which of the target's.
-    carried: Vec<(String, String)>,
+    #[serde(rename = "carried")]
+    column_map: Vec<(String, String)>,
     /// For a query with a `*`, how the server spelt it. While it still does, the user's text means what it meant.
-    starred: Option<String>,
+    #[serde(rename = "starred")]
+    expanded_query: Option<String>,
     /// Whether it has had another query.
     is_replaced: bool,
 }
 
 /// What an append flow's refreshes remember.
 #[derive(Default, Serialize, Deserialize)]
-struct State {
+struct AppendState {
     /// Whether rows that it has read may have left the source.
     has_lost_rows: bool,
     /// Whether it has appended a row more than once, as the row changed, or with a column that the source has dropped.
@@ -61,5 +64,16 @@ struct State {
     /// Unread versions in which `ALTER TABLE` rewrote the source's rows, each as an inclusive range.
     rewrites: Vec<[i64; 2]>,
     /// The table's columns in which `ALTER TABLE` or a new query has given rows other values than were appended.
-    drifted: Vec<String>,
+    #[serde(rename = "drifted")]
+    diverged: Vec<String>,
+}
+
+impl AppendState {
+    /// Changes and saves the flow's state, outside a refresh.
+    fn update(flow: &mut Flow, change: impl FnOnce(&mut Self)) {
+        let mut state = flow.state();
+        change(&mut state);
+        flow.set_state(&state);
+        flow.save_progress();
+    }
 }

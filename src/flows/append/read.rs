@@ -5,7 +5,7 @@ use std::rc::Rc;
 use weir_core::sql::{Fragment, SqlText, sql};
 
 use super::unread::{self, Tally};
-use super::{Definition, OnUpdate, State};
+use super::{AppendState, Definition, OnUpdate};
 use crate::catalog::{Dataset, Flow};
 use crate::error::{Error, Result, SqlState};
 use crate::expectations::RowsSeen;
@@ -25,35 +25,35 @@ use crate::writer::Written;
 const NEW_ROWS: &str = "__weir_rows";
 
 /// What a flow's refreshes need from the catalog, worked out once for each backend.
-struct Plan {
+struct CompiledFlow {
     definition: Definition,
     source: Table,
     source_columns: Vec<Column>,
     /// The flow's query, which reads [`STAND_IN`] in place of the source.
-    shaped: Fragment,
+    query: Fragment,
     route: Route,
 }
 
-impl Plan {
+impl CompiledFlow {
     /// The caller runs as the flow.
     fn of(dataset: &Dataset, flow: &Flow) -> Result<Rc<Self>> {
-        thread_local!(static PLANS: CatalogCache<i32, Plan> = CatalogCache::default());
-        PLANS.with(|plans| plans.get_or_build(flow.id, || Self::build(dataset, flow)))
+        thread_local!(static COMPILED: CatalogCache<i32, CompiledFlow> = CatalogCache::default());
+        COMPILED.with(|cache| cache.get_or_build(flow.id, || Self::build(dataset, flow)))
     }
 
     fn build(dataset: &Dataset, flow: &Flow) -> Result<Self> {
-        let (definition, source): (Definition, _) =
-            (flow.definition(), source::source_of(flow).expect("it has one"));
+        let definition: Definition = flow.definition();
+        let source = source::source_of(flow).expect("it has one");
         let source_columns = source::columns(flow, source)?;
-        let (shaped, incoming) = if definition.arguments.query.is_some() {
+        let (query, incoming) = if definition.arguments.query.is_some() {
             let mut query = Query::of_view(flow.query);
             query.substitute(source, STAND_IN);
             (query.text(), flow.query.columns())
         } else {
             (sql!("TABLE {STAND_IN}"), source_columns.clone())
         };
-        let route = Route::new(dataset, flow, &incoming, &definition.carried)?;
-        Ok(Self { definition, source, source_columns, shaped, route })
+        let route = Route::new(dataset, flow, &incoming, &definition.column_map)?;
+        Ok(Self { definition, source, source_columns, query, route })
     }
 
     /// The flow's query over the rows that `from` names.
@@ -61,7 +61,7 @@ impl Plan {
         let columns = Column::list(&self.source_columns);
         sql!(
             "WITH {STAND_IN} AS NOT MATERIALIZED (SELECT {columns} FROM {from}) SELECT * FROM ({}) q",
-            self.shaped
+            self.query
         )
     }
 
@@ -72,7 +72,7 @@ impl Plan {
 
 /// What a refresh runs on the source's new rows. The caller runs as the flow.
 pub fn query(dataset: &Dataset, flow: &Flow) -> Result<Fragment> {
-    Plan::of(dataset, flow).map(|plan| plan.route.query(plan.select("new_rows")))
+    CompiledFlow::of(dataset, flow).map(|compiled| compiled.route.query(compiled.select("new_rows")))
 }
 
 /// Runs as the flow.
@@ -82,47 +82,48 @@ pub fn refresh(dataset: &Dataset, run: &mut Run, sink: &mut Sink) -> Result<Outc
     if run.flow.is_loaded && !sink.is_rebuild() && (run.sources.iter().any(is_idle) || is_finished()) {
         return Ok(Outcome::default());
     }
-    let plan = Plan::of(dataset, &run.flow)?;
-    let source = run.source(plan.source).expect("one of its inputs");
+    let compiled = CompiledFlow::of(dataset, &run.flow)?;
+    let source = run.source(compiled.source).expect("one of its inputs");
     if sink.is_rebuild() || !run.flow.is_loaded || !source.is_complete() {
         source.require_no_pending_detach()?;
     }
     let (flow, state) = (&run.flow, run.flow.state());
-    let mut reading = Reading { dataset, flow, plan: &plan, source, state, rows_read: 0, retracted: 0 };
+    let mut refresh =
+        AppendRefresh { dataset, flow, compiled: &compiled, source, state, rows_read: 0, retracted: 0 };
     let reason = if sink.is_rebuild() {
-        reading.rebuild(sink).map(|()| Some("full_refresh"))
+        refresh.rebuild(sink).map(|()| Some("full_refresh"))
     } else if !run.flow.is_loaded {
-        reading.load(sink).map(|()| Some("first load"))
+        refresh.load(sink).map(|()| Some("first load"))
     } else if source.is_complete() {
-        reading.append(sink).map(|()| None)
+        refresh.append(sink).map(|()| None)
     } else {
-        reading.append(sink)?;
-        reading.make_up_for_gap(sink).map(|()| Some("some changes of the source were not recorded"))
+        refresh.append(sink)?;
+        refresh.recover_from_gap(sink).map(|()| Some("some changes of the source were not recorded"))
     }?;
-    let Reading { state, rows_read, retracted, .. } = reading;
-    run.flow.set_state(&State { rewrites: Vec::new(), ..state });
+    let AppendRefresh { state, rows_read, retracted, .. } = refresh;
+    run.flow.set_state(&AppendState { rewrites: Vec::new(), ..state });
     let strategy = if reason.is_some() { Strategy::Full } else { Strategy::Incremental };
     let written = Written { deleted: retracted, ..Written::default() };
     Ok(Outcome { strategy, rows_read, written, reason: reason.map(str::to_owned), ..Outcome::default() })
 }
 
-struct Reading<'a> {
+struct AppendRefresh<'a> {
     dataset: &'a Dataset,
     flow: &'a Flow,
-    plan: &'a Plan,
+    compiled: &'a CompiledFlow,
     source: &'a Source,
-    state: State,
+    state: AppendState,
     rows_read: u64,
     retracted: u64,
 }
 
-impl Reading<'_> {
+impl AppendRefresh<'_> {
     fn on_update(&self) -> OnUpdate {
-        self.plan.definition.arguments.on_update
+        self.compiled.definition.arguments.on_update
     }
 
     fn append(&mut self, sink: &mut Sink) -> Result {
-        let (on_update, flow, source) = (self.on_update(), self.flow, self.plan.source);
+        let (on_update, flow, source) = (self.on_update(), self.flow, self.compiled.source);
         let mut has_deletes = false;
         self.send_changes(sink, |kind, _| match (kind, on_update) {
             (ChangeKind::Postimage, OnUpdate::Error) => Err(updated(flow, source)),
@@ -134,7 +135,7 @@ impl Reading<'_> {
         })?;
         if has_deletes
             && on_update == OnUpdate::Error
-            && !unread::replacing(self.source, &self.state)?.is_empty()
+            && !unread::replacing_versions(self.source, &self.state)?.is_empty()
         {
             return Err(replaced(flow, source));
         }
@@ -145,7 +146,7 @@ impl Reading<'_> {
     fn load(&mut self, sink: &mut Sink) -> Result {
         let keeps_versions = self.on_update() == OnUpdate::Append;
         if self.source.is_complete() {
-            let replacing = unread::replacing(self.source, &self.state)?;
+            let replacing = unread::replacing_versions(self.source, &self.state)?;
             self.send_changes(sink, |kind, version| {
                 Ok(kind.sign() < 0
                     && (keeps_versions || (kind == ChangeKind::Delete && !replacing.contains(&version))))
@@ -155,7 +156,7 @@ impl Reading<'_> {
     }
 
     fn rebuild(&mut self, sink: &mut Sink) -> Result {
-        let (source, is_cascaded) = (self.plan.source, self.source.is_cascaded);
+        let (source, is_cascaded) = (self.compiled.source, self.source.is_cascaded);
         // An appended table that has just been rebuilt holds all that it was ever given.
         if is_cascaded && Dataset::of(source).is_some_and(|it| kinds::of(&it).profile().is_append_only) {
             self.state.has_lost_rows = false;
@@ -169,22 +170,20 @@ impl Reading<'_> {
             self.state.has_lost_rows |=
                 unread.has_lost_rows() || (self.source.feed().is_some() && !self.source.is_complete());
         }
-        let has_shrunk = self.plan.definition.arguments.once && count(source) < self.state.source_rows;
+        let has_shrunk = self.compiled.definition.arguments.once && count(source) < self.state.source_rows;
         if self.state.has_lost_rows || self.state.has_lost_versions || has_shrunk {
-            sink.note_loss(&format!(
-                "{source} no longer holds all the rows that flow \"{}\" has read.",
-                self.flow.name
-            ));
+            let flow = &self.flow.name;
+            sink.note_loss(&format!("{source} no longer holds all the rows that flow \"{flow}\" has read."));
         }
-        self.state = State::default();
+        self.state = AppendState::default();
         self.send_table(sink)
     }
 
     fn send_table(&mut self, sink: &mut Sink) -> Result {
-        if self.plan.definition.arguments.once {
-            self.state.source_rows = count(self.plan.source);
+        if self.compiled.definition.arguments.once {
+            self.state.source_rows = count(self.compiled.source);
         }
-        self.rows_read += sink.send(&self.plan.route, &self.plan.select_table(), &[])?;
+        self.rows_read += sink.send(&self.compiled.route, &self.compiled.select_table(), &[])?;
         Ok(())
     }
 
@@ -197,22 +196,22 @@ impl Reading<'_> {
         let Some(changes) = self.source.changes().filter(|_| self.source.pending() > 0) else {
             return Ok(());
         };
-        let (columns, keeps_versions) = (&self.plan.source_columns, self.on_update() == OnUpdate::Append);
+        let (columns, keeps_versions) = (&self.compiled.source_columns, self.on_update() == OnUpdate::Append);
         let mut rows =
             RowSet::new([&columns[..], &[VERSION, STEP].map(|it| Column::new(it, Type::INT8))].concat());
         let (mut tally, mut last, mut is_in_order) = (Tally::default(), [0; 2], true);
         let mut has_retractions = false;
         security::for_each_visible(changes, columns, |change| {
-            let place = [change.stamp.version, change.step];
+            let position = [change.stamp.version, change.step];
             if is_retraction(change.step) && self.flow.is_loaded {
                 has_retractions = true;
-                rows.push_parts(change.values, &place.map(Value::int8));
+                rows.push_parts(change.values, &position.map(Value::int8));
             }
             let Some(kind) = unread::kind(&self.state, &change) else { return Ok(()) };
             tally.add(kind);
             if is_wanted(kind, change.stamp.version)? {
-                is_in_order &= std::mem::replace(&mut last, place) <= place;
-                rows.push_parts(change.values, &place.map(Value::int8));
+                is_in_order &= std::mem::replace(&mut last, position) <= position;
+                rows.push_parts(change.values, &position.map(Value::int8));
             }
             Ok(())
         })?;
@@ -226,7 +225,7 @@ impl Reading<'_> {
         if !rows.is_empty() {
             let from =
                 if is_in_order { NEW_ROWS.into() } else { sql!("{NEW_ROWS} ORDER BY {VERSION}, {STEP}") };
-            sink.send(&self.plan.route, &self.plan.select(&from), &[(NEW_ROWS, &rows)])?;
+            sink.send(&self.compiled.route, &self.compiled.select(&from), &[(NEW_ROWS, &rows)])?;
         }
         self.rows_read += rows.len();
         Ok(())
@@ -234,55 +233,60 @@ impl Reading<'_> {
 
     /// Takes back what came of the rows that the source has retracted.
     fn retract(&self, starts: &RowSet, sink: &Sink) -> Result<u64> {
-        let Plan { definition, route, source, .. } = self.plan;
-        let making = Derivation {
+        let CompiledFlow { definition, route, source, .. } = self.compiled;
+        let derivation = Derivation {
             table: self.dataset.table,
             route,
-            carried: &definition.carried,
+            carried: &definition.column_map,
             query: Query::of_view(self.flow.query),
             sources: &[*source],
             stamps: &[],
             is_replaced: definition.is_replaced,
             may_stay: sink.allows_data_loss,
         };
-        making.retract(&self.plan.select(NEW_ROWS), (NEW_ROWS, starts), &[])
-    }
-
-    /// Whether a source row alone decides this column of the flow.
-    fn is_steady(&self, name: &str) -> bool {
-        volatility::require_decided_by(&Query::of_view(self.flow.query), &[self.plan.source], &[name]).is_ok()
+        derivation.retract(&self.compiled.select(NEW_ROWS), (NEW_ROWS, starts), &[])
     }
 
     /// Appends the source's rows that the table lacks. Columns such as a load time or a lookup are not compared.
-    fn make_up_for_gap(&mut self, sink: &mut Sink) -> Result {
-        let (plan, table) = (self.plan, self.dataset.table);
-        let is_steady = |stored: &Column| {
-            let mut names = plan.definition.carried.iter().filter(|(_, to)| *to == stored.name);
-            names.all(|(from, _)| self.is_steady(from)) && !self.state.drifted.contains(&stored.name)
+    fn recover_from_gap(&mut self, sink: &mut Sink) -> Result {
+        let (compiled, table) = (self.compiled, self.dataset.table);
+        let is_decided = |name: &str| {
+            volatility::require_decided_by(&Query::of_view(self.flow.query), &[compiled.source], &[name])
+                .is_ok()
         };
-        let places: Vec<_> =
-            (0..plan.route.columns.len()).filter(|&at| is_steady(&plan.route.columns[at])).collect();
-        let steady: Vec<_> = places.iter().map(|&at| plan.route.columns[at].clone()).collect();
-        let gap = format!("some changes of {} were not recorded", plan.source);
-        let in_doubt = || {
+        let is_comparable = |stored: &Column| {
+            let mut names = compiled.definition.column_map.iter().filter(|(_, to)| *to == stored.name);
+            names.all(|(from, _)| is_decided(from)) && !self.state.diverged.contains(&stored.name)
+        };
+        let positions: Vec<_> = (0..compiled.route.columns.len())
+            .filter(|&at| is_comparable(&compiled.route.columns[at]))
+            .collect();
+        let compared: Vec<_> = positions.iter().map(|&at| compiled.route.columns[at].clone()).collect();
+        let gap = format!("some changes of {} were not recorded", compiled.source);
+        let ambiguous = || {
             Error::wrong_state(gap.clone())
                 .detail(format!("Flow \"{}\" can't tell which rows {table} lacks.", self.flow.name))
                 .hint("Refresh it with full_refresh => true.")
         };
-        if steady.is_empty() {
-            return Err(in_doubt());
+        if compared.is_empty() {
+            return Err(ambiguous());
         }
-        let mut netting = Netting::new(steady.clone(), plan.route.columns.clone());
-        self.rows_read +=
-            plan.route.run(&plan.select_table(), &[], (RowsSeen::Whole, &mut sink.counts), |values| {
-                netting.add(&places.iter().map(|&at| values[at]).collect::<Vec<_>>(), values, 1);
+        let mut netting = Netting::new(compared.clone(), compiled.route.columns.clone());
+        self.rows_read += compiled.route.run(
+            &compiled.select_table(),
+            &[],
+            RowsSeen::Whole,
+            &mut sink.counts,
+            |values| {
+                netting.add(&positions.iter().map(|&at| values[at]).collect::<Vec<_>>(), values, 1);
                 Ok(())
-            })?;
-        let nulls = vec![Value::NULL; plan.route.columns.len()];
-        Sql::new(sql!("SELECT {} FROM {}", Column::list(&steady), table.qualified()))
+            },
+        )?;
+        let nulls = vec![Value::NULL; compiled.route.columns.len()];
+        Sql::new(sql!("SELECT {} FROM {}", Column::list(&compared), table.qualified()))
             .unforced(table)
             .visit(|values| netting.add(values, &nulls, -1));
-        let mut lacking = RowSet::new(plan.route.columns.clone());
+        let mut lacking = RowSet::new(compiled.route.columns.clone());
         netting.for_each(|_, values, count| {
             (0..count).for_each(|_| lacking.push(values));
             Ok(())
@@ -290,15 +294,15 @@ impl Reading<'_> {
         // Rows that are alike in what was compared may differ in the rest, and any of them may be the new one.
         let any_is_alike = sql!(
             "SELECT EXISTS (SELECT {0} FROM lacking t INTERSECT SELECT {0} FROM {1} t)",
-            image(&steady),
+            image(&compared),
             table.qualified()
         );
-        if plan.route.columns.iter().any(|it| self.state.drifted.contains(&it.name))
+        if compiled.route.columns.iter().any(|it| self.state.diverged.contains(&it.name))
             && Sql::new(&any_is_alike).unforced(table).with("lacking", &lacking).value()
         {
-            return Err(in_doubt());
+            return Err(ambiguous());
         }
-        let (mut writer, found) = (sink.writer(&plan.route.columns)?, lacking.len());
+        let (mut writer, found) = (sink.writer(&compiled.route.columns)?, lacking.len());
         lacking.for_each(|values| writer.insert(values))?;
         let detail = format!("{table} was compared with it, and was given the rows that it lacked: {found}.");
         Error::new(SqlState::ERRCODE_WARNING, gap).detail(detail).warn();
@@ -322,9 +326,9 @@ fn replaced(flow: &Flow, source: Table) -> Error {
 
 /// Whether the flow would append rows again after a rebuild of `rebuilt`, which it reads at some remove.
 pub fn would_double(flow: &Flow, rebuilt: Table, written: Written) -> Result<bool> {
-    let (state, run): (State, _) = (flow.state(), Run::of(flow.clone())?);
+    let (state, run): (AppendState, _) = (flow.state(), Run::of(flow.clone())?);
     let on_update = flow.definition::<Definition>().arguments.on_update;
     let unread = run.source(rebuilt).map_or(Ok(Tally::default()), |it| Tally::of(it, &state))?;
-    let has_had_them = written.deleted > 0 || unread.has_lost_rows() || state.has_lost_rows;
-    Ok((written.inserted > 0 && has_had_them) || (written.updated > 0 && on_update != OnUpdate::Ignore))
+    let has_seen_them = written.deleted > 0 || unread.has_lost_rows() || state.has_lost_rows;
+    Ok((written.inserted > 0 && has_seen_them) || (written.updated > 0 && on_update != OnUpdate::Ignore))
 }

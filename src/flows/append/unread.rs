@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::State;
+use super::AppendState;
 use crate::catalog::Dataset;
 use crate::error::Result;
 use crate::feed::capture::{ChangeKind, is_perhaps_moved, is_retraction};
@@ -12,7 +12,7 @@ use crate::pg::RelationKind;
 
 /// `None` for a row that `ALTER TABLE` rewrote, or that was retracted.
 #[inline]
-pub fn kind(state: &State, change: &Change) -> Option<ChangeKind> {
+pub fn kind(state: &AppendState, change: &Change) -> Option<ChangeKind> {
     let is_rewrite =
         state.rewrites.iter().any(|[first, last]| (first..=last).contains(&&change.stamp.version));
     (!is_rewrite && !is_retraction(change.step)).then(|| ChangeKind::as_issued(change.step))
@@ -27,7 +27,7 @@ pub struct Tally {
 }
 
 impl Tally {
-    pub fn of(source: &Source, state: &State) -> Result<Self> {
+    pub fn of(source: &Source, state: &AppendState) -> Result<Self> {
         let mut tally = Self::default();
         visit(source, state, |kind, _| tally.add(kind))?;
         Ok(tally)
@@ -51,7 +51,7 @@ impl Tally {
 
 /// The versions that removed rows and then added some, if that is how the source changes a row: a view may have no
 /// key to update it by, a file is loaded again whole, and a move to another partition may not show as one.
-pub fn replacing(source: &Source, state: &State) -> Result<HashSet<i64>> {
+pub fn replacing_versions(source: &Source, state: &AppendState) -> Result<HashSet<i64>> {
     let (mut first_deletes, mut versions) = (HashMap::new(), HashSet::new());
     let profile = Dataset::of(source.table()).map(|dataset| kinds::of(&dataset).profile());
     if profile.is_some_and(|it| it.holds_query_rows || it.is_append_only) {
@@ -79,7 +79,7 @@ pub fn replacing(source: &Source, state: &State) -> Result<HashSet<i64>> {
     Ok(versions)
 }
 
-fn visit(source: &Source, state: &State, mut visit: impl FnMut(ChangeKind, &Change)) -> Result {
+fn visit(source: &Source, state: &AppendState, mut visit: impl FnMut(ChangeKind, &Change)) -> Result {
     let Some(changes) = source.changes() else { return Ok(()) };
     changes.for_each(&[], |change| {
         kind(state, &change).into_iter().for_each(|kind| visit(kind, &change));

@@ -6,11 +6,11 @@ use weir_core::sql::{Ident, QualifiedName, list, sql};
 use super::kind::PROFILE;
 use crate::catalog::{Dataset, readiness};
 use crate::error::{Error, Result, SqlState};
-use crate::flow::{ColumnChanges, findings, locks, text};
+use crate::flow::{ColumnChanges, define, findings, locks, text};
 use crate::pg::{Column, RowSet, Snapshot, Sql, Table, Value, session};
 use crate::writer::Writer;
 
-/// Each column's name, declaration, and value for the timestamp `d`. The first two are the keys.
+/// Each column's name, declaration, and value for the timestamp `d`.
 const COLUMNS: &[(&str, &str, &str)] = &[
     ("date_key", "integer PRIMARY KEY", "pg_catalog.to_char(d, 'YYYYMMDD')"),
     ("date", "date NOT NULL UNIQUE", "d"),
@@ -26,6 +26,10 @@ const COLUMNS: &[(&str, &str, &str)] = &[
     ("iso_week", "integer NOT NULL", "extract(week FROM d)"),
     ("is_weekend", "boolean NOT NULL", "extract(isodow FROM d) >= 6"),
 ];
+
+/// The positions of the keys in [`COLUMNS`]. Neither can be dropped.
+const DATE_KEY: usize = 0;
+const DATE: usize = 1;
 
 #[derive(Serialize, Deserialize)]
 pub struct Arguments {
@@ -54,10 +58,8 @@ pub fn create(name: &QualifiedName, arguments: Arguments, replace: bool) -> Resu
         Some(table) => redefine(table, arguments, replace)?,
     };
     let _fresh = Snapshot::fresh();
-    extend(
-        &dataset,
-        &Sql::new("VALUES ($1::pg_catalog.date), ($2::pg_catalog.date)").bind(start).bind(end).collect(),
-    )?;
+    let ends = Sql::new("VALUES ($1::pg_catalog.date), ($2::pg_catalog.date)").bind(start).bind(end);
+    extend(&dataset, &ends.collect())?;
     Ok(dataset.table)
 }
 
@@ -74,14 +76,8 @@ fn create_new(name: &QualifiedName, arguments: Arguments) -> Result<Dataset> {
 }
 
 fn redefine(table: Table, arguments: Arguments, replace: bool) -> Result<Dataset> {
-    let exists = Error::new(SqlState::ERRCODE_DUPLICATE_TABLE, format!("relation {table} already exists"));
-    match Dataset::of(table).filter(|dataset| dataset.kind == PROFILE.dataset_kind) {
-        None => return Err(exists.detail("It is not a pg_weir date dimension.")),
-        Some(_) if !replace => return Err(exists.hint("Pass replace => true to extend it.")),
-        Some(_) => locks::for_dataset(&Dataset::owned(table)?),
-    }
+    let mut dataset = define::lock_to_replace(table, &PROFILE, replace, "extend it", locks::for_dataset)?;
     let _fresh = Snapshot::fresh();
-    let mut dataset = Dataset::owned(table)?;
     dataset.set_definition(&Definition { arguments, ..dataset.definition() });
     Ok(dataset)
 }
@@ -91,7 +87,7 @@ pub fn arguments(calendar: &Dataset) -> Arguments {
 }
 
 /// Each of [`COLUMNS`] that the table still has, and its name for it.
-pub fn placed(calendar: &Dataset) -> Vec<(String, String)> {
+pub fn filled_columns(calendar: &Dataset) -> Vec<(String, String)> {
     let names = COLUMNS.iter().zip(calendar.definition::<Definition>().columns);
     names.filter_map(|((own, ..), stored)| Some((own.to_string(), stored?))).collect()
 }
@@ -100,7 +96,7 @@ pub fn placed(calendar: &Dataset) -> Vec<(String, String)> {
 pub fn keys(calendar: &Dataset) -> Result<[Column; 2]> {
     let names = calendar.definition::<Definition>().columns;
     let column = |at: usize| calendar.table.column(names[at].as_deref().expect("a key can't be dropped"));
-    Ok([column(0)?, column(1)?])
+    Ok([column(DATE_KEY)?, column(DATE)?])
 }
 
 /// Adds, as the calendar's owner, the `days` and all that would then be missing between the first and the last.
@@ -108,14 +104,14 @@ pub fn extend(calendar: &Dataset, days: &RowSet) -> Result {
     let (table, owner) = (calendar.table, session::become_role(calendar.table.owner()));
     calendar.definition::<Definition>().settings.apply(&owner);
     let beyond = "SELECT d FROM days v (d) WHERE d NOT BETWEEN '0001-01-01' AND '9999-12-31' LIMIT 1";
-    if let Some(day) = Sql::new(beyond).with("days", days).row() {
-        let message = format!("{table} cannot hold the date {}", text::exact_text(day.value(0)));
+    if let Some(day) = Sql::new(beyond).with("days", days).fetch_first() {
+        let message = format!("{table} cannot hold the date {}", text::exact_text(day.value("d")));
         return Err(Error::new(SqlState::ERRCODE_DATETIME_FIELD_OVERFLOW, message)
             .detail("A date dimension runs from the year 1 to the year 9999 at most."));
     }
     let held = held_columns(calendar)?;
     let values = list(held.iter().map(|(column, value)| column.assign(value)));
-    let (date, name) = (held[1].0.ident(), table.qualified());
+    let (date, name) = (held[DATE].0.ident(), table.qualified());
     let missing = sql!(
         "SELECT {values}
          FROM (SELECT pg_catalog.min(d), pg_catalog.max(d) FROM (TABLE days UNION ALL SELECT {date} FROM {name}) v (d)) r (first, last),
@@ -140,7 +136,7 @@ pub fn verify(calendar: &Dataset, visit: impl FnMut(&[Value])) -> Result {
     let (table, held) = (calendar.table, held_columns(calendar)?);
     let owner = session::become_role(table.owner());
     owner.set("search_path", session::SAFE_SEARCH_PATH);
-    let date = held[1].0.ident();
+    let date = held[DATE].0.ident();
     let days = sql!(
         "SELECT {} FROM (SELECT min({date}), max({date}) FROM {}) r (first, last),
                         generate_series(r.first::timestamp, r.last::timestamp, interval '1 day') d",
@@ -154,7 +150,7 @@ pub fn verify(calendar: &Dataset, visit: impl FnMut(&[Value])) -> Result {
 /// Comes after a statement has altered the calendar's table.
 pub fn follow_columns(calendar: &mut Dataset, changes: &ColumnChanges) -> Result {
     let mut definition: Definition = calendar.definition();
-    let mut keys = definition.columns[..2].iter().flatten();
+    let mut keys = definition.columns[DATE_KEY..=DATE].iter().flatten();
     if let Some(name) = keys.find(|name| changes.dropped.contains(name) || changes.touches(name)) {
         let message = format!("cannot drop or retype column \"{name}\" of date dimension {}", calendar.table);
         return Err(Error::new(SqlState::ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST, message));

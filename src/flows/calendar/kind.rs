@@ -58,7 +58,7 @@ impl Kind for Calendar {
 
     fn describe_table(&self, dataset: &Dataset) -> Option<(Work, Vec<Rename>)> {
         let Arguments { start_date, end_date } = days::arguments(dataset);
-        Some((Work::Calendar { start_date, end_date }, days::placed(dataset)))
+        Some((Work::Calendar { start_date, end_date }, days::filled_columns(dataset)))
     }
 
     fn normalize(&self, work: &mut Work) -> Result {
@@ -74,15 +74,9 @@ impl Kind for Calendar {
 
     fn dimension(&self, dataset: Dataset) -> Option<Result<Dimension>> {
         Some(days::keys(&dataset).and_then(|[number, date]| {
-            let (number, keys) = (SurrogateKey::new(dataset.table, number)?, vec![date]);
-            Ok(Dimension {
-                dataset,
-                number,
-                keys,
-                validity: Vec::new(),
-                is_calendar: true,
-                members: Box::new(Self),
-            })
+            let number = SurrogateKey::new(dataset.table, number)?;
+            let members = Box::new(Self);
+            Ok(Dimension { dataset, number, keys: vec![date], validity: vec![], is_calendar: true, members })
         }))
     }
 }

@@ -5,7 +5,7 @@ use weir_core::sql::{Fragment, Literal, QualifiedName, sql};
 
 use crate::catalog::{Dataset, Declaration, Schedule, Topic, readiness, schedule};
 use crate::error::{Error, Result, SqlState};
-use crate::flow::{Profile, define, kinds};
+use crate::flow::{Profile, define};
 use crate::pg::{Snapshot, Sql, Table};
 
 pub fn create(
@@ -16,13 +16,14 @@ pub fn create(
 ) -> Result<Table> {
     readiness::prepare_for_definition()?;
     let wanted = elements(&declaration)?;
+    let profile = &Profile::STREAMING_TABLE;
     let mut dataset = match Table::find(name) {
-        None => Dataset::insert(
-            define::create_table(name, &wanted, None)?,
-            Profile::STREAMING_TABLE.dataset_kind,
-            &(),
-        ),
-        Some(table) => extend(existing(table, replace)?, &wanted)?,
+        None => Dataset::insert(define::create_table(name, &wanted, None)?, profile.dataset_kind, &()),
+        Some(table) => {
+            let former =
+                define::lock_to_replace(table, profile, replace, "change its declaration", Dataset::lock)?;
+            extend(former, &wanted)?
+        }
     };
     let former = dataset.declaration.clone().unwrap_or_default();
     if former.comment != declaration.comment {
@@ -43,21 +44,6 @@ fn elements(declaration: &Declaration) -> Result<Vec<Fragment>> {
         Error::new(SqlState::ERRCODE_SYNTAX_ERROR, "columns must be a list as in CREATE TABLE")
             .hint("Write it without the outer parentheses, as in 'id bigint, name text NOT NULL'.")
     })
-}
-
-fn existing(table: Table, replace: bool) -> Result<Dataset> {
-    let exists = Error::new(SqlState::ERRCODE_DUPLICATE_TABLE, format!("relation {table} already exists"));
-    match Dataset::of(table)
-        .filter(|it| kinds::of(it).profile().statement == Profile::STREAMING_TABLE.statement)
-    {
-        None => Err(exists.detail("It is not a pg_weir streaming table.")),
-        Some(_) if !replace => Err(exists.hint("Pass replace => true to change its declaration.")),
-        Some(_) => {
-            Dataset::owned(table)?.lock();
-            let _fresh = Snapshot::fresh();
-            Dataset::owned(table)
-        }
-    }
 }
 
 /// Adds what the former declaration lacked.

@@ -23,7 +23,12 @@ pub fn create(name: &str, query: &Fragment, refresh_mode: RefreshMode, options: 
     define::lock_for_start(&name, query.base_relations(), options);
     let dataset = match Table::find(&name) {
         None => create_new(&name, &query, &definition)?,
-        Some(table) => replace(existing_view(table, options)?, &query, &definition)?,
+        Some(table) => {
+            let lock = |view: &Dataset| locks::with_upstream(vec![view.clone()]);
+            let view =
+                define::lock_to_replace(table, &PROFILE, options.replace, "change its definition", lock)?;
+            replace(view, &query, &definition)?
+        }
     };
     define::start(&dataset, options)
 }
@@ -39,29 +44,15 @@ fn create_new(name: &QualifiedName, query: &Query, definition: &Definition) -> R
     // A publication `FOR ALL TABLES` refuses to let a table without an identity be updated.
     table.alter("REPLICA IDENTITY FULL");
     writer::protect(table);
-    let layout = ResultColumns { columns: wanted.into_iter().map(|column| Some(column.name)).collect() };
-    let dataset = Dataset::insert(table, PROFILE.dataset_kind, &layout);
+    let columns = ResultColumns { columns: wanted.into_iter().map(|column| Some(column.name)).collect() };
+    let dataset = Dataset::insert(table, PROFILE.dataset_kind, &columns);
     connect(&dataset, &Flow::insert(&dataset, FLOW_KIND, &name.name, query, definition)?)?;
     Ok(dataset)
 }
 
-fn existing_view(table: Table, options: &CreateOptions) -> Result<Dataset> {
-    let exists = Error::new(SqlState::ERRCODE_DUPLICATE_TABLE, format!("relation {table} already exists"));
-    match Dataset::of(table).filter(|dataset| dataset.kind == PROFILE.dataset_kind) {
-        None => Err(exists.detail("It is not a pg_weir materialized view.")),
-        Some(_) if !options.replace => Err(exists.hint("Pass replace => true to change its definition.")),
-        Some(_) => {
-            locks::with_upstream(vec![Dataset::owned(table)?]);
-            let _fresh = Snapshot::fresh();
-            Dataset::owned(table)
-        }
-    }
-}
-
 /// Whether replacing the view with this would change nothing.
 pub fn is_defined_as(dataset: &Dataset, flow: &Flow, query: &Query, mode: RefreshMode) -> bool {
-    let fits =
-        |(holder, wanted): (&Option<Column>, _)| holder.as_ref().is_some_and(|it| it.has_type_of(wanted));
+    let fits = |(held, wanted): (&Option<Column>, _)| held.as_ref().is_some_and(|it| it.has_type_of(wanted));
     refresh_mode(flow) == mode
         && engine::result_columns(dataset).iter().zip(&stored_columns(query)).all(fits)
         && Query::of_view(flow.query).is_same_as(query)
@@ -74,11 +65,11 @@ fn replace(mut dataset: Dataset, query: &Query, definition: &Definition) -> Resu
     if is_defined_as(&dataset, &flow, query, definition.refresh_mode) {
         return Ok(dataset);
     }
-    let (former, wanted, holders) =
+    let (former, wanted, stored) =
         (Query::of_view(flow.query), stored_columns(query), engine::result_columns(&dataset));
     engine::drop_locator(dataset.table);
-    let layout = reshape(dataset.table, &former.columns(), &holders, &wanted)?;
-    dataset.set_definition(&layout);
+    let columns = reshape(dataset.table, &former.columns(), &stored, &wanted)?;
+    dataset.set_definition(&columns);
     flow.set_query(&dataset, query)?;
     flow.set_definition(definition);
     flow.adopt_current_settings();
@@ -91,28 +82,28 @@ fn replace(mut dataset: Dataset, query: &Query, definition: &Definition) -> Resu
 fn reshape(
     table: Table,
     former: &[Column],
-    holders: &[Option<Column>],
+    stored: &[Option<Column>],
     wanted: &[Column],
 ) -> Result<ResultColumns> {
-    let place = |columns: &[Column], name: &str| columns.iter().position(|it| it.name == name);
-    let is_new = |name: &str| place(former, name).is_none();
+    let position = |columns: &[Column], name: &str| columns.iter().position(|it| it.name == name);
+    let is_new = |name: &str| position(former, name).is_none();
     // A column keeps the name that the user gave it, and goes to a new one of the query's that has that name.
     let name_for = |column: &Column| {
-        let holder = place(former, &column.name).and_then(|at| holders[at].as_ref());
-        let is_free = |it: &&Column| !is_new(&it.name) || place(wanted, &it.name).is_none();
-        column.named(&holder.filter(is_free).unwrap_or(column).name)
+        let held = position(former, &column.name).and_then(|at| stored[at].as_ref());
+        let is_free = |it: &&Column| !is_new(&it.name) || position(wanted, &it.name).is_none();
+        column.named(&held.filter(is_free).unwrap_or(column).name)
     };
     let keeps_order = former.iter().map(|it| &it.name).eq(wanted.iter().map(|it| &it.name));
     let wanted: Vec<Column> = wanted.iter().map(name_for).collect();
     let mut missing: Vec<&Column> = wanted.iter().collect();
-    for present in table.columns().iter().filter(|&it| holders.iter().flatten().any(|holder| holder == it)) {
+    for present in table.columns().iter().filter(|&it| stored.iter().flatten().any(|held| held == it)) {
         match missing.iter().position(|it| it.name == present.name).filter(|&at| at == 0 || keeps_order) {
             Some(at) => retype(table, present, missing.remove(at)),
             None => table.alter(sql!("DROP COLUMN {}", present.ident())),
         }
     }
     for column in missing {
-        if place(&table.columns(), &column.name).is_some() {
+        if position(&table.columns(), &column.name).is_some() {
             let message = format!("column {} of {table} already exists", column.ident());
             return Err(Error::new(SqlState::ERRCODE_DUPLICATE_COLUMN, message)
                 .detail("It doesn't hold the query's column of that name.")

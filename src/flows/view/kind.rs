@@ -2,14 +2,15 @@
 
 use weir_core::script::{self, Name, Rename, Text, Work};
 
-use super::table::OwnTable;
 use crate::catalog::{Dataset, Flow};
 use crate::error::{Error, Result, SqlState};
 use crate::flow::define::{self, CreateOptions};
-use crate::flow::engine::{self, Compiled, RefreshMode};
+use crate::flow::engine::{self, Compiled, RefreshMode, ResultSink, TableEditor};
 use crate::flow::findings::{Visit, show_differences};
 use crate::flow::{ColumnChanges, Kind, Outcome, Profile, RefreshOptions, Run, declaration, fillfactor};
-use crate::pg::{Query, Sql};
+use crate::pg::lock::Mode;
+use crate::pg::{Column, Query, RowSet, Sql, Table};
+use crate::writer::Written;
 
 pub const FLOW_KIND: &str = "materialized view";
 pub const PROFILE: Profile = Profile {
@@ -39,7 +40,7 @@ impl Kind for View {
     ) -> Result<Vec<Outcome>> {
         let (_owner, run) = (runs[0].flow.enter(dataset), &mut runs[0]);
         let compiled = Compiled::of(dataset, &run.flow)?;
-        let table = OwnTable(dataset.table, &compiled.columns);
+        let table = ViewTable(dataset.table, &compiled.columns);
         let outcome = engine::refresh_into(dataset, run, options.full, &table)?;
         if !run.flow.is_loaded {
             fillfactor::end_loading(dataset.table);
@@ -77,11 +78,8 @@ impl Kind for View {
 
     fn describe(&self, _: &Dataset, flow: &Flow) -> Work {
         let query = Text::trimmed(&Query::of_view(flow.query).text());
-        Work::View {
-            query,
-            unwrapped_query: None,
-            refresh_mode: declaration::word(engine::refresh_mode(flow)),
-        }
+        let refresh_mode = declaration::word(engine::refresh_mode(flow));
+        Work::View { query, unwrapped_query: None, refresh_mode }
     }
 
     /// A list of columns that only repeats the query's, as for their comments, is no reason to rebuild the view.
@@ -115,5 +113,24 @@ impl Kind for View {
     fn target_changed(&self, dataset: &mut Dataset, changes: &ColumnChanges) -> Result {
         engine::follow_columns(dataset, changes);
         Ok(())
+    }
+}
+
+/// A view's table, and its columns that hold the query's.
+struct ViewTable<'a>(pub Table, pub &'a [Column]);
+
+impl ResultSink for ViewTable<'_> {
+    fn apply(&self, changes: &RowSet) -> Result<Written> {
+        TableEditor::new(self.0, self.1.to_vec(), &[]).apply(changes)
+    }
+
+    fn reconcile(&self, rows: &RowSet, locator: Option<&[usize]>) -> Result<Written> {
+        let Self(table, columns) = *self;
+        let written =
+            TableEditor::new(table, columns.to_vec(), locator.unwrap_or_default()).reconcile(rows)?;
+        if let Some(locator) = locator.filter(|_| table.open(Mode::Held).row_hash_index().is_none()) {
+            engine::create_locator(table, columns, locator);
+        }
+        Ok(written)
     }
 }

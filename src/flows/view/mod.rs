@@ -2,7 +2,6 @@
 
 mod define;
 mod kind;
-mod table;
 
 pub use define::create;
 pub use kind::View;
