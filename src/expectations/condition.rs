@@ -1,7 +1,7 @@
 //! Binding a condition to the columns that come in through a flow.
 //!
-//! Its hidden view selects it from one made-up row, of the columns that it reads. The server then keeps its
-//! functions, types and tables bound, while any rows at all can take that row's place.
+//! A condition's hidden view selects it from one dummy row, which has the columns that it reads. The server then keeps
+//! its functions, types and tables bound, and a refresh puts the real rows in place of the dummy.
 
 use weir_core::sql::{Fragment, list, sql};
 
@@ -31,7 +31,7 @@ impl Condition {
         let mut condition =
             Self { select: sql!("SELECT ({text}\n) IS TRUE AS {IS_MET}"), columns: incoming.to_vec() };
         let read = transaction::attempt(|| {
-            // As a `WHERE` it can hold no aggregate, and reading with no parentheses it can't reach beyond them.
+            // Analysing it as a bare `WHERE` refuses aggregates, and text that would close our parentheses.
             let filter = Self { select: sql!("SELECT"), columns: incoming.to_vec() };
             Query::analyze(sql!("{} WHERE {text}", filter.over(Column::null)), "condition")?;
             Ok(condition.analyze()?.columns_read())
@@ -67,7 +67,7 @@ impl Condition {
         Ok((query, read))
     }
 
-    /// Its text is good under the current search path.
+    /// Takes the condition out of its hidden view's query. The text is valid under the current search path only.
     pub fn of(query: Query) -> Self {
         let columns = query.subquery_columns();
         Self { select: query.text_without_from(), columns }
@@ -117,7 +117,8 @@ pub fn bind_text(
     Binding::insert(dataset, flow, expectation, &query, read)
 }
 
-/// Keeps the names that are bound, for as long as the columns are there.
+/// Binds a condition to its columns' new types. It uses the hidden view, which has followed renames, and goes back to
+/// the user's text only if a column is gone.
 fn bind_again(
     dataset: &Dataset,
     flow: &Flow,

@@ -5,10 +5,9 @@
 use weir_core::sql::{Fragment, SqlText, join, list, sql};
 
 use super::condition::{Condition, IS_MET, bind_text};
-use super::inspection::{ExpectationCounts, Inspection, RowsSeen};
 use crate::catalog::{Binding, Dataset, Expectation, Flow, OnViolation};
 use crate::error::Result;
-use crate::pg::{Column, Query, RowSet, Snapshot, Sql, Table};
+use crate::pg::{Column, Query, Snapshot, Table};
 use crate::volatility::{self, Volatile};
 
 pub const ROW: &str = "__weir_incoming";
@@ -18,7 +17,7 @@ pub struct Gate {
     pub(super) dataset: i32,
     pub(super) flow: String,
     pub(super) checks: Vec<Check>,
-    incoming: Vec<Column>,
+    pub(super) incoming: Vec<Column>,
     joins: Fragment,
 }
 
@@ -26,7 +25,7 @@ pub(super) struct Check {
     pub expectation: Expectation,
     /// The incoming columns that it reads.
     columns: Vec<String>,
-    /// Whether the row meets it, or NULL for a row that doesn't face it.
+    /// Whether the row meets it, or NULL for a row that is exempt from it.
     verdict: Fragment,
     /// Why one row may get different verdicts at different times.
     volatility: Option<String>,
@@ -60,7 +59,7 @@ impl Gate {
         Ok((!checks.is_empty()).then_some(Self { table, dataset: dataset.id, flow, checks, incoming, joins }))
     }
 
-    /// Rows for which `condition` holds face only the expectations that read nothing but `columns`.
+    /// Rows for which `condition` holds are checked only by the expectations that read nothing but `columns`.
     pub fn exempt(&mut self, condition: impl SqlText, columns: &[String]) {
         for check in self.checks.iter_mut().filter(|it| it.columns.iter().any(|name| !columns.contains(name)))
         {
@@ -68,7 +67,7 @@ impl Gate {
         }
     }
 
-    /// Why a row that was let in may not be known again when it leaves, if so.
+    /// Why a row might be kept when it is inserted and discarded when it is deleted, or the reverse, if it might.
     pub fn volatility(&self) -> Option<String> {
         let mut filters = self.checks.iter().filter(|check| check.expectation.on_violation.discards());
         filters.find_map(|it| {
@@ -91,7 +90,8 @@ impl Gate {
         sql!("CASE WHEN {is_written} THEN {value} ELSE {} END", column.null())
     }
 
-    /// The columns that [`Inspection::admits`] takes. `key` holds the digests to erase a quarantined row by.
+    /// The columns that an inspection takes: a verdict for each check, the row as `jsonb`, and `key`. The last two are
+    /// NULL unless the row is quarantined or fails the refresh. `key` holds the digests to erase a quarantined row by.
     pub fn verdicts(&self, key: Option<Fragment>) -> Fragment {
         let needs_no_copy = self.meets(|it| matches!(it, OnViolation::Quarantine | OnViolation::Fail));
         let row = sql!("weir_internal.row_as_jsonb(pg_catalog.to_json({ROW}.*))");
@@ -100,44 +100,9 @@ impl Gate {
         list(self.checks.iter().map(|check| &check.verdict).chain(&copy))
     }
 
-    pub fn inspect(&self, rows_seen: RowsSeen) -> Inspection<'_> {
-        Inspection::new(self, rows_seen)
-    }
-
     /// The rows of `select` that no expectation discards. Nothing is counted or quarantined.
     pub fn kept(&self, select: impl SqlText) -> Fragment {
         sql!("SELECT {ROW}.* FROM ({select}) {ROW}{} WHERE {}", self.joins, self.is_kept())
-    }
-
-    /// Inspects `rows`, which start with the incoming columns, and gives those that are kept.
-    pub fn filter(
-        &self,
-        rows: &RowSet,
-        rows_seen: RowsSeen,
-        counts: &mut ExpectationCounts,
-    ) -> Result<RowSet> {
-        let width = rows.columns().len();
-        let incoming =
-            list(self.incoming.iter().enumerate().map(|(at, it)| sql!("r.v{at} AS {}", it.ident())));
-        let query = sql!(
-            "SELECT r.*, {} FROM __weir_rows r ({}), LATERAL (SELECT {incoming}) {ROW}{}",
-            self.verdicts(None),
-            list((0..width).map(|at| sql!("v{at}"))),
-            self.joins
-        );
-        let (mut kept, mut inspection) = (RowSet::new(rows.columns().to_vec()), self.inspect(rows_seen));
-        Sql::new(query).kept().with("__weir_rows", rows).for_each(|row| {
-            let (values, verdicts) = row.split_at(width);
-            let is_delete = rows_seen == RowsSeen::Signed && values[width - 1].get::<i32>() < 0;
-            let is_kept =
-                if is_delete { inspection.would_keep(verdicts) } else { inspection.admits(verdicts)? };
-            if is_kept {
-                kept.push(values);
-            }
-            Ok(())
-        })?;
-        inspection.finish(counts);
-        Ok(kept)
     }
 
     fn meets(&self, is_wanted: impl Fn(OnViolation) -> bool) -> Fragment {

@@ -1,9 +1,9 @@
 //! Acting on the verdicts that a flow's query gives: counting them, quarantining rows, and failing the refresh.
 
 use serde::Serialize;
-use weir_core::sql::sql;
+use weir_core::sql::{list, sql};
 
-use super::Gate;
+use super::{Gate, ROW};
 use crate::catalog::{Dataset, Expectation, OnViolation};
 use crate::error::{Error, Result, SqlState};
 use crate::pg::{Column, RowSet, Sql, ToValue, Value};
@@ -19,7 +19,7 @@ pub enum RowsSeen {
     New,
     /// All that a source holds, some of which may be in quarantine already.
     Whole,
-    /// A row set whose last column is a sign. Only the rows that arrive are counted.
+    /// Changes, whose last column is their sign. Only the inserted rows are counted.
     Signed,
     /// Rows of a recomputation that is only compared. None is quarantined, and none fails it.
     Rehearsed,
@@ -61,12 +61,45 @@ pub struct Inspection<'a> {
     quarantined: Option<RowSet>,
 }
 
-impl<'a> Inspection<'a> {
-    pub(super) fn new(gate: &'a Gate, rows_seen: RowsSeen) -> Self {
-        Self { gate, rows_seen, tallies: vec![[0; 2]; gate.checks.len()], quarantined: None }
+impl Gate {
+    pub fn inspect(&self, rows_seen: RowsSeen) -> Inspection<'_> {
+        Inspection { gate: self, rows_seen, tallies: vec![[0; 2]; self.checks.len()], quarantined: None }
     }
 
-    /// Takes one row's [`Gate::verdicts`], and says whether to write it.
+    /// Inspects `rows`, which start with the incoming columns, and gives those that are kept.
+    pub fn filter(
+        &self,
+        rows: &RowSet,
+        rows_seen: RowsSeen,
+        counts: &mut ExpectationCounts,
+    ) -> Result<RowSet> {
+        let width = rows.columns().len();
+        let incoming =
+            list(self.incoming.iter().enumerate().map(|(at, it)| sql!("r.v{at} AS {}", it.ident())));
+        let query = sql!(
+            "SELECT r.*, {} FROM __weir_rows r ({}), LATERAL (SELECT {incoming}) {ROW}{}",
+            self.verdicts(None),
+            list((0..width).map(|at| sql!("v{at}"))),
+            self.joins()
+        );
+        let (mut kept, mut inspection) = (RowSet::new(rows.columns().to_vec()), self.inspect(rows_seen));
+        Sql::new(query).kept().with("__weir_rows", rows).for_each(|row| {
+            let (values, verdicts) = row.split_at(width);
+            let is_delete = rows_seen == RowsSeen::Signed && values[width - 1].get::<i32>() < 0;
+            let is_kept =
+                if is_delete { inspection.would_keep(verdicts) } else { inspection.admits(verdicts)? };
+            if is_kept {
+                kept.push(values);
+            }
+            Ok(())
+        })?;
+        inspection.finish(counts);
+        Ok(kept)
+    }
+}
+
+impl<'a> Inspection<'a> {
+    /// Takes one row's [`Gate::verdicts`], and returns whether to write it.
     #[inline]
     pub fn admits(&mut self, verdicts: &[Value]) -> Result<bool> {
         let mut meets_all = true;
@@ -79,7 +112,7 @@ impl<'a> Inspection<'a> {
         if meets_all { Ok(true) } else { self.handle_violation(verdicts) }
     }
 
-    pub(super) fn would_keep(&self, verdicts: &[Value]) -> bool {
+    fn would_keep(&self, verdicts: &[Value]) -> bool {
         !self.violated(verdicts).any(|expectation| expectation.on_violation.discards())
     }
 

@@ -1,7 +1,7 @@
 //! Expectations: conditions that each row is checked against on its way into a dataset.
 //!
 //! A condition is bound to each flow's incoming columns by [`bind`]. A [`Gate`] turns a flow's conditions into SQL
-//! for its queries, and an [`Inspection`] counts their verdicts, quarantines, and fails the refresh.
+//! for its queries, and an `Inspection` counts their verdicts, quarantines, and fails the refresh.
 
 mod condition;
 mod gate;

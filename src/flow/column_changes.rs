@@ -5,19 +5,20 @@ use crate::error::{Error, Result, SqlState};
 use crate::pg::lock::Mode;
 use crate::pg::{Column, Table};
 
-/// A statement renames, or does the rest, so each name below is both the old one and the new.
+/// One statement either renames a column or changes columns in the other ways, never both. So the names in `dropped`,
+/// `added` and `retyped` hold before and after it.
 #[derive(Default)]
 pub struct ColumnChanges {
     pub renamed: Vec<(String, String)>,
     pub dropped: Vec<String>,
-    /// Each with the constant that the existing rows hold, if they do.
+    /// Each new column, with the constant that all existing rows hold in it, if there is one.
     pub added: Vec<(Column, Option<String>)>,
-    /// As it was, and as it is.
+    /// The old and the new form of each column.
     pub retyped: Vec<(Column, Column)>,
 }
 
 impl ColumnChanges {
-    /// `before` has the table's columns by number.
+    /// Compares the table's columns with `before`, which has the earlier ones by attribute number.
     pub fn since(table: Table, before: &[(i16, Column)]) -> Result<Self> {
         let (mut changes, after) = (Self::default(), table.open(Mode::AccessShare).numbered_columns());
         for (number, old) in before {

@@ -3,7 +3,7 @@
 use crate::error::{Error, Result, SqlState};
 use crate::pg::Column;
 
-/// A name is taken as it is spelt, or else as SQL would read it.
+/// Looks for the exact name first, and then for the name as SQL would read it: unquoted, or else in lower case.
 pub fn find_column(argument: &str, name: &str, available: &[Column]) -> Result<Column> {
     let find = |name: &str| available.iter().find(|column| column.name == name);
     find(name).or_else(|| find(&as_sql_reads(name))).cloned().ok_or_else(|| {

@@ -13,7 +13,8 @@ use crate::catalog::{Dataset, Flow};
 use crate::pg::session::{self, Guard, Settings};
 use crate::pg::{Query, Sql, Table, transaction};
 
-/// The owner's text is read with the owner's rights, and names show as the caller's search path needs them.
+/// Becomes the dataset's owner, whose SQL is about to be analysed. It keeps the caller's settings, so that names are
+/// qualified as the caller's search path needs.
 pub fn enter(dataset: &Dataset) -> Guard {
     let settings = Settings::current();
     let owner = session::become_role(dataset.table.owner());
@@ -21,7 +22,8 @@ pub fn enter(dataset: &Dataset) -> Guard {
     owner
 }
 
-/// Replaces `given` with `bound`, unless both make the same query in `frame`.
+/// Replaces the user's text `given` with the server's text `bound`, unless they mean the same. `frame` makes a whole
+/// query of either, so that they can be compared.
 pub fn update(given: &mut Text, bound: Option<Fragment>, frame: impl Fn(&Fragment) -> Fragment) {
     let Some(bound) = bound else { return };
     let analyze = |text: &Fragment| Query::analyze(frame(text), "query");
@@ -30,7 +32,7 @@ pub fn update(given: &mut Text, bound: Option<Fragment>, frame: impl Fn(&Fragmen
     }
 }
 
-/// For a query that is the whole hidden view.
+/// Like [`update`], for a query that is the whole hidden view.
 pub fn update_query(given: &mut Text, flow: &Flow) {
     update(given, Some(Query::of_view(flow.query).text()), Fragment::clone);
 }
@@ -39,12 +41,12 @@ pub fn find(name: &Name) -> Option<Table> {
     Sql::new("SELECT pg_catalog.to_regclass($1)").kept().bind(name.to_string()).value()
 }
 
-/// Raises the server's own error for a missing one.
+/// Like [`find`], but raises the server's own error if there is no such table.
 pub fn require(name: &Name) -> Table {
     Sql::new("SELECT $1::pg_catalog.regclass").kept().bind(name.to_string()).value()
 }
 
-/// With its schema only if the search path needs that.
+/// The table's name, qualified only if the search path needs that.
 pub fn name_of(table: Table) -> Name {
     Name::parse(&table.to_string()).expect("the server quotes names")
 }
@@ -68,7 +70,7 @@ pub fn text(given: Option<String>) -> Option<Text> {
     given.as_deref().map(Text::trimmed)
 }
 
-/// An argument that is one of a few words.
+/// The name of an enum's variant, as an argument spells it.
 pub fn word(value: impl Serialize) -> String {
     serde_json::to_value(value).ok().and_then(|it| it.as_str().map(str::to_owned)).expect("it is a word")
 }

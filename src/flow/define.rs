@@ -29,7 +29,7 @@ impl CreateOptions {
     }
 }
 
-/// The table that the argument `target` names, or the place for a new one.
+/// The full name of the table that the argument `target` names, whether or not it exists yet.
 pub fn target_name(text: &str) -> Result<QualifiedName> {
     table_name("target", text)
 }
@@ -59,7 +59,8 @@ fn in_argument(argument: &str, error: Error) -> Error {
     Error { message: format!("{argument}: {}", error.message), ..error }
 }
 
-/// Locks the datasets that [`start`] will refresh. Whoever has one of them may want a feed, so they come first.
+/// Locks the datasets that [`start`] will refresh. Call it before locking any feed, as a transaction that holds one of
+/// these datasets may go on to need that feed.
 pub fn lock_for_start(
     target: &QualifiedName,
     sources: impl IntoIterator<Item = Table>,
@@ -117,7 +118,8 @@ pub fn lacks_columns(target: &QualifiedName) -> bool {
     Table::find(target).is_none_or(|table| table.columns().is_empty())
 }
 
-/// Makes a vacant target. `elements` are its columns and constraints, and `storage` is as in `WITH (...)`.
+/// Creates the target, or fills in one that has no columns. `elements` are its columns and constraints, and `storage`
+/// is as in `WITH (...)`.
 pub fn create_table(
     name: &QualifiedName,
     elements: &[Fragment],
@@ -144,7 +146,8 @@ fn require_permanent(target: Table) -> Result {
     }
 }
 
-/// By default the target's name, or for a further source both names. Defining the same flow again gives the same name.
+/// The `given` name, or else the target's, or `<target>_from_<source>` if another source's flow has that. Defining the
+/// same flow again gives the same name.
 pub fn flow_name(
     given: Option<String>,
     target: &str,
@@ -177,7 +180,7 @@ pub enum Reading {
     Changes(Option<Vec<String>>),
 }
 
-/// Replaces the flow's inputs. Each captured one is placed at what a fresh snapshot sees.
+/// Replaces the flow's inputs. The cursor of each captured one starts after all that has committed so far.
 pub fn set_inputs(dataset: &Dataset, flow: &Flow, readings: Vec<(Table, Reading)>) -> Result {
     let _victim = DeadlockVictim::begin();
     Topic::Catalog.announce();
@@ -205,7 +208,7 @@ pub fn set_inputs(dataset: &Dataset, flow: &Flow, readings: Vec<(Table, Reading)
 
 /// Ends a definition: sets the schedule, and runs the first refresh unless asked not to.
 pub fn start(dataset: &Dataset, options: &CreateOptions) -> Result {
-    // One flow of several doesn't speak for the whole dataset.
+    // Replacing one flow of several must not clear the dataset's schedule.
     let is_whole_definition =
         options.replace && dataset.declaration.is_none() && Flow::of(dataset).len() == 1;
     if options.schedule.is_some() || is_whole_definition {

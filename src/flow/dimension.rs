@@ -1,4 +1,4 @@
-//! Dimensions and the facts that look them up, as each sees the other.
+//! The interface between dimensions and facts, which are different kinds and so can't import each other.
 
 use weir_core::sql::{Fragment, SqlText, join, sql};
 
@@ -14,22 +14,22 @@ pub struct Dimension {
     pub number: SurrogateKey,
     /// The business key.
     pub keys: Vec<Column>,
-    /// The start and the end, for type 2. Otherwise it is empty.
+    /// For type 2, the columns that say when a version starts and ends. Otherwise it is empty.
     pub validity: Vec<Column>,
     /// Whether its members are days. A fact's time is then looked up by its date, and no member ever changes.
     pub is_calendar: bool,
     pub members: Box<dyn Members>,
 }
 
-/// How a dimension gains the members that facts name first.
+/// Adds members to a dimension, for business keys that facts have and the dimension lacks.
 pub trait Members {
     /// Refuses a table that could not take such a member.
     fn check_can_add(&self) -> Result {
         Ok(())
     }
 
-    /// Adds one for each of these business keys. It does so as the dimension's owner, whose triggers and defaults
-    /// must not run as the facts' owner.
+    /// Adds a member for each business key. It runs as the dimension's owner, whose triggers and defaults must not run
+    /// as the facts' owner.
     fn add(&self, dataset: &Dataset, keys: &RowSet) -> Result;
 }
 
@@ -47,7 +47,7 @@ pub fn references_to(dimension: Table) -> Result<Option<Box<dyn References>>> {
     kinds::all().find_map(|kind| kind.references_to(dimension).transpose()).transpose()
 }
 
-/// The columns of each dimension whose changes the flow reads. None for another kind of dataset.
+/// Each dimension that a fact table looks up, with its [`Dimension::watched`] columns. Empty for other datasets.
 pub fn watched(dataset: &Dataset) -> Result<Vec<(Table, Vec<Column>)>> {
     let mut tables = lookups::dimensions_of(dataset);
     tables.sort_by_key(|table| table.0.to_u32());
@@ -72,19 +72,19 @@ impl Dimension {
         self.validity.first()
     }
 
-    /// The columns whose changes can move facts: the number, any start, and the business key.
+    /// The columns that decide which member a fact refers to: the surrogate key, any start, and the business key.
     pub fn watched(&self) -> Vec<Column> {
         [&self.number.column].into_iter().chain(self.start()).chain(&self.keys).cloned().collect()
     }
 
-    /// Refuses one that the current role can't use for a new lookup.
+    /// Refuses a dimension that the current role can't use for a new lookup.
     pub fn check(&self) -> Result {
         self.check_access()?;
         crate::feed::capture::setup::check(self.table())?;
         self.members.check_can_add()
     }
 
-    /// Lookups bypass the executor, and so its checks.
+    /// Checks the current role's privileges. Lookups read indexes directly, so the executor doesn't check them.
     pub fn check_access(&self) -> Result {
         let (table, columns) = (self.table(), self.watched());
         table.require_select(columns.iter().chain(&self.validity).map(|column| &*column.name))?;
@@ -110,7 +110,7 @@ impl Dimension {
         self.members.add(&self.dataset, keys)
     }
 
-    /// SQL for a fact's `given` column, read by `value`, as the part `key` of the business key.
+    /// SQL that converts `value`, from a fact's column `given`, to the type of the business key's column `key`.
     pub fn key_from(&self, value: impl SqlText, given: &Column, key: &Column) -> Result<Fragment> {
         let (from, to) = (given.without_domain().data_type, key.without_domain().data_type);
         if self.is_calendar && from.is_time() {
@@ -123,7 +123,8 @@ impl Dimension {
         Ok(if given.has_type_of(key) { Fragment::of(value) } else { key.without_domain().assign(value) })
     }
 
-    /// SQL for a fact's time as a sequence, such that a version had begun by then if its start is no greater.
+    /// SQL that converts a fact's time to the type of [`Self::start`]. A version had begun by that time if its start is
+    /// no greater.
     pub fn sequence_from(&self, value: impl SqlText, given: &Column) -> Result<Fragment> {
         let start = self.start().expect("a type 2 dimension").without_domain().without_modifier();
         let (from, parts) = (given.without_domain().data_type, start.data_type.fields());

@@ -12,7 +12,7 @@ use crate::pg::{Snapshot, Table};
 /// Each expectation takes a column of the queries that check it, and the server allows only so many.
 const MAX_EXPECTATIONS: usize = 200;
 
-/// By a flow's name, pairs of a column that comes in and another name that a condition may use for it.
+/// For each flow's name, pairs of an incoming column and another name that a condition may use for it.
 pub type Aliases = HashMap<String, Vec<(String, String)>>;
 
 pub fn add(
@@ -49,7 +49,7 @@ pub fn add(
         _ => {}
     }
     let expectation = Expectation { id: 0, name, condition, on_violation, settings: Settings::current() };
-    // Until a flow supplies the columns, all but their names can be checked.
+    // The dataset may have no flow yet, and so no columns. The syntax can still be checked.
     match Condition::parse(&dataset, &expectation, &[]) {
         Err(error) if error.state == SqlState::ERRCODE_SYNTAX_ERROR => return Err(error),
         _ => {}
@@ -116,7 +116,7 @@ fn take_effect(dataset: &Dataset, changed: &[Expectation]) -> Result {
 fn record_change(dataset: &Dataset, changed: &[Expectation]) -> bool {
     let is_filter = changed.iter().any(|it| it.on_violation.discards());
     dataset.table.invalidate();
-    // The change may have mended a failure.
+    // The change may fix a failing refresh, so wake the scheduler.
     Topic::Dataset(dataset.id).announce();
     let mut is_outdated = false;
     for mut flow in Flow::of(dataset) {

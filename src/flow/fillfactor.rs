@@ -11,7 +11,7 @@ use crate::pg::{Sql, Table};
 /// The storage parameter of a table that is yet to be loaded.
 pub const FOR_LOADING: &str = "fillfactor=80";
 
-/// Comes after the first load. A fill factor that the user has chosen meanwhile stays.
+/// Raises the fill factor after the first load, unless the user has chosen one meanwhile.
 pub fn end_loading(table: Table) {
     let is_loading = Sql::catalog("SELECT reloptions @> ARRAY[$2] IS TRUE FROM pg_class WHERE oid = $1");
     if is_loading.bind(table).bind(FOR_LOADING).value() && !table.open(Mode::AccessShare).is_open_elsewhere()

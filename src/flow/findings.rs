@@ -22,7 +22,7 @@ pub fn show_differences(
     Ok(())
 }
 
-/// A comparison's result, in the table's columns.
+/// The rows that a table lacks, and the rows that it shouldn't have.
 pub struct Findings {
     table: Table,
     pub missing: RowSet,
@@ -31,7 +31,7 @@ pub struct Findings {
     ignored: Vec<String>,
 }
 
-/// Called with the word for a difference, and the row as `jsonb`.
+/// Called for each difference, with its label and the row as `jsonb`.
 pub type Visit<'a> = &'a mut dyn FnMut(&[Value]);
 
 pub const UNVERIFIABLE: &str = "unverifiable";
@@ -49,7 +49,7 @@ impl Findings {
         }
     }
 
-    /// `words` are those for a row that the table lacks, and for one that it shouldn't have. Says how many were shown.
+    /// Shows `visit` each missing and extra row, with its label. Returns how many were shown.
     pub fn show(&self, [missing_label, extra_label]: [&str; 2], visit: Visit) -> u64 {
         if !self.ignored.is_empty() {
             remark(format!("some columns of {} are not compared", self.table))
@@ -84,8 +84,8 @@ pub fn notice_unverifiable(table: Table, cause: &str) {
         .notice();
 }
 
-/// Of pairs of a column of the flow's query and the table's column that it fills, the table's whose values depend on
-/// more than `sources`, as a load time or a lookup does. None if all do, as then it is the rows themselves that do.
+/// The table's columns whose values depend on more than `sources`, such as a load time or a lookup. `column_map` pairs
+/// the query's columns with the table's.
 pub fn volatile_columns(flow: &Flow, sources: &[Table], column_map: &[(String, String)]) -> Vec<String> {
     if super::source::argument(flow, "query").is_null() {
         return Vec::new();
@@ -98,6 +98,7 @@ pub fn volatile_columns(flow: &Flow, sources: &[Table], column_map: &[(String, S
     if volatile.len() < column_map.len() {
         return volatile;
     }
+    // If every column is volatile, then so is the choice of rows. Ignoring them all would compare nothing.
     remark(format!("flow \"{}\" is recomputed from what its query finds now", flow.name))
         .detail("Rows may differ where it found something else when they were read.")
         .notice();

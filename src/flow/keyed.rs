@@ -7,7 +7,7 @@ use crate::error::{Error, Result};
 use crate::pg::lock::Mode;
 use crate::pg::{IndexProbe, RelationKind, Sql, Table};
 
-/// One for each partition that has rows. A key's rows are ordered by the column `ordering`.
+/// Opens a probe for each partition that has rows. A key's rows are ordered by the column `ordering`.
 pub fn probes(
     table: Table,
     keys: &[&str],

@@ -11,7 +11,7 @@ use crate::catalog::{Dataset, Flow};
 use crate::error::Result;
 use crate::pg::{Column, Table};
 
-/// What other code needs to know of a kind. It asks these questions, and never for the kind's name.
+/// What other code needs to know of a kind. Such code tests these fields, and never the kind's name.
 pub struct Profile {
     /// What the catalog calls its datasets. Kinds whose flows can write into one table share it.
     pub dataset_kind: &'static str,
@@ -68,9 +68,9 @@ impl Profile {
 pub struct TableColumns {
     /// Whether the user chose them, or they differ from those that the flows would give a new table.
     pub are_chosen: bool,
-    /// Those that the kind adds by itself, such as a history's validity columns.
+    /// Columns that the kind adds by itself, such as a history's validity columns.
     pub added: Vec<String>,
-    /// Those that a declaration can't list, because their type is made with the flow.
+    /// Columns that a declaration can't list, because their type is made with the flow.
     pub undeclarable: Vec<String>,
 }
 

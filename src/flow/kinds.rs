@@ -40,7 +40,7 @@ pub fn named(dataset_kind: &str) -> impl Iterator<Item = &'static dyn Kind> {
     all().filter(move |kind| kind.profile().dataset_kind == dataset_kind)
 }
 
-/// Where several kinds can write into one table, the first speaks for the table.
+/// The dataset's kind. Where several kinds can write into one table, it is the first one registered.
 pub fn of(dataset: &Dataset) -> &'static dyn Kind {
     named(&dataset.kind).next().unwrap_or_else(|| unknown(&dataset.kind))
 }

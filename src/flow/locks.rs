@@ -8,7 +8,7 @@ use crate::catalog::{Dataset, Object, graph, lookups};
 use crate::pg::lock::Mode;
 use crate::pg::{Snapshot, Table, Watch};
 
-/// One that a refresh only tries for.
+/// A lock that a refresh never waits for while it holds its other locks.
 #[derive(Clone, Copy)]
 pub enum Lock {
     Table(Table, Mode),
@@ -23,8 +23,8 @@ impl Lock {
         }
     }
 
-    /// Gives the lock, unless it is to be held for good: where DDL is queued behind a lock of ours, another on that
-    /// table is had by waiting and never by trying.
+    /// Waits for the lock, and returns it if it may be released again. It may not if we already held another lock on
+    /// the table: with DDL queued behind that one, waiting gets ours at once, but trying fails every time.
     fn wait(self) -> Option<Self> {
         let must_keep = matches!(self, Self::Table(table, _) if table.is_locked_at_all());
         match self {
@@ -77,7 +77,8 @@ pub fn take(datasets: &[Dataset]) -> (Vec<Table>, Vec<Dataset>) {
     }
 }
 
-/// Like [`take`], without the logs: two definitions that held one could neither go on to alter it.
+/// Like [`take`], but releases the logs again. A definition may go on to alter a log, and two that both held its lock
+/// would deadlock. Taking it first still waits, holding nothing, for whoever is altering the log now.
 pub fn for_definition(datasets: &[Dataset]) {
     take(datasets).0.into_iter().for_each(|source| Lock::LogOf(source).release());
 }
@@ -92,8 +93,8 @@ pub fn with_upstream(datasets: Vec<Dataset>) {
     for_definition(&order::with_owned_upstream(datasets));
 }
 
-/// Locks the tables that the `tied` datasets read and write, and their logs, and gives the sources of `datasets`.
-/// Or else it locks none, and gives the one that is busy.
+/// Tries to lock the tables that the datasets of `group` read and write, and their logs. Returns the sources of
+/// `datasets`. If one lock is busy, it releases the others and returns that one.
 pub fn try_tables(datasets: &[Dataset], group: &[Dataset]) -> Result<Vec<Table>, Lock> {
     // Whoever had the datasets before may have redefined them.
     Watch::catch_up();
@@ -122,8 +123,8 @@ pub fn try_tables(datasets: &[Dataset], group: &[Dataset]) -> Result<Vec<Table>,
     Ok(sources)
 }
 
-/// The datasets and all that lookups tie to them, at any remove, by id. Facts and dimensions write into each
-/// other, so these are always locked together.
+/// The datasets and their stars, sorted by id. A star is all the facts and dimensions that lookups connect, directly or
+/// not. They write into each other, so they are always locked together.
 pub fn with_stars(datasets: &[Dataset]) -> Vec<Dataset> {
     let (mut all, mut next) = (datasets.to_vec(), 0);
     while let Some(dataset) = all.get(next) {

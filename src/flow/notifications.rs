@@ -7,12 +7,12 @@ pub fn changed(table: Table, channel: &str) {
     send(table, channel, "changed");
 }
 
-/// For a dimension to which a fact table's refresh has added members.
+/// Reports that a fact table's refresh has added members to this dimension.
 pub fn extended(dataset: &Dataset) {
     schedule::controls(dataset).channel.inspect(|channel| changed(dataset.table, channel));
 }
 
-/// For a failure that the present transaction has recorded.
+/// Reports a failure that the present transaction has recorded.
 pub fn failed(dataset: &Dataset) {
     schedule::controls(dataset).channel.inspect(|channel| send(dataset.table, channel, "failed"));
 }

@@ -6,12 +6,12 @@ use super::kinds;
 use crate::catalog::{Dataset, graph};
 use crate::pg::Snapshot;
 
-/// Just these datasets.
+/// Sorts these datasets, and adds none.
 pub fn of(requested: Vec<Dataset>) -> Vec<Dataset> {
     if requested.len() == 1 { requested } else { sorted(requested, |_| false) }
 }
 
-/// These datasets, and those that they read at any remove, as far as the current role owns them.
+/// Sorts these datasets together with all that they read, directly or not, as far as the current role owns those.
 pub fn with_owned_upstream(requested: Vec<Dataset>) -> Vec<Dataset> {
     sorted(requested, |it| it.table.exists() && it.table.is_owned())
 }

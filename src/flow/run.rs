@@ -47,7 +47,7 @@ pub struct Outcome {
     /// Why the work wasn't incremental.
     pub reason: Option<String>,
     pub checked: ExpectationCounts,
-    /// Whether work can come up with no news of it.
+    /// Whether new work can appear without a commit to a feed, so that the scheduler must poll for it.
     pub is_polled: bool,
     /// Whether a limit has left work for another refresh.
     pub has_backlog: bool,
@@ -132,7 +132,7 @@ impl Source {
     }
 }
 
-/// Why a full refresh refuses.
+/// The error for a full refresh that would lose rows.
 pub fn data_loss(dataset: &Dataset, detail: &str) -> Error {
     Error::wrong_state(format!("a full refresh of {} would lose history", dataset.table))
         .detail(detail)

@@ -10,12 +10,12 @@ use crate::feed::capture::{log, setup};
 use crate::pg::timer::DeadlockVictim;
 use crate::pg::{Column, Query, Snapshot, Sql, Table};
 
-/// What stands for the source in a query's text, once [`Query::substitute`] has put it there.
+/// The name that replaces the source's in a flow's query, by [`Query::substitute`].
 pub const STAND_IN: &str = "__weir_source";
 
-/// `None` for a flow that has no one source.
+/// The table that the flow reads row by row, if there is one.
 pub fn source_of(flow: &Flow) -> Option<Table> {
-    // The source's input alone lists columns.
+    // Its other inputs are lookups, which list no columns.
     Input::of(flow).into_iter().find(|input| input.columns.is_some()).map(|input| input.source)
 }
 
@@ -24,7 +24,7 @@ pub fn columns(flow: &Flow, source: Table) -> Result<Vec<Column>> {
     Input::of_source(flow, source).columns.iter().flatten().map(|name| source.column(name)).collect()
 }
 
-/// Says why the table's changes can't be read, if so. `instead` is the advice for what isn't a table.
+/// Refuses a source whose changes can't be captured. `hint` is the advice for one that isn't a table.
 pub fn check(source: Table, hint: &str) -> Result {
     setup::check(source).map_err(|error| match error.state {
         SqlState::ERRCODE_WRONG_OBJECT_TYPE => {
@@ -123,7 +123,7 @@ fn in_table_order(source: Table, names: &[String]) -> Vec<String> {
     source.columns().into_iter().map(|column| column.name).filter(|name| names.contains(name)).collect()
 }
 
-/// The source's columns that a query reads, which only the dependencies of a view tell.
+/// The source's columns that a query reads. Only a view's dependencies tell, so the query is briefly stored as one.
 pub fn columns_used_by(query: &Query, source: Table) -> Result<Vec<String>> {
     let view = query.store_as(&objects::private_name(format!("draft_{}", std::process::id())))?;
     let columns = used_columns(view, source);

@@ -23,7 +23,8 @@ pub(super) fn writer(table: Table, columns: &[Column]) -> Result<Writer> {
     Ok(Writer::open(table, &names)?.checking_nulls(table, columns))
 }
 
-/// Runs as the flow until the guard is dropped, and converts values as the statement that is being followed did.
+/// Runs as the flow until the guard is dropped, but keeps the connection's settings for converting values. The target's
+/// values are then converted just as the user's DDL converted the source's.
 pub fn enter_for_ddl(dataset: &Dataset, flow: &Flow) -> session::Guard {
     let conversions = ["TimeZone", "DateStyle", "IntervalStyle", "extra_float_digits", "bytea_output"]
         .map(|name| (name, session::setting(name)));
@@ -64,8 +65,8 @@ pub fn type_mismatch(what: &str, given: &Column, stored: &Column) -> Error {
     Error::new(SqlState::ERRCODE_DATATYPE_MISMATCH, message).hint("Cast it in the flow's query or sequence.")
 }
 
-/// Gives the table's columns the type that they are now sent, if every stored value survives the round trip. A
-/// narrower type can be stored as it is. Says whether the two types are the same in the end.
+/// Changes the columns `names` to the type of `given`, if every stored value survives a round trip through it. If
+/// `given` is narrower, the columns stay as they are. Returns whether the two types are the same in the end.
 pub fn widen_to_fit(
     flow: &Flow,
     dataset: &Dataset,
@@ -115,12 +116,12 @@ pub fn retype(table: Table, columns: impl Iterator<Item = Column>) {
     table.alter(list(columns.map(action)));
 }
 
-/// `expression`, which gives values of the column `given`, as `stored` takes them.
+/// Converts `expression` from the type of `given` to that of `stored`, if they differ.
 pub fn convert(expression: impl SqlText, given: &Column, stored: &Column) -> Fragment {
     if given.has_type_of(stored) { Fragment::of(expression) } else { stored.assign(expression) }
 }
 
-/// Goes by way of text where there is no cast, as from one enum to another.
+/// An explicit cast. It goes through text where the types have no cast, as from one enum to another.
 pub fn cast(expression: impl SqlText, from: &Column, to: &Column) -> Fragment {
     if from.data_type.casts_to(to.data_type) {
         to.assign(expression)

@@ -11,21 +11,21 @@ use crate::writer::Written;
 
 #[derive(Default)]
 pub struct Rebuild {
-    /// The rows that were sent, in runs that share their columns.
+    /// The rows that were sent. A new part begins whenever their columns change.
     parts: Vec<Part>,
     /// Why some of the table's rows can't be made again.
     pub loss: Option<String>,
-    /// Why rows that the table should have got never will.
+    /// Why the rebuild would skip rows that only the unread changes still hold.
     pub unread_loss: Option<String>,
 }
 
 struct Part {
     rows: RowSet,
-    /// The stretches of them that a failed attempt has left, in order.
+    /// The positions of the rows that failed attempts have added, in order. A row set can't be truncated.
     rolled_back: Vec<std::ops::Range<u64>>,
 }
 
-/// How many parts there were, and how many rows the last had.
+/// A point to roll back to: how many parts there were, and how many rows the last had.
 pub struct Mark(usize, u64);
 
 impl Rebuild {
@@ -64,7 +64,7 @@ impl Rebuild {
         })
     }
 
-    /// `rows_from_flows` is how many of the table's rows its present flows have written.
+    /// Writes the difference. `rows_from_flows` is how many of the table's rows its present flows have written.
     pub fn finish(self, dataset: &Dataset, rows_from_flows: i64, allow_data_loss: bool) -> Result<Written> {
         if let Some(detail) = self.unread_loss.as_deref().filter(|_| !allow_data_loss) {
             return Err(flow::data_loss(dataset, detail));

@@ -9,7 +9,7 @@ use crate::flow::{Outcome, RefreshOptions, Run, Strategy, kinds};
 use crate::pg::Table;
 use crate::writer::Written;
 
-/// A kind's part in an appended table. The caller runs as the flow.
+/// What a kind implements to write into an appended table. The caller runs as the flow.
 pub trait Appender {
     /// Sends the flow's new rows, or all of them if the sink is for a rebuild.
     fn send(
@@ -25,13 +25,13 @@ pub trait Appender {
 
     fn unverifiable(&self, dataset: &Dataset, run: &Run) -> Unverifiable;
 
-    /// Whether the flow would append rows again after a rebuild of a table that it reads, at any remove.
+    /// Whether the flow would append rows again after a rebuild of a table that it reads, directly or not.
     fn would_double(&self, _: &Flow, _rebuilt: Table, _: Written) -> Result<bool> {
         Ok(false)
     }
 }
 
-/// What reading a flow's input again can't be expected to give.
+/// The ways in which reading a flow's input again may rightly give another result.
 pub struct Unverifiable {
     /// The table's columns that may come out with other values, such as a load time.
     pub columns: Vec<String>,

@@ -1,7 +1,8 @@
-//! Taking back what was written for a file's last line, once it has turned out to be cut off.
+//! Deleting the rows that were written for a file's last line, once that line turns out to have been incomplete.
 //!
-//! The deletes are marked in the table's log, so that flows downstream do the same. Rows carry no line number, so they
-//! are found by making them again. Where that leaves a doubt, the refresh refuses.
+//! The deletes are marked as retractions in the table's log, so that flows downstream do the same. Rows carry no line
+//! number, so they are found by running the flow's query on the *start*: the row that the incomplete line gave. If that
+//! doesn't identify them for sure, the refresh fails.
 
 use weir_core::sql::{Fragment, Ident, join, list, sql};
 
@@ -14,8 +15,8 @@ use crate::netting::Netting;
 use crate::pg::{Column, Query, RowSet, Sql, Table, Type, transaction};
 use crate::volatility;
 
-/// Splits changes, which have `width` values and end with their step, into the retractions of rows that were read
-/// earlier, and the others. A row that comes and is retracted among them is in neither.
+/// Splits changes into the retractions of rows that an earlier refresh read, and all others. A row that is both
+/// inserted and retracted within `changes` is in neither. Each change has `width` values, and ends with its step.
 pub fn split_retractions(changes: &RowSet, width: usize) -> Result<(RowSet, RowSet)> {
     let (compared, carried) = changes.columns().split_at(width);
     let mut netting = Netting::new(compared.to_vec(), carried.to_vec());
@@ -35,7 +36,7 @@ pub fn split_retractions(changes: &RowSet, width: usize) -> Result<(RowSet, RowS
     Ok((retractions, others))
 }
 
-/// Fails the refresh, as `table` may keep what was made of `start`. With `may_stay` it only warns.
+/// Fails the refresh, as `table` may still hold rows that came from `start`. With `may_stay` it only warns.
 pub fn refuse_unretracted(table: Table, start: &RowSet, may_stay: bool) -> Result {
     let names =
         start.columns().iter().map(|it| it.name.as_str()).filter(|it| !it.starts_with(RESERVED_PREFIX));
@@ -57,16 +58,16 @@ pub fn refuse_unretracted(table: Table, start: &RowSet, may_stay: bool) -> Resul
     Ok(())
 }
 
-/// How a flow makes a table's rows of those that it reads.
+/// How a flow derives a table's rows from the rows that it reads.
 pub struct Derivation<'a> {
     pub table: Table,
     pub route: &'a Route,
     /// Pairs the query's columns with the table's.
     pub carried: &'a [(String, String)],
     pub query: Query,
-    /// What the query reads the rows from. Any other table is a lookup.
+    /// The tables that supply the incoming rows. Any other table in the query is a lookup.
     pub sources: &'a [Table],
-    /// Columns that say nothing of the line, beside those such as `now()`.
+    /// Columns that record when a row was loaded or its file was modified. Calls such as `now()` needn't be listed.
     pub stamps: &'a [&'a str],
     /// Whether the flow has had another query.
     pub is_replaced: bool,
@@ -75,7 +76,7 @@ pub struct Derivation<'a> {
 }
 
 impl Derivation<'_> {
-    /// Deletes what came of `starts`, which `select` reads as `name`, and says how many rows that was.
+    /// Deletes the rows that came from `starts`, which `select` reads as `name`. Returns how many there were.
     pub fn retract(
         &self,
         select: &Fragment,
@@ -96,8 +97,9 @@ impl Derivation<'_> {
         Ok(deleted)
     }
 
-    /// A doubt is an error of data.
+    /// Raises a data error if a row to delete is missing, or if another row could be the right one.
     fn retract_one(&self, select: &Fragment, row_sets: &[(&str, &RowSet)]) -> Result<u64> {
+        // A row must match in the `required` columns. The `preferred` ones are stamps, which only break ties.
         let (mut values, mut required, mut deterministic, mut preferred) = (vec![], vec![], vec![], vec![]);
         let origins = self.query.columns().into_iter().zip(self.query.origins_in(self.sources[0]));
         let copied: Vec<_> = origins.filter_map(|(column, origin)| origin.map(|_| column.name)).collect();
@@ -121,7 +123,7 @@ impl Derivation<'_> {
             row_sets.iter().fold(Sql::new(select), |sql, (name, rows)| sql.with(name, rows)).collect()
         };
         let written = collect(&self.route.kept(select));
-        // What an expectation keeps out needn't fit the table, and then has never been in it.
+        // This fails if a discarded row doesn't fit the table's types. Such a row has never been in the table.
         let unfiltered = transaction::attempt(|| Ok(collect(select))).ok();
         let unfiltered = unfiltered.as_ref().unwrap_or(&written);
 
@@ -135,7 +137,7 @@ impl Derivation<'_> {
         };
         let may_have_written_some =
             || self.is_replaced || volatility::require_decided_by(&self.query, self.sources, &[]).is_err();
-        // One that other lookups or other expectations could have made of the same line.
+        // Looks for a row that the same line could have given when lookups or expectations were different.
         let has_other_candidate = || {
             let candidates = sql!(
                 "SELECT EXISTS (SELECT FROM {} t WHERE {} AND NOT {})",
@@ -143,12 +145,9 @@ impl Derivation<'_> {
                 is_among(&deterministic, "unfiltered"),
                 is_among(&required, "written")
             );
+            let sql = Sql::new(candidates).with("unfiltered", unfiltered).with("written", &written);
             (deterministic.len() < required.len() || written.len() < unfiltered.len())
-                && Sql::new(&candidates)
-                    .unforced(self.table)
-                    .with("unfiltered", unfiltered)
-                    .with("written", &written)
-                    .value()
+                && sql.unforced(self.table).value()
         };
         let is_ambiguous =
             || if unfiltered.is_empty() { may_have_written_some() } else { has_other_candidate() };
@@ -159,7 +158,7 @@ impl Derivation<'_> {
     }
 }
 
-/// Unlike a value, its text can be compared whatever its type.
+/// These columns of the row `t` as text, which can be compared even if their types have no equality.
 pub fn image(columns: &[Column]) -> Fragment {
     sql!("ROW({})::pg_catalog.text", list(columns.iter().map(|it| sql!("t.{}", it.ident()))))
 }
@@ -172,7 +171,7 @@ fn is_among(columns: &[Column], rows: &'static str) -> Fragment {
 /// Deletes one row for each that was `written`. Stamps only choose among equal rows.
 fn deletion(table: Table, required: &[Column], preferred: &[Column]) -> Fragment {
     let is_written = |column| sql!("{} DESC, ", is_among(std::slice::from_ref(column), "written"));
-    // These spare most rows their image, and can use an index.
+    // These conditions can use an index, and avoid converting most rows to text.
     let is_simple = |it: &&Column| [Type::INT4, Type::INT8, Type::TEXT].contains(&it.data_type);
     let filters = required.iter().filter(is_simple).map(|column| {
         let (name, collation) = (column.ident(), column.collate_clause());

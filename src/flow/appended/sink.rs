@@ -20,7 +20,7 @@ pub struct Route {
 }
 
 impl Route {
-    /// `carried` pairs incoming columns with the table's. The caller runs as the flow.
+    /// `column_map` pairs incoming columns with the table's. The caller runs as the flow.
     pub fn new(
         dataset: &Dataset,
         flow: &Flow,
@@ -55,7 +55,7 @@ impl Route {
         self.gate.as_ref().map_or_else(|| select.clone(), |gate| gate.kept(select))
     }
 
-    /// Visits the values of the rows that the expectations let in. Says how many rows they were shown.
+    /// Visits the values of the rows that the expectations let in. Returns how many rows `select` gave.
     pub fn run(
         &self,
         select: &Fragment,
@@ -83,7 +83,7 @@ pub struct Sink<'a> {
     /// In a full refresh, rows are gathered here instead of being written.
     rebuild: Option<Rebuild>,
     rows_seen: RowsSeen,
-    /// Those of the present flow.
+    /// How many rows the present flow has sent.
     sent: u64,
     pub counts: ExpectationCounts,
     pub allows_data_loss: bool,
@@ -101,7 +101,7 @@ impl<'a> Sink<'a> {
         }
     }
 
-    /// For a rebuild that is only compared.
+    /// A sink that gathers rows as for a rebuild, but only to compare them with the table.
     pub(super) fn for_verifying(dataset: &'a Dataset) -> Self {
         Self {
             rows_seen: RowsSeen::Rehearsed,
@@ -114,17 +114,17 @@ impl<'a> Sink<'a> {
         self.rebuild.is_some()
     }
 
-    /// Says why a rebuild can't make some of the table's rows again.
+    /// Records why a rebuild can't make some of the table's rows again.
     pub fn note_loss(&mut self, detail: &str) {
         self.rebuild.iter_mut().for_each(|rebuild| _ = rebuild.loss.get_or_insert_with(|| detail.to_owned()));
     }
 
-    /// The same for rows that the table has never had.
+    /// Records why a rebuild would skip rows that only the unread changes still hold.
     pub fn note_unread_loss(&mut self, detail: &str) {
         self.rebuild.iter_mut().for_each(|rebuild| rebuild.unread_loss = Some(detail.to_owned()));
     }
 
-    /// Sends the rows of `select`, which may read `row_sets`. Says how many there were.
+    /// Sends the rows of `select`, which may read `row_sets`. Returns how many there were.
     pub fn send(&mut self, route: &Route, select: &Fragment, row_sets: &[(&str, &RowSet)]) -> Result<u64> {
         let (rows_seen, mut counts) = (self.rows_seen, self.counts.clone());
         let mut writer = self.writer(&route.columns)?;
@@ -153,7 +153,7 @@ impl<'a> Sink<'a> {
         })
     }
 
-    /// Adds to a flow's outcome, and says how many rows it has sent.
+    /// Moves the present flow's counts into its outcome. Returns how many rows it has sent.
     pub(super) fn end_flow(&mut self, outcome: &mut Outcome) -> u64 {
         outcome.checked = std::mem::take(&mut self.counts);
         outcome.written.inserted += if self.is_rebuild() { 0 } else { self.sent };

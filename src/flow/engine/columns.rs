@@ -37,27 +37,28 @@ pub fn written_columns(dataset: &Dataset, wanted: &[Column]) -> Result<Vec<Colum
     })
 }
 
-/// Comes after a statement has altered the view's own table.
+/// Updates the dataset's definition after DDL has altered the view's own table.
 pub fn follow_columns(dataset: &mut Dataset, changes: &ColumnChanges) {
     if changes.is_empty() {
         return;
     }
     let mut definition: ResultColumns = dataset.definition();
     changes.follow(&mut definition.columns);
-    // Even if it gets its type back, it may not get its values back.
+    // Changing a column's type and changing it back may still have changed its values.
     if definition.columns.iter().flatten().any(|name| changes.touches(name)) {
         Input::of_dataset(dataset).into_iter().for_each(Input::force_comparison);
     }
     dataset.set_definition(&definition);
 }
 
-/// A query can pad any column with NULL, which a restore would then refuse to load into some domains.
+/// Replaces a domain that refuses NULL with its base type. An outer join can put NULL into any column, and a restore
+/// would then refuse to load it.
 pub fn nullable_column(column: &Column) -> Column {
     let base = column.without_domain();
     if base != *column && rejects_null(&column.type_name()) { base } else { column.clone() }
 }
 
-/// The same goes for an array's elements, so such an array is cast to one of their base type.
+/// Like [`nullable_column`], for the elements of arrays: such an array is cast to an array of the base type.
 pub fn with_nullable_elements(query: Query) -> Result<Query> {
     let cast = |column: &Column| {
         let element = Column { data_type: column.data_type.element()?, ..column.clone() };

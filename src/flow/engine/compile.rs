@@ -1,4 +1,4 @@
-//! What follows from a view's query and the catalog. It is worked out anew after any DDL, and never stored.
+//! Compiling a view's query into a plan. The result is cached until the next DDL, and never stored.
 
 use std::rc::Rc;
 
@@ -13,7 +13,7 @@ use crate::error::Result;
 use crate::expectations::Gate;
 use crate::feed::capture::setup;
 use crate::flow::define::Reading;
-use crate::flow::{dimension, kinds};
+use crate::flow::{Source, dimension, kinds};
 use crate::pg::{CatalogCache, Column, Query, Table, transaction};
 
 pub struct Compiled {
@@ -26,7 +26,7 @@ pub struct Compiled {
     relations: Vec<Table>,
     /// A fact flow's dimensions, each with the columns whose changes it reads.
     dimensions: Vec<(Table, Vec<Column>)>,
-    /// Or else why it is recomputed.
+    /// How to maintain it incrementally, or why it must be recomputed.
     pub maintenance: Result<Maintenance, String>,
 }
 
@@ -46,7 +46,7 @@ impl Maintenance {
 thread_local!(static COMPILED: CatalogCache<i32, Compiled> = CatalogCache::default());
 
 impl Compiled {
-    /// The caller has entered the flow.
+    /// The caller runs as the flow.
     pub fn of(dataset: &Dataset, flow: &Flow) -> Result<Rc<Self>> {
         COMPILED.with(|cache| cache.get_or_build(flow.id, || Self::build(dataset, flow)))
     }
@@ -77,15 +77,15 @@ impl Compiled {
     }
 
     /// Whether the flow's inputs give all that the query needs.
-    pub fn is_served_by<'a>(&self, inputs: impl ExactSizeIterator<Item = &'a Input>) -> bool {
+    pub fn is_served_by(&self, sources: &[Source]) -> bool {
         let has = |input: &Input, name: &String| input.columns.as_ref().is_none_or(|it| it.contains(name));
-        let serves = |input: &Input| {
+        let serves = |Source { input, .. }: &Source| {
             let is_enough =
                 |names: Vec<String>| input.is_captured && names.iter().all(|name| has(input, name));
             self.relations.contains(&input.source)
                 && self.captured_columns(input.source).is_none_or(is_enough)
         };
-        inputs.len() == self.relations.len() && inputs.into_iter().all(serves)
+        sources.len() == self.relations.len() && sources.iter().all(serves)
     }
 
     fn captured_columns(&self, table: Table) -> Option<Vec<String>> {

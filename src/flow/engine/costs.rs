@@ -1,4 +1,4 @@
-//! Choosing between folding changes in and recomputing, from what each has cost this view before.
+//! Choosing between applying changes and recomputing, from what each has cost this view before.
 
 use std::time::Instant;
 
@@ -8,12 +8,12 @@ use crate::pg::Table;
 
 /// The time for fewer rows than this is mostly overhead, and tells nothing.
 const MEASURABLE_ROWS: f64 = 1000.0;
-/// Fewer changes than this are always folded in.
+/// Fewer changes than this are always applied incrementally.
 const MANY_CHANGES: u64 = 10_000;
 /// Until both costs are known, a change is taken to cost as much as recomputing this many rows.
 const ASSUMED_RATIO: f64 = 3.0;
 
-/// In seconds.
+/// Moving averages, in seconds.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Costs {
     per_change: Option<f64>,

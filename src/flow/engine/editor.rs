@@ -1,4 +1,4 @@
-//! Turning rows that came and went into as few writes as can be.
+//! Writing inserted and deleted rows to a table. A delete and an insert with the same locator become one update.
 
 use std::collections::HashMap;
 
@@ -13,15 +13,15 @@ use crate::writer::{Writer, Written};
 pub struct TableEditor {
     pub table: Table,
     pub columns: Vec<Column>,
-    /// The places of the columns that tell rows apart: those of the table's locator index, if it has one.
+    /// The positions of the columns that tell rows apart: those of the table's locator index, if it has one.
     locator: Vec<usize>,
-    /// Whether a row that went and one that came with the same locator make an update. That could break a
-    /// user's unique index on other columns, if only for a moment.
+    /// Whether a delete and an insert with the same locator may become an update. That could break a user's unique
+    /// index on other columns, if only for a moment.
     may_update: bool,
 }
 
 impl TableEditor {
-    /// `locator` serves while the table has no locator index.
+    /// `locator` is used only if the table has no locator index yet.
     pub fn new(table: Table, columns: Vec<Column>, locator: &[usize]) -> Self {
         let relation = table.open(Mode::RowExclusive);
         let position = |name: &String| columns.iter().position(|column| column.name == *name);
@@ -84,8 +84,8 @@ impl TableEditor {
         buffer.finish()
     }
 
-    /// For each copy of a `wanted` row, deletes one row that has its values at `positions`, and shows that to `visit`.
-    /// There need not be one. The locator's columns must be among those places.
+    /// For each copy of a `wanted` row, deletes one row that has its values at `positions`, if there is one, and shows
+    /// it to `visit`. The positions must include the locator's.
     pub fn delete_matching(
         &self,
         positions: &[usize],

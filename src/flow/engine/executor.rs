@@ -14,7 +14,7 @@ use crate::flow::Run;
 use crate::netting::{Netting, are_identical};
 use crate::pg::{self, Column, RowId, RowSet, Sql, Type, Value};
 
-/// Each way takes a statement of its own.
+/// The most combinations of NULL key columns that a refresh handles. Each takes a statement of its own.
 const MAX_NULL_PATTERNS: usize = 256;
 
 const INSERTED: Value = Value::int4(1);

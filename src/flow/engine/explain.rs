@@ -70,7 +70,7 @@ fn missing_index(maintenance: &Maintenance, Lookup { source, columns }: &Lookup)
     })
 }
 
-/// An engine that only writes down what it is asked to do.
+/// An engine that runs nothing, and only records the statements that it is given.
 struct Transcript<'a> {
     maintenance: &'a Maintenance,
     tables: &'a StateNames,

@@ -58,7 +58,7 @@ pub struct Definition {
 struct EngineState {
     /// The fingerprint of the plan whose state tables are up to date, if any are.
     plan: Option<String>,
-    /// Why none are, if that is for an error.
+    /// Why the state tables are out of date, if an error is the cause.
     failure: Option<String>,
     costs: costs::Costs,
 }
@@ -89,7 +89,7 @@ fn may_recompute(flow: &Flow) -> bool {
     refresh_mode(flow) != RefreshMode::Incremental
 }
 
-/// Whether the flow may give up its place in a feed that it holds back, and recompute.
+/// Whether the flow may drop its unread changes, so that the log can be freed, and recompute instead.
 pub fn may_skip_changes(dataset: &Dataset, flow: &Flow) -> bool {
     super::kinds::equals_query(dataset) && may_recompute(flow)
 }

@@ -1,4 +1,4 @@
-//! One refresh of a view: the cheapest way that is sure to be right, and a plainer one if that fails.
+//! One refresh of a view. It applies the changes if it can, or else reloads the state tables, or else runs the query.
 
 use std::time::Instant;
 
@@ -19,16 +19,17 @@ use crate::writer::Written;
 const PLANNER_SETTINGS: &[(&str, &str)] =
     &[("jit", "off"), ("seq_page_cost", "0.3"), ("random_page_cost", "0.3"), ("cpu_index_tuple_cost", "0.1")];
 
-/// A call that fails is undone, and a plainer one may follow.
+/// Where a refresh puts a query's rows: a view's own table, or a fact table. A call that fails is rolled back, and the
+/// refresh may then fall back to recomputing.
 pub trait ResultSink {
     /// Writes net changes, whose last column is their sign.
     fn apply(&self, changes: &RowSet) -> Result<Written>;
 
-    /// Makes the table equal to `rows`. If changes are to follow, `locator` has the places of the columns
-    /// that best tell rows apart.
+    /// Makes the table equal to `rows`. If later refreshes will apply changes, `locator` has the positions of the
+    /// columns that best tell rows apart.
     fn reconcile(&self, rows: &RowSet, locator: Option<&[usize]>) -> Result<Written>;
 
-    /// Whether a plainer way would only meet the error again.
+    /// Whether recomputing would only raise the same error again.
     fn is_final(&self, _: &Error) -> bool {
         false
     }
@@ -51,7 +52,7 @@ pub fn refresh_into(
     let mut view =
         ViewRefresh { dataset, run, compiled: &compiled, target, state, checked: Default::default() };
     let outcome = match &compiled.maintenance {
-        _ if !compiled.is_served_by(view.run.sources.iter().map(|source| &source.input)) => view.reconnect(),
+        _ if !compiled.is_served_by(&view.run.sources) => view.reconnect(),
         Err(reason) => view.recompute(reason.clone()),
         Ok(maintenance) => view.maintain(maintenance, stored_plan, full),
     }?;
@@ -65,7 +66,7 @@ struct ViewRefresh<'a> {
     compiled: &'a Compiled,
     target: &'a dyn ResultSink,
     state: EngineState,
-    /// The expectations' counts, from the last way that was tried.
+    /// The expectations' counts, from the last attempt.
     checked: ExpectationCounts,
 }
 
@@ -91,7 +92,8 @@ impl ViewRefresh<'_> {
             (None, Some(stored)) => match self.apply_changes(maintenance, stored) {
                 Ok(outcome) => return Ok(self.mark_current(maintenance, outcome)),
                 Err(error) if self.target.is_final(&error) => return Err(error),
-                // The rules also evaluate rows that were never together, or came and went, and those can fail.
+                // The rules also evaluate pairs of rows that never existed at the same time, and rows that have since
+                // been deleted. An expression can fail on those, though the query itself would not.
                 Err(error) => {
                     // A key that is too long for its index needs an index of another kind.
                     states.take_if(|_| is_too_long(&error));
@@ -178,7 +180,8 @@ impl ViewRefresh<'_> {
         Ok(Outcome { reason: Some(reason), ..self.reconcile(None, &self.compiled.query)? })
     }
 
-    /// New cursors start later than this refresh's snapshot, so the state tables wait for the next.
+    /// Replaces the flow's inputs, and recomputes. The new cursors start later than this refresh's snapshot, so the
+    /// state tables are left for the next refresh to load.
     fn reconnect(&mut self) -> Result<Outcome> {
         define::set_inputs(self.dataset, &self.run.flow, self.compiled.readings())?;
         self.run.sources.clear();

@@ -11,7 +11,7 @@ use crate::expectations;
 use crate::flow::define;
 use crate::pg::{Column, Query, Sql, Table, transaction};
 
-/// Comes after a column that the query uses has changed its type, and the hidden view has been made again.
+/// Retypes the table's columns to match the hidden view, which was made again when a source's column was retyped.
 pub fn follow_retyping(dataset: &mut Dataset, flow: &mut Flow) -> Result {
     let _owner = flow.enter(dataset);
     let wanted = stored_columns(&Query::of_view(flow.query));
@@ -40,7 +40,7 @@ pub fn connect(dataset: &Dataset, flow: &Flow) -> Result {
     define::set_inputs(dataset, flow, compiled.readings())
 }
 
-/// Values that can't be cast are NULL until the next refresh.
+/// Gives a column a new type. If its values can't be cast, they are NULL until the next refresh.
 pub fn retype(table: Table, present: &Column, wanted: &Column) {
     let (name, new_type) = (Ident(&present.name), wanted.type_name());
     let alter = |value: Fragment| {

@@ -13,13 +13,13 @@ use crate::flow::{fillfactor, kinds};
 use crate::pg::lock::Mode;
 use crate::pg::{Column, Query, RowSet, Sql, Table, transaction};
 
-/// An optional table is made where it has at most this share of the rows of the largest that it draws from.
+/// An optional state table is made only if its rows are at most this share of the largest table that it selects from.
 const SHARE_OF_ORIGIN: f64 = 1.0 / 3.0;
-/// And this share of those of the view's largest source, which likely has most of the changes to keep up with.
+/// They must also be at most this share of the view's largest source, which likely has most of the changes.
 const SHARE_OF_LARGEST: f64 = 1.0 / 16.0;
-/// Once it is there, it stays until it is this many times too large.
+/// An optional table that exists is kept until it is this many times too large.
 const GROWTH_ALLOWANCE: f64 = 2.0;
-/// A table with fewer rows is read whole as quickly as another is kept up to date.
+/// Scanning fewer rows than this is as quick as keeping an optional table up to date.
 const FEW_ROWS: f64 = 5000.0;
 
 /// The table of each of a plan's states, if it has one.
@@ -88,7 +88,7 @@ impl StateTables {
     }
 }
 
-/// How many rows an optional table may have, if it can pay at all.
+/// How many rows an optional table may have. `None` if it isn't worth having at any size.
 fn most_rows(drawn_from: f64, largest_source: f64) -> Option<f64> {
     (drawn_from >= FEW_ROWS)
         .then(|| f64::min(drawn_from * SHARE_OF_ORIGIN, largest_source * SHARE_OF_LARGEST))
@@ -106,13 +106,13 @@ fn editor(table: Table, state: &StateTable) -> TableEditor {
     TableEditor::new(table, table.columns(), &state.locator)
 }
 
-/// A state that is being loaded.
+/// Loads one state table.
 struct StateLoader<'a> {
     at: usize,
     state: &'a StateTable,
     query: &'a Fragment,
     former: Option<Table>,
-    /// For an optional one, how many rows it is picked from.
+    /// For an optional table, the row count of the largest table that it selects from.
     drawn_from: Option<f64>,
 }
 
@@ -142,12 +142,13 @@ impl StateLoader<'_> {
         Ok(table)
     }
 
-    /// The rows are counted, as the planner can misjudge a join by any amount.
+    /// Fills an optional table, or drops it if it is too large. It counts the rows, as the planner can misjudge a join
+    /// by any amount.
     fn fill_if_small(&self, dataset: &mut Dataset, most_rows: Option<f64>) -> Option<Table> {
         let mut changed = dataset.clone();
         let mut fill = |most: f64| {
             let most = self.former.map_or(most, |_| most * GROWTH_ALLOWANCE) as u64;
-            // Planned for all its rows, and read no further than needed.
+            // `MATERIALIZED` keeps the planner from optimising for the `LIMIT`, which still ends the scan early.
             let first = sql!("WITH t AS MATERIALIZED ({}) SELECT * FROM t LIMIT {}", self.query, most + 1);
             let rows = Sql::new(first).collect();
             (rows.len() <= most).then(|| self.fill(&mut changed, &rows)).transpose()
@@ -177,7 +178,7 @@ fn create_index(table: Table, columns: &[weir_core::view::Column]) {
     }
 }
 
-/// The index by which a row is found from its values, whatever their types and lengths.
+/// Creates the locator index, which finds a row by a hash of its values, whatever their types and lengths.
 pub fn create_locator(table: Table, columns: &[Column], positions: &[usize]) {
     let (name, most) = (table.qualified(), pgrx::pg_sys::FUNC_MAX_ARGS as usize);
     let arguments = list(positions.iter().take(most).map(|&at| columns[at].ident()));

@@ -79,7 +79,7 @@ fn replace(dataset: &Dataset, flow: Flow, source: Table, arguments: Arguments) -
     let definition =
         Definition { is_replaced, ..map_columns(dataset, &incoming, &former.column_map, arguments)? };
     if flow.rows_held > 0 && former.arguments.query != definition.arguments.query {
-        let columns = redefined_columns(&flow, source, &former, &definition)?;
+        let columns = redefined(&flow, source, &former, &definition)?;
         AppendState::update(&mut flow, |state| state.diverged.extend(columns));
     }
     flow.set_query(dataset, &query)?;
@@ -90,12 +90,7 @@ fn replace(dataset: &Dataset, flow: Flow, source: Table, arguments: Arguments) -
 }
 
 /// The table's columns that the `new` definition fills in another way than the flow has.
-fn redefined_columns(
-    flow: &Flow,
-    source: Table,
-    former: &Definition,
-    new: &Definition,
-) -> Result<Vec<String>> {
+fn redefined(flow: &Flow, source: Table, former: &Definition, new: &Definition) -> Result<Vec<String>> {
     let all = sql!("TABLE {}", source.qualified());
     let mut columns = Vec::new();
     for pair @ (from, to) in &new.column_map {
@@ -113,8 +108,8 @@ fn redefined_columns(
     Ok(columns)
 }
 
-/// The hidden view's query, and the columns that come in. Without a query the view holds on to none of them, so
-/// the source may drop any.
+/// The hidden view's query, and the incoming columns. Without a query the view depends on no column, so the source may
+/// drop any.
 fn analyze(source: Table, arguments: &Arguments) -> Result<(Query, Vec<Column>)> {
     let Some(text) = &arguments.query else {
         return Ok((Query::analyze(sql!("SELECT FROM {}", source.qualified()), "source")?, source.columns()));
@@ -125,7 +120,7 @@ fn analyze(source: Table, arguments: &Arguments) -> Result<(Query, Vec<Column>)>
     Ok((query, columns))
 }
 
-/// Finds a column of the table for each that comes in, or adds one. One that `former` has placed keeps its place.
+/// Maps each incoming column to one of the table's, which is added if need be. A mapping in `former` is kept.
 fn map_columns(
     dataset: &Dataset,
     incoming: &[Column],
@@ -160,15 +155,9 @@ fn connect(
     incoming: &[Column],
 ) -> Result {
     let Arguments { query, once, .. } = &definition.arguments;
-    let direct_columns: Vec<_> =
-        incoming.iter().filter(|_| query.is_none()).map(|it| it.name.clone()).collect();
-    source::connect(
-        dataset,
-        flow,
-        source,
-        &direct_columns,
-        if *once { Runs::Once } else { Runs::Repeatedly },
-    )?;
+    let direct: Vec<_> = incoming.iter().filter(|_| query.is_none()).map(|it| it.name.clone()).collect();
+    let runs = if *once { Runs::Once } else { Runs::Repeatedly };
+    source::connect(dataset, flow, source, &direct, runs)?;
     let uses_all = source::used_columns(flow.query, source).len() == source.columns().len();
     if uses_all && query.as_ref().is_some_and(|text| text.contains('*')) {
         let _owner = flow.enter(dataset);

@@ -93,8 +93,8 @@ pub fn target_changed(dataset: &Dataset, changes: &ColumnChanges) {
     }
 }
 
-/// Makes append flows pass over the changes that `record` logs for an `ALTER TABLE`, which are no new rows.
-/// They are in the `rewritten` columns.
+/// Makes append flows skip the changes that `record` logs for an `ALTER TABLE`, as those are not new rows. `rewritten`
+/// names the columns whose values the statement has changed.
 pub fn passing_over(feed: &Feed, rewritten: &[String], record: impl FnOnce() -> Result) -> Result {
     let mut flows = Flow::reading(&[feed.source]);
     flows.retain(|flow| flow.kind == FLOW_KIND && source::source_of(flow) == Some(feed.source));

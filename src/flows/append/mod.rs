@@ -45,7 +45,8 @@ struct Definition {
     /// Which column, of the query or else of the source, fills which of the target's.
     #[serde(rename = "carried")]
     column_map: Vec<(String, String)>,
-    /// For a query with a `*`, how the server spelt it. While it still does, the user's text means what it meant.
+    /// For a query with a `*`, the hidden view's text. While that is unchanged, nothing in it has been renamed, and the
+    /// user's text can be read again.
     #[serde(rename = "starred")]
     expanded_query: Option<String>,
     /// Whether it has had another query.

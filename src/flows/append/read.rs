@@ -142,7 +142,7 @@ impl AppendRefresh<'_> {
         Ok(())
     }
 
-    /// Rows that have left the source since the flow was created come first, as they are older.
+    /// The first load. Rows that were deleted from the source since the flow was created go first, as they are older.
     fn load(&mut self, sink: &mut Sink) -> Result {
         let keeps_versions = self.on_update() == OnUpdate::Append;
         if self.source.is_complete() {
@@ -231,7 +231,7 @@ impl AppendRefresh<'_> {
         Ok(())
     }
 
-    /// Takes back what came of the rows that the source has retracted.
+    /// Deletes the rows that came from those that the source has retracted.
     fn retract(&self, starts: &RowSet, sink: &Sink) -> Result<u64> {
         let CompiledFlow { definition, route, source, .. } = self.compiled;
         let derivation = Derivation {
@@ -291,7 +291,7 @@ impl AppendRefresh<'_> {
             (0..count).for_each(|_| lacking.push(values));
             Ok(())
         })?;
-        // Rows that are alike in what was compared may differ in the rest, and any of them may be the new one.
+        // Rows that are equal in the compared columns may differ in the rest, and any of them may be the new one.
         let any_is_alike = sql!(
             "SELECT EXISTS (SELECT {0} FROM lacking t INTERSECT SELECT {0} FROM {1} t)",
             image(&compared),
@@ -324,7 +324,7 @@ fn replaced(flow: &Flow, source: Table) -> Error {
                Or refresh it with full_refresh => true.")
 }
 
-/// Whether the flow would append rows again after a rebuild of `rebuilt`, which it reads at some remove.
+/// Whether the flow would append rows again after a rebuild of `rebuilt`, which it reads directly or not.
 pub fn would_double(flow: &Flow, rebuilt: Table, written: Written) -> Result<bool> {
     let (state, run): (AppendState, _) = (flow.state(), Run::of(flow.clone())?);
     let on_update = flow.definition::<Definition>().arguments.on_update;

@@ -10,7 +10,7 @@ use crate::feed::changes::Change;
 use crate::flow::{Source, kinds};
 use crate::pg::RelationKind;
 
-/// `None` for a row that `ALTER TABLE` rewrote, or that was retracted.
+/// The kind of a change, or `None` for one to skip: a rewrite by `ALTER TABLE`, or a retraction.
 #[inline]
 pub fn kind(state: &AppendState, change: &Change) -> Option<ChangeKind> {
     let is_rewrite =
@@ -49,8 +49,8 @@ impl Tally {
     }
 }
 
-/// The versions that removed rows and then added some, if that is how the source changes a row: a view may have no
-/// key to update it by, a file is loaded again whole, and a move to another partition may not show as one.
+/// The versions that may have updated a row by deleting it and inserting another. Three sorts of source do that: a view
+/// with no key to update by, a table whose file is loaded again, and a table whose row moves to another partition.
 pub fn replacing_versions(source: &Source, state: &AppendState) -> Result<HashSet<i64>> {
     let (mut first_deletes, mut versions) = (HashMap::new(), HashSet::new());
     let profile = Dataset::of(source.table()).map(|dataset| kinds::of(&dataset).profile());

@@ -42,7 +42,7 @@ struct Definition {
     arguments: Arguments,
     /// What the table calls each of [`COLUMNS`], unless that has been dropped.
     columns: Vec<Option<String>>,
-    /// What its triggers and defaults run under, whoever's facts extend it.
+    /// The settings that its triggers and defaults run under, whichever role's facts extend it.
     settings: session::Settings,
 }
 
@@ -124,14 +124,14 @@ pub fn extend(calendar: &Dataset, days: &RowSet) -> Result {
     writer.finish().map(drop)
 }
 
-/// Those of [`COLUMNS`] that the table still has, each with its value.
+/// Each of [`COLUMNS`] that the table still has, with the SQL for its value.
 fn held_columns(calendar: &Dataset) -> Result<Vec<(Column, &'static str)>> {
     let held = calendar.definition::<Definition>().columns.into_iter().zip(COLUMNS);
     held.filter_map(|(name, (.., value))| Some(calendar.table.column(&name?).map(|column| (column, *value))))
         .collect()
 }
 
-/// Compares it with all the days from its first to its last.
+/// Compares the table with all the days from its first to its last.
 pub fn verify(calendar: &Dataset, visit: impl FnMut(&[Value])) -> Result {
     let (table, held) = (calendar.table, held_columns(calendar)?);
     let owner = session::become_role(table.owner());
@@ -147,7 +147,7 @@ pub fn verify(calendar: &Dataset, visit: impl FnMut(&[Value])) -> Result {
     findings::show_differences(table, &columns, |take| Sql::new(&days).unforced(table).for_each(take), visit)
 }
 
-/// Comes after a statement has altered the calendar's table.
+/// Follows DDL on the calendar's table, and refuses to let a key be dropped or retyped.
 pub fn follow_columns(calendar: &mut Dataset, changes: &ColumnChanges) -> Result {
     let mut definition: Definition = calendar.definition();
     let mut keys = definition.columns[DATE_KEY..=DATE].iter().flatten();

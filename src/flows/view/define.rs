@@ -78,7 +78,8 @@ fn replace(mut dataset: Dataset, query: &Query, definition: &Definition) -> Resu
     Ok(dataset)
 }
 
-/// Turns the `holders` of the `former` columns into holders of the `wanted` ones, keeping as many as their order allows.
+/// Alters the table from the `former` query's columns to the `wanted` ones, keeping as many as their order allows.
+/// `stored` has the table's column for each former one.
 fn reshape(
     table: Table,
     former: &[Column],
@@ -87,7 +88,7 @@ fn reshape(
 ) -> Result<ResultColumns> {
     let position = |columns: &[Column], name: &str| columns.iter().position(|it| it.name == name);
     let is_new = |name: &str| position(former, name).is_none();
-    // A column keeps the name that the user gave it, and goes to a new one of the query's that has that name.
+    // A column that the user has renamed keeps that name, unless the query now has a new column of that name.
     let name_for = |column: &Column| {
         let held = position(former, &column.name).and_then(|at| stored[at].as_ref());
         let is_free = |it: &&Column| !is_new(&it.name) || position(wanted, &it.name).is_none();
