@@ -1,9 +1,9 @@
 //! Acting on the verdicts that a flow's query gives: counting them, quarantining rows, and failing the refresh.
 
 use serde::Serialize;
-use weir_core::sql::sql;
+use weir_core::sql::{list, sql};
 
-use super::Gate;
+use super::{Gate, ROW};
 use crate::catalog::{Dataset, Expectation, OnViolation};
 use crate::error::{Error, Result, SqlState};
 use crate::pg::{Column, RowSet, Sql, ToValue, Value};
@@ -19,7 +19,7 @@ pub enum RowsSeen {
     New,
     /// All that a source holds, some of which may be in quarantine already.
     Whole,
-    /// A row set whose last column is a sign. Only the rows that arrive are counted.
+    /// Changes, whose last column is their sign. Only the inserted rows are counted.
     Signed,
     /// Rows of a recomputation that is only compared. None is quarantined, and none fails it.
     Rehearsed,
@@ -55,42 +55,73 @@ impl ExpectationCounts {
 
 pub struct Inspection<'a> {
     gate: &'a Gate,
-    batch: RowsSeen,
+    rows_seen: RowsSeen,
     /// For each check, how many rows failed and passed it.
     tallies: Vec<[u64; 2]>,
     quarantined: Option<RowSet>,
 }
 
-impl<'a> Inspection<'a> {
-    pub(super) fn new(gate: &'a Gate, batch: RowsSeen) -> Self {
-        Self { gate, batch, tallies: vec![[0; 2]; gate.checks.len()], quarantined: None }
+impl Gate {
+    pub fn inspect(&self, rows_seen: RowsSeen) -> Inspection<'_> {
+        Inspection { gate: self, rows_seen, tallies: vec![[0; 2]; self.checks.len()], quarantined: None }
     }
 
-    /// Takes one row's [`Gate::verdicts`], and says whether to write it.
+    /// Inspects `rows`, which start with the incoming columns, and gives those that are kept.
+    pub fn filter(
+        &self,
+        rows: &RowSet,
+        rows_seen: RowsSeen,
+        counts: &mut ExpectationCounts,
+    ) -> Result<RowSet> {
+        let width = rows.columns().len();
+        let incoming =
+            list(self.incoming.iter().enumerate().map(|(at, it)| sql!("r.v{at} AS {}", it.ident())));
+        let query = sql!(
+            "SELECT r.*, {} FROM __weir_rows r ({}), LATERAL (SELECT {incoming}) {ROW}{}",
+            self.verdicts(None),
+            list((0..width).map(|at| sql!("v{at}"))),
+            self.joins()
+        );
+        let (mut kept, mut inspection) = (RowSet::new(rows.columns().to_vec()), self.inspect(rows_seen));
+        Sql::new(query).kept().with("__weir_rows", rows).for_each(|row| {
+            let (values, verdicts) = row.split_at(width);
+            let is_delete = rows_seen == RowsSeen::Signed && values[width - 1].get::<i32>() < 0;
+            let is_kept =
+                if is_delete { inspection.would_keep(verdicts) } else { inspection.admits(verdicts)? };
+            if is_kept {
+                kept.push(values);
+            }
+            Ok(())
+        })?;
+        inspection.finish(counts);
+        Ok(kept)
+    }
+}
+
+impl<'a> Inspection<'a> {
+    /// Takes one row's [`Gate::verdicts`], and returns whether to write it.
     #[inline]
     pub fn admits(&mut self, verdicts: &[Value]) -> Result<bool> {
-        let mut is_clean = true;
+        let mut meets_all = true;
         for (tally, verdict) in self.tallies.iter_mut().zip(verdicts) {
             if let Some(is_met) = verdict.get::<Option<bool>>() {
                 tally[usize::from(is_met)] += 1;
-                is_clean &= is_met;
+                meets_all &= is_met;
             }
         }
-        if is_clean { Ok(true) } else { self.handle_violation(verdicts) }
+        if meets_all { Ok(true) } else { self.handle_violation(verdicts) }
     }
 
-    pub(super) fn would_keep(&self, verdicts: &[Value]) -> bool {
+    fn would_keep(&self, verdicts: &[Value]) -> bool {
         !self.violated(verdicts).any(|expectation| expectation.on_violation.discards())
     }
 
     pub fn finish(self, counts: &mut ExpectationCounts) {
-        self.gate
-            .checks
-            .iter()
-            .zip(self.tallies)
-            .for_each(|(check, tally)| counts.add(&check.expectation, tally));
+        for (check, tally) in self.gate.checks.iter().zip(self.tallies) {
+            counts.add(&check.expectation, tally);
+        }
         let Some(rows) = &self.quarantined else { return };
-        let known = match self.batch {
+        let known = match self.rows_seen {
             RowsSeen::Whole => {
                 "EXCEPT ALL SELECT expectations, data, key FROM weir_internal.quarantine WHERE dataset = $1"
             }
@@ -106,16 +137,16 @@ impl<'a> Inspection<'a> {
     }
 
     fn handle_violation(&mut self, verdicts: &[Value]) -> Result<bool> {
-        if self.batch == RowsSeen::Rehearsed {
+        if self.rows_seen == RowsSeen::Rehearsed {
             return Ok(self.would_keep(verdicts));
         }
-        let shown = &verdicts[self.tallies.len()..];
+        let &[.., data, key] = verdicts else { unreachable!("the verdicts end with the row and its key") };
         if let Some(expectation) = self.violated(verdicts).find(|it| it.on_violation == OnViolation::Fail) {
-            return Err(self.failure(expectation, shown[0]));
+            return Err(self.failure(expectation, data));
         }
-        if !shown[0].is_null() {
+        if !data.is_null() {
             let names = self.violated(verdicts).map(|it| it.name.clone()).collect::<Vec<_>>().to_row();
-            let row = [names.value(0), shown[0], shown[1]];
+            let row = [names.value(0), data, key];
             let columns = ["expectations", "data", "key"].into_iter().zip(row);
             let columns = columns.map(|(name, value)| Column::new(name, value.data_type()));
             self.quarantined.get_or_insert_with(|| RowSet::new(columns.collect())).push(&row);
@@ -125,9 +156,8 @@ impl<'a> Inspection<'a> {
 
     fn violated(&self, verdicts: &[Value]) -> impl Iterator<Item = &'a Expectation> {
         let checks = self.gate.checks.iter().zip(verdicts);
-        checks
-            .filter(|(_, verdict)| verdict.get::<Option<bool>>() == Some(false))
-            .map(|(it, _)| &it.expectation)
+        let failed = checks.filter(|(_, verdict)| verdict.get::<Option<bool>>() == Some(false));
+        failed.map(|(check, _)| &check.expectation)
     }
 
     fn failure(&self, Expectation { name, condition, .. }: &Expectation, row: Value) -> Error {

@@ -22,7 +22,7 @@ pub fn show_differences(
     Ok(())
 }
 
-/// A comparison's result, in the table's columns.
+/// The rows that a table lacks, and the rows that it shouldn't have.
 pub struct Findings {
     table: Table,
     pub missing: RowSet,
@@ -31,7 +31,7 @@ pub struct Findings {
     ignored: Vec<String>,
 }
 
-/// Called with the word for a difference, and the row as `jsonb`.
+/// Called for each difference, with its label and the row as `jsonb`.
 pub type Visit<'a> = &'a mut dyn FnMut(&[Value]);
 
 pub const UNVERIFIABLE: &str = "unverifiable";
@@ -49,8 +49,8 @@ impl Findings {
         }
     }
 
-    /// `words` are those for a row that the table lacks, and for one that it shouldn't have. Says how many were shown.
-    pub fn show(&self, words: [&str; 2], visit: Visit) -> u64 {
+    /// Shows `visit` each missing and extra row, with its label. Returns how many were shown.
+    pub fn show(&self, [missing_label, extra_label]: [&str; 2], visit: Visit) -> u64 {
         if !self.ignored.is_empty() {
             remark(format!("some columns of {} are not compared", self.table))
                 .detail(format!("The sources' rows don't decide these: {}.", self.ignored.join(", ")))
@@ -67,7 +67,7 @@ impl Findings {
                     UNION ALL SELECT to_jsonb(e.*), ROW(e.*)::text, -1 FROM extra e) r (data, whole, sign)
                   GROUP BY 1, CASE WHEN $3 = '{}' THEN whole END) net (data, surplus), generate_series(1, abs(surplus))
             ORDER BY surplus < 0, data";
-        let sql = Sql::new(differences).bind(words[0]).bind(words[1]).bind(&self.ignored);
+        let sql = Sql::new(differences).bind(missing_label).bind(extra_label).bind(&self.ignored);
         let mut shown = 0;
         sql.with("missing", &self.missing).with("extra", &self.extra).visit(|values| {
             shown += 1;
@@ -84,20 +84,21 @@ pub fn notice_unverifiable(table: Table, cause: &str) {
         .notice();
 }
 
-/// Of pairs of a column of the flow's query and the table's column that it fills, the table's whose values depend on
-/// more than `sources`, as a load time or a lookup does. None if all do, as then it is the rows themselves that do.
-pub fn volatile_columns(flow: &Flow, sources: &[Table], carried: &[(String, String)]) -> Vec<String> {
+/// The table's columns whose values depend on more than `sources`, such as a load time or a lookup. `column_map` pairs
+/// the query's columns with the table's.
+pub fn volatile_columns(flow: &Flow, sources: &[Table], column_map: &[(String, String)]) -> Vec<String> {
     if super::source::argument(flow, "query").is_null() {
         return Vec::new();
     }
     let query = Query::of_view(flow.query);
-    let unsteady = carried
+    let volatile = column_map
         .iter()
         .filter(|(given, _)| volatility::require_decided_by(&query, sources, &[given]).is_err());
-    let unsteady: Vec<_> = unsteady.map(|(_, stored)| stored.clone()).collect();
-    if unsteady.len() < carried.len() {
-        return unsteady;
+    let volatile: Vec<_> = volatile.map(|(_, stored)| stored.clone()).collect();
+    if volatile.len() < column_map.len() {
+        return volatile;
     }
+    // If every column is volatile, then so is the choice of rows. Ignoring them all would compare nothing.
     remark(format!("flow \"{}\" is recomputed from what its query finds now", flow.name))
         .detail("Rows may differ where it found something else when they were read.")
         .notice();

@@ -6,6 +6,7 @@ use super::broken;
 use crate::catalog::{Dataset, Flow};
 use crate::error::{Error, Result, SqlState};
 use crate::pg::{Column, Sql, Table, session, transaction};
+use crate::writer::Writer;
 
 pub fn has_rows(table: Table) -> bool {
     has_rows_where(table, "true")
@@ -16,7 +17,14 @@ pub fn has_rows_where(table: Table, condition: impl SqlText) -> bool {
     Sql::new(query).unforced(table).value()
 }
 
-/// Runs as the flow until the guard is dropped, and converts values as the statement that is being followed did.
+/// A writer for `columns` of the table, whose values come from a user's query and so are checked for NULLs.
+pub(super) fn writer(table: Table, columns: &[Column]) -> Result<Writer> {
+    let names: Vec<_> = columns.iter().map(|column| column.name.as_str()).collect();
+    Ok(Writer::open(table, &names)?.checking_nulls(table, columns))
+}
+
+/// Runs as the flow until the guard is dropped, but keeps the connection's settings for converting values. The target's
+/// values are then converted just as the user's DDL converted the source's.
 pub fn enter_for_ddl(dataset: &Dataset, flow: &Flow) -> session::Guard {
     let conversions = ["TimeZone", "DateStyle", "IntervalStyle", "extra_float_digits", "bytea_output"]
         .map(|name| (name, session::setting(name)));
@@ -57,8 +65,8 @@ pub fn type_mismatch(what: &str, given: &Column, stored: &Column) -> Error {
     Error::new(SqlState::ERRCODE_DATATYPE_MISMATCH, message).hint("Cast it in the flow's query or sequence.")
 }
 
-/// Gives the table's columns the type that they are now sent, if every stored value survives the round trip. A
-/// narrower type can be stored as it is. Says whether the two types are the same in the end.
+/// Changes the columns `names` to the type of `given`, if every stored value survives a round trip through it. If
+/// `given` is narrower, the columns stay as they are. Returns whether the two types are the same in the end.
 pub fn widen_to_fit(
     flow: &Flow,
     dataset: &Dataset,
@@ -83,11 +91,9 @@ pub fn widen_to_fit(
     if given.data_type.is_assignable_to(stored.data_type) {
         return Ok(false);
     }
-    Err(broken(
-        flow,
-        dataset,
-        format!("Column \"{}\" of {table} has values that type {} can't hold.", names[0], given.type_label()),
-    ))
+    let detail =
+        format!("Column \"{}\" of {table} has values that type {} can't hold.", names[0], given.type_label());
+    Err(broken(flow, dataset, detail))
 }
 
 /// Whether every value in these columns, whose type is that of `stored`, survives a round trip through `given`.
@@ -97,8 +103,7 @@ pub fn values_fit(table: Table, names: &[&str], stored: &Column, given: &Column)
         sql!("({})::text IS DISTINCT FROM {name}::text", cast(cast(name, stored, given), given, stored))
     };
     let is_changed = join(names.iter().map(is_changed), " OR ");
-    let any_changes = sql!("SELECT EXISTS (SELECT FROM {} WHERE {is_changed})", table.qualified());
-    transaction::attempt(|| Ok(Sql::new(&any_changes).unforced(table).value::<bool>())).is_ok_and(|any| !any)
+    transaction::attempt(|| Ok(has_rows_where(table, &is_changed))).is_ok_and(|any| !any)
 }
 
 pub fn retype(table: Table, columns: impl Iterator<Item = Column>) {
@@ -111,12 +116,12 @@ pub fn retype(table: Table, columns: impl Iterator<Item = Column>) {
     table.alter(list(columns.map(action)));
 }
 
-/// `expression`, which gives values of the column `given`, as `stored` takes them.
+/// Converts `expression` from the type of `given` to that of `stored`, if they differ.
 pub fn convert(expression: impl SqlText, given: &Column, stored: &Column) -> Fragment {
     if given.has_type_of(stored) { Fragment::of(expression) } else { stored.assign(expression) }
 }
 
-/// Goes by way of text where there is no cast, as from one enum to another.
+/// An explicit cast. It goes through text where the types have no cast, as from one enum to another.
 pub fn cast(expression: impl SqlText, from: &Column, to: &Column) -> Fragment {
     if from.data_type.casts_to(to.data_type) {
         to.assign(expression)

@@ -20,17 +20,17 @@ pub struct Route {
 }
 
 impl Route {
-    /// `carried` pairs incoming columns with the table's. The caller runs as the flow.
+    /// `column_map` pairs incoming columns with the table's. The caller runs as the flow.
     pub fn new(
         dataset: &Dataset,
         flow: &Flow,
         incoming: &[Column],
-        carried: &[(String, String)],
+        column_map: &[(String, String)],
     ) -> Result<Self> {
         let mut route =
             Self { columns: Vec::new(), values: Vec::new(), gate: Gate::of(dataset, flow, incoming)? };
         for given in incoming {
-            let Some((_, name)) = carried.iter().find(|(name, _)| *name == given.name) else { continue };
+            let Some((_, name)) = column_map.iter().find(|(name, _)| *name == given.name) else { continue };
             let (stored, mut value) = (dataset.table.column(name)?, sql!("{ROW}.{}", given.ident()));
             table::check_assignable(&format!("column \"{name}\""), given, &stored)?;
             if !given.has_type_of(&stored) {
@@ -55,26 +55,26 @@ impl Route {
         self.gate.as_ref().map_or_else(|| select.clone(), |gate| gate.kept(select))
     }
 
-    /// Visits the values of the rows that the expectations let in. Says how many rows they were shown.
+    /// Visits the values of the rows that the expectations let in. Returns how many rows `select` gave.
     pub fn run(
         &self,
         select: &Fragment,
         row_sets: &[(&str, &RowSet)],
-        (batch, counts): (RowsSeen, &mut ExpectationCounts),
+        rows_seen: RowsSeen,
+        counts: &mut ExpectationCounts,
         mut visit: impl FnMut(&[Value]) -> Result,
     ) -> Result<u64> {
-        let (query, mut seen) = (self.query(select), 0);
-        let mut inspection = self.gate.as_ref().map(|gate| gate.inspect(batch));
-        row_sets.iter().fold(Sql::new(&query).kept(), |sql, (name, rows)| sql.with(name, rows)).for_each(
-            |row| {
-                seen += 1;
-                let (values, verdicts) = row.split_at(self.columns.len());
-                let is_admitted = inspection.as_mut().map_or(Ok(true), |it| it.admits(verdicts))?;
-                if is_admitted { visit(values) } else { Ok(()) }
-            },
-        )?;
+        let (query, mut count) = (self.query(select), 0);
+        let mut inspection = self.gate.as_ref().map(|gate| gate.inspect(rows_seen));
+        let sql = row_sets.iter().fold(Sql::new(&query).kept(), |sql, (name, rows)| sql.with(name, rows));
+        sql.for_each(|row| {
+            count += 1;
+            let (values, verdicts) = row.split_at(self.columns.len());
+            let is_admitted = inspection.as_mut().map_or(Ok(true), |it| it.admits(verdicts))?;
+            if is_admitted { visit(values) } else { Ok(()) }
+        })?;
         inspection.into_iter().for_each(|inspection| inspection.finish(counts));
-        Ok(seen)
+        Ok(count)
     }
 }
 
@@ -82,8 +82,8 @@ pub struct Sink<'a> {
     dataset: &'a Dataset,
     /// In a full refresh, rows are gathered here instead of being written.
     rebuild: Option<Rebuild>,
-    batch: RowsSeen,
-    /// Those of the present flow.
+    rows_seen: RowsSeen,
+    /// How many rows the present flow has sent.
     sent: u64,
     pub counts: ExpectationCounts,
     pub allows_data_loss: bool,
@@ -91,22 +91,20 @@ pub struct Sink<'a> {
 
 impl<'a> Sink<'a> {
     pub(super) fn new(dataset: &'a Dataset, options: RefreshOptions) -> Self {
-        let (batch, rebuild) =
-            (if options.full { RowsSeen::Whole } else { RowsSeen::New }, options.full.then(Rebuild::new));
         Self {
             dataset,
-            rebuild,
-            batch,
+            rebuild: options.full.then(Rebuild::default),
+            rows_seen: if options.full { RowsSeen::Whole } else { RowsSeen::New },
             sent: 0,
             counts: ExpectationCounts::default(),
             allows_data_loss: options.allow_data_loss,
         }
     }
 
-    /// For a rebuild that is only compared.
-    pub(super) fn rehearsing(dataset: &'a Dataset) -> Self {
+    /// A sink that gathers rows as for a rebuild, but only to compare them with the table.
+    pub(super) fn for_verifying(dataset: &'a Dataset) -> Self {
         Self {
-            batch: RowsSeen::Rehearsed,
+            rows_seen: RowsSeen::Rehearsed,
             ..Self::new(dataset, RefreshOptions { full: true, ..RefreshOptions::default() })
         }
     }
@@ -116,34 +114,31 @@ impl<'a> Sink<'a> {
         self.rebuild.is_some()
     }
 
-    /// Says why a rebuild can't make some of the table's rows again.
+    /// Records why a rebuild can't make some of the table's rows again.
     pub fn note_loss(&mut self, detail: &str) {
         self.rebuild.iter_mut().for_each(|rebuild| _ = rebuild.loss.get_or_insert_with(|| detail.to_owned()));
     }
 
-    /// The same for rows that the table has never had.
+    /// Records why a rebuild would skip rows that only the unread changes still hold.
     pub fn note_unread_loss(&mut self, detail: &str) {
         self.rebuild.iter_mut().for_each(|rebuild| rebuild.unread_loss = Some(detail.to_owned()));
     }
 
-    /// Sends the rows of `select`, which may read `row_sets`. Says how many there were.
+    /// Sends the rows of `select`, which may read `row_sets`. Returns how many there were.
     pub fn send(&mut self, route: &Route, select: &Fragment, row_sets: &[(&str, &RowSet)]) -> Result<u64> {
-        let (batch, mut counts) = (self.batch, self.counts.clone());
+        let (rows_seen, mut counts) = (self.rows_seen, self.counts.clone());
         let mut writer = self.writer(&route.columns)?;
-        let seen = route.run(select, row_sets, (batch, &mut counts), |values| writer.insert(values))?;
+        let count = route.run(select, row_sets, rows_seen, &mut counts, |values| writer.insert(values))?;
         writer.finish()?;
         self.counts = counts;
-        Ok(seen)
+        Ok(count)
     }
 
     /// For rows that need no checking, with values of exactly these columns of the table.
     pub fn writer(&mut self, columns: &[Column]) -> Result<Inserter<'_>> {
-        let names: Vec<_> = columns.iter().map(|column| column.name.as_str()).collect();
         let method = match &mut self.rebuild {
             Some(rebuild) => Method::Gather(rebuild.part(columns)),
-            None => Method::Write(
-                Writer::open(self.dataset.table, &names)?.checking_nulls(self.dataset.table, columns),
-            ),
+            None => Method::Write(table::writer(self.dataset.table, columns)?),
         };
         Ok(Inserter { method, rows: 0, sent: &mut self.sent })
     }
@@ -158,7 +153,7 @@ impl<'a> Sink<'a> {
         })
     }
 
-    /// Adds to a flow's outcome, and says how many rows it has sent.
+    /// Moves the present flow's counts into its outcome. Returns how many rows it has sent.
     pub(super) fn end_flow(&mut self, outcome: &mut Outcome) -> u64 {
         outcome.checked = std::mem::take(&mut self.counts);
         outcome.written.inserted += if self.is_rebuild() { 0 } else { self.sent };

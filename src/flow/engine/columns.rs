@@ -24,10 +24,10 @@ pub fn result_columns(dataset: &Dataset) -> Vec<Option<Column>> {
 }
 
 /// The columns that a refresh writes.
-pub fn targets(dataset: &Dataset, wanted: &[Column]) -> Result<Vec<Column>> {
+pub fn written_columns(dataset: &Dataset, wanted: &[Column]) -> Result<Vec<Column>> {
     // A domain's constraints may have changed since its column was made.
-    let fits = |(holder, wanted): (Option<Column>, &Column)| {
-        holder.filter(|it| it.has_type_of(wanted) || it.has_type_of(&wanted.without_domain()))
+    let fits = |(stored, wanted): (Option<Column>, &Column)| {
+        stored.filter(|it| it.has_type_of(wanted) || it.has_type_of(&wanted.without_domain()))
     };
     let columns: Option<Vec<_>> = result_columns(dataset).into_iter().zip(wanted).map(fits).collect();
     columns.filter(|it| it.len() == wanted.len()).ok_or_else(|| {
@@ -37,27 +37,28 @@ pub fn targets(dataset: &Dataset, wanted: &[Column]) -> Result<Vec<Column>> {
     })
 }
 
-/// Comes after a statement has altered the view's own table.
+/// Updates the dataset's definition after DDL has altered the view's own table.
 pub fn follow_columns(dataset: &mut Dataset, changes: &ColumnChanges) {
     if changes.is_empty() {
         return;
     }
-    let mut layout: ResultColumns = dataset.definition();
-    changes.follow(&mut layout.columns);
-    // Even if it gets its type back, it may not get its values back.
-    if layout.columns.iter().flatten().any(|name| changes.touches(name)) {
+    let mut definition: ResultColumns = dataset.definition();
+    changes.follow(&mut definition.columns);
+    // Changing a column's type and changing it back may still have changed its values.
+    if definition.columns.iter().flatten().any(|name| changes.touches(name)) {
         Input::of_dataset(dataset).into_iter().for_each(Input::force_comparison);
     }
-    dataset.set_definition(&layout);
+    dataset.set_definition(&definition);
 }
 
-/// A query can pad any column with NULL, which a restore would then refuse to load into some domains.
+/// Replaces a domain that refuses NULL with its base type. An outer join can put NULL into any column, and a restore
+/// would then refuse to load it.
 pub fn nullable_column(column: &Column) -> Column {
     let base = column.without_domain();
     if base != *column && rejects_null(&column.type_name()) { base } else { column.clone() }
 }
 
-/// The same goes for an array's elements, so such an array is cast to one of their base type.
+/// Like [`nullable_column`], for the elements of arrays: such an array is cast to an array of the base type.
 pub fn with_nullable_elements(query: Query) -> Result<Query> {
     let cast = |column: &Column| {
         let element = Column { data_type: column.data_type.element()?, ..column.clone() };
@@ -80,5 +81,5 @@ pub fn stored_columns(query: &Query) -> Vec<Column> {
 /// Each of the query's columns, and then each of `further`, paired with the table's column that holds it.
 pub fn filled_columns(dataset: &Dataset, flow: &Flow, further: Vec<String>) -> Vec<(String, String)> {
     let own = flow.query.columns().into_iter().map(|column| column.name).chain(further);
-    own.zip(result_columns(dataset)).filter_map(|(own, holder)| Some((own, holder?.name))).collect()
+    own.zip(result_columns(dataset)).filter_map(|(own, stored)| Some((own, stored?.name))).collect()
 }

@@ -1,4 +1,4 @@
-//! What follows from a view's query and the catalog. It is worked out anew after any DDL, and never stored.
+//! Compiling a view's query into a plan. The result is cached until the next DDL, and never stored.
 
 use std::rc::Rc;
 
@@ -13,7 +13,7 @@ use crate::error::Result;
 use crate::expectations::Gate;
 use crate::feed::capture::setup;
 use crate::flow::define::Reading;
-use crate::flow::{dimension, kinds};
+use crate::flow::{Source, dimension, kinds};
 use crate::pg::{CatalogCache, Column, Query, Table, transaction};
 
 pub struct Compiled {
@@ -25,8 +25,8 @@ pub struct Compiled {
     /// Every relation that it reads.
     relations: Vec<Table>,
     /// A fact flow's dimensions, each with the columns whose changes it reads.
-    looked_up: Vec<(Table, Vec<Column>)>,
-    /// Or else why it is recomputed.
+    dimensions: Vec<(Table, Vec<Column>)>,
+    /// How to maintain it incrementally, or why it must be recomputed.
     pub maintenance: Result<Maintenance, String>,
 }
 
@@ -37,10 +37,16 @@ pub struct Maintenance {
     pub sources: Vec<(Table, Vec<Column>)>,
 }
 
+impl Maintenance {
+    pub fn tables(&self) -> impl Iterator<Item = Table> {
+        self.sources.iter().map(|(table, _)| *table)
+    }
+}
+
 thread_local!(static COMPILED: CatalogCache<i32, Compiled> = CatalogCache::default());
 
 impl Compiled {
-    /// The caller has entered the flow.
+    /// The caller runs as the flow.
     pub fn of(dataset: &Dataset, flow: &Flow) -> Result<Rc<Self>> {
         COMPILED.with(|cache| cache.get_or_build(flow.id, || Self::build(dataset, flow)))
     }
@@ -48,7 +54,7 @@ impl Compiled {
     fn build(dataset: &Dataset, flow: &Flow) -> Result<Self> {
         let query = Query::of_view(flow.query);
         let columns = match kinds::of(dataset).profile().holds_query_rows {
-            true => columns::targets(dataset, &query.columns())?,
+            true => columns::written_columns(dataset, &query.columns())?,
             false => query.columns(),
         };
         let gate = Gate::of(dataset, flow, &query.columns())?;
@@ -57,31 +63,33 @@ impl Compiled {
             _ => gate.as_ref().and_then(Gate::volatility).map_or_else(|| maintenance(&query), Err),
         };
         let text = sql!("SELECT * FROM {}", flow.query.qualified());
-        let (mut relations, looked_up) = (query.base_relations(), dimension::watched(dataset)?);
-        relations.retain(|table| looked_up.iter().all(|(dimension, _)| dimension != table));
-        relations.extend(looked_up.iter().map(|(dimension, _)| dimension));
-        Ok(Self { columns, query: text, gate, relations, looked_up, maintenance })
+        let (mut relations, dimensions) = (query.base_relations(), dimension::watched(dataset)?);
+        relations.retain(|table| dimensions.iter().all(|(dimension, _)| dimension != table));
+        relations.extend(dimensions.iter().map(|(dimension, _)| dimension));
+        Ok(Self { columns, query: text, gate, relations, dimensions, maintenance })
     }
 
     pub fn readings(&self) -> Vec<(Table, Reading)> {
-        let reading =
-            |table| self.captured(table).map_or(Reading::Whole, |names| Reading::Changes(Some(names)));
+        let reading = |table| {
+            self.captured_columns(table).map_or(Reading::Whole, |names| Reading::Changes(Some(names)))
+        };
         self.relations.iter().map(|&table| (table, reading(table))).collect()
     }
 
     /// Whether the flow's inputs give all that the query needs.
-    pub fn is_served_by<'a>(&self, inputs: impl ExactSizeIterator<Item = &'a Input>) -> bool {
+    pub fn is_served_by(&self, sources: &[Source]) -> bool {
         let has = |input: &Input, name: &String| input.columns.as_ref().is_none_or(|it| it.contains(name));
-        let serves = |input: &Input| {
+        let serves = |Source { input, .. }: &Source| {
             let is_enough =
                 |names: Vec<String>| input.is_captured && names.iter().all(|name| has(input, name));
-            self.relations.contains(&input.source) && self.captured(input.source).is_none_or(is_enough)
+            self.relations.contains(&input.source)
+                && self.captured_columns(input.source).is_none_or(is_enough)
         };
-        inputs.len() == self.relations.len() && inputs.into_iter().all(serves)
+        sources.len() == self.relations.len() && sources.iter().all(serves)
     }
 
-    fn captured(&self, table: Table) -> Option<Vec<String>> {
-        let sources = self.maintenance.iter().flat_map(|it| &it.sources).chain(&self.looked_up);
+    fn captured_columns(&self, table: Table) -> Option<Vec<String>> {
+        let sources = self.maintenance.iter().flat_map(|it| &it.sources).chain(&self.dimensions);
         let mut readings = sources.filter(|(source, _)| *source == table).peekable();
         readings.peek()?;
         Some(readings.flat_map(|(_, columns)| columns).map(|column| column.name.clone()).collect())
@@ -94,8 +102,8 @@ fn maintenance(query: &Query) -> Result<Maintenance, String> {
         .unwrap_or_else(|error| Err(Obstacle(format!("could not be taken apart: {}", error.message))));
     let LoweredQuery { mut plan, tables, fingerprint } =
         lowered.map_err(|Obstacle(it)| format!("the query {it}"))?;
-    let bare = comma_list(plan.store_without_domains(crate::writer::rejects_null));
-    let fingerprint = format!("{fingerprint} ({bare})");
+    let without_domains = comma_list(plan.store_without_domains(crate::writer::rejects_null));
+    let fingerprint = format!("{fingerprint} ({without_domains})");
     let source = |(table, source): (Table, &weir_core::view::Source)| {
         setup::check(table)?;
         Ok((table, source.columns.iter().map(|name| table.column(name)).collect::<Result<_>>()?))

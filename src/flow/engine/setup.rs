@@ -4,20 +4,19 @@ use weir_core::sql::{Fragment, Ident, sql};
 
 use super::columns::{self, stored_columns};
 use super::compile::Compiled;
-use super::{Progress, announce_recomputation};
+use super::{EngineState, announce_recomputation};
 use crate::catalog::{Dataset, Flow};
 use crate::error::Result;
 use crate::expectations;
 use crate::flow::define;
 use crate::pg::{Column, Query, Sql, Table, transaction};
 
-/// Comes after a column that the query uses has changed its type, and the hidden view has been made again.
+/// Retypes the table's columns to match the hidden view, which was made again when a source's column was retyped.
 pub fn follow_retyping(dataset: &mut Dataset, flow: &mut Flow) -> Result {
     let _owner = flow.enter(dataset);
-    for (holder, wanted) in
-        columns::result_columns(dataset).iter().zip(stored_columns(&Query::of_view(flow.query)))
-    {
-        holder.iter().for_each(|present| retype(dataset.table, present, &wanted));
+    let wanted = stored_columns(&Query::of_view(flow.query));
+    for (present, wanted) in columns::result_columns(dataset).iter().zip(wanted) {
+        present.iter().for_each(|present| retype(dataset.table, present, &wanted));
     }
     start_over(dataset, flow);
     Ok(())
@@ -26,7 +25,7 @@ pub fn follow_retyping(dataset: &mut Dataset, flow: &mut Flow) -> Result {
 pub fn start_over(dataset: &mut Dataset, flow: &mut Flow) {
     dataset.drop_state_tables();
     flow.is_loaded = false;
-    flow.set_state(&Progress::default());
+    flow.set_state(&EngineState::default());
     flow.save_progress();
 }
 
@@ -41,7 +40,7 @@ pub fn connect(dataset: &Dataset, flow: &Flow) -> Result {
     define::set_inputs(dataset, flow, compiled.readings())
 }
 
-/// Values that can't be cast are NULL until the next refresh.
+/// Gives a column a new type. If its values can't be cast, they are NULL until the next refresh.
 pub fn retype(table: Table, present: &Column, wanted: &Column) {
     let (name, new_type) = (Ident(&present.name), wanted.type_name());
     let alter = |value: Fragment| {
