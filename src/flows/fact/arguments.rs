@@ -32,31 +32,32 @@ pub struct LookupArgument {
     pub name: String,
 }
 
-/// A fact flow's definition. Columns go by their places in the query, which no rename changes.
+/// A fact flow's definition. Columns are stored as their positions in the query, which no rename changes.
 #[derive(Serialize, Deserialize)]
 pub struct Definition {
     /// As the user gave them. Names in them are not kept up with renames.
     pub arguments: Arguments,
     pub keys: Vec<usize>,
-    pub lookups: Vec<Lookup>,
+    pub lookups: Vec<LookupColumns>,
     pub watermark: Option<usize>,
     /// For the view engine, which leaves a watermark flow's sources uncaptured.
     pub refresh_mode: RefreshMode,
     /// Whether the user chose the table's columns.
     pub is_declared: bool,
-    /// Whether the table has rows that the query may never have given, and that the next load mustn't just delete.
+    /// Whether the table has rows that may not have come from this query. Deleting them needs `allow_data_loss`.
     pub has_other_rows: bool,
 }
 
 impl Definition {
-    /// Whether the table's columns follow the query's, which loses nothing that a refresh can't bring back.
+    /// Whether the table's columns may be dropped and retyped to follow the query, as a refresh can fill them again.
     pub fn owns_columns(&self) -> bool {
         !self.is_declared && !self.has_other_rows && self.watermark.is_none()
     }
 }
 
+/// A lookup's columns, as positions in the query.
 #[derive(PartialEq, Serialize, Deserialize)]
-pub struct Lookup {
+pub struct LookupColumns {
     /// In the order of the dimension's key.
     pub on: Vec<usize>,
     pub at: Option<usize>,
@@ -74,7 +75,7 @@ pub fn parse_lookups(json: &str) -> Result<Vec<LookupArgument>> {
 impl Arguments {
     /// Finds the names among the query's `columns`. Also gives each lookup's dimension.
     pub fn bind(self, columns: &[Column]) -> Result<(Definition, Vec<Dimension>)> {
-        let keys = key_columns(&self.keys, columns)?.iter().map(|key| place(key, columns)).collect();
+        let keys = key_columns(&self.keys, columns)?.iter().map(|key| position(key, columns)).collect();
         let watermark =
             self.watermark.as_ref().map(|name| find_column("watermark", name, columns)).transpose()?;
         super::watermark::check(watermark.as_ref(), self.lookback.as_deref())?;
@@ -97,7 +98,7 @@ impl Arguments {
             keys,
             lookups,
             refresh_mode: if watermark.is_some() { RefreshMode::Full } else { RefreshMode::Auto },
-            watermark: watermark.map(|column| place(&column, columns)),
+            watermark: watermark.map(|column| position(&column, columns)),
             is_declared: false,
             has_other_rows: false,
             arguments: self,
@@ -116,28 +117,26 @@ impl LookupArgument {
         Ok(dimension)
     }
 
-    fn bind(&self, dimension: &Dimension, columns: &[Column]) -> Result<Lookup> {
-        let own = |name: &String| find_column("lookups", name, columns).map(|column| place(&column, columns));
-        let (theirs, mut pairs) = (dimension.table().columns(), Vec::new());
+    fn bind(&self, dimension: &Dimension, columns: &[Column]) -> Result<LookupColumns> {
+        let own =
+            |name: &String| find_column("lookups", name, columns).map(|column| position(&column, columns));
+        let (table, mut pairs) = (dimension.table(), Vec::new());
+        let theirs = table.columns();
         for (key, column) in &self.on {
-            pairs
-                .push((find_column(&format!("lookups: {}", dimension.table()), key, &theirs)?, own(column)?));
+            pairs.push((find_column(&format!("lookups: {table}"), key, &theirs)?, own(column)?));
         }
         let on = dimension.keys.iter().map(|key| pairs.iter().find(|(it, _)| it == key).map(|(_, at)| *at));
         let on = on.collect::<Option<Vec<_>>>().filter(|on| on.len() == pairs.len()).ok_or_else(|| {
             let keys = comma_list(dimension.keys.iter().map(|key| &key.name));
-            Error::invalid_argument(format!(
-                "lookups: \"on\" must give the business key of {}",
-                dimension.table()
-            ))
-            .detail(format!("That is ({keys})."))
+            Error::invalid_argument(format!("lookups: \"on\" must give the business key of {table}"))
+                .detail(format!("That is ({keys})."))
         })?;
         // A type 1 member is the same at any time.
         let at = self.at.as_ref().map(own).transpose()?.filter(|_| dimension.start().is_some());
-        Ok(Lookup { on, at })
+        Ok(LookupColumns { on, at })
     }
 }
 
-fn place(column: &Column, columns: &[Column]) -> usize {
+fn position(column: &Column, columns: &[Column]) -> usize {
     columns.iter().position(|it| it == column).expect("one of the query's columns")
 }

@@ -47,7 +47,8 @@ pub fn create(
     Ok(dataset.table)
 }
 
-/// Starting to capture a dimension keeps refreshes out of its table. Those take tables before datasets, and so must we.
+/// Starting to capture a dimension locks its table against refreshes. A refresh locks tables before datasets, so the
+/// same order here avoids a deadlock.
 fn lock_star(target: &QualifiedName, dimensions: &[Dimension]) {
     let mut datasets: Vec<_> = dimensions.iter().filter_map(|it| Dataset::of(it.table())).collect();
     datasets.sort_by_key(|dataset| dataset.id);
@@ -97,7 +98,7 @@ impl Draft {
             Some(table) => {
                 table.lock(Mode::ShareRowExclusive);
                 self.definition.has_other_rows = has_rows(table);
-                columns.iter().try_for_each(|column| check_holder(table, column, &column.name))?;
+                columns.iter().try_for_each(|column| check_column(table, column, &column.name))?;
                 table
             }
             None => {
@@ -130,58 +131,53 @@ impl Draft {
         let was_upserted = former.watermark.is_some();
         self.definition.is_declared = former.is_declared;
         self.definition.has_other_rows = former.has_other_rows || (was_upserted && !is_same);
-        if !is_same {
-            let names = former_query.columns().into_iter().map(|it| it.name).chain(lookup_names(&former));
-            let holders: Vec<_> = names.zip(engine::result_columns(&dataset).into_iter().flatten()).collect();
-            self.reshape(&mut dataset, &flow, &former, &holders)?;
-            flow.set_query(&dataset, &self.query)?;
-            flow.adopt_current_settings();
+        if is_same {
+            flow.set_definition(&self.definition);
+            return Ok(dataset);
         }
+        let names = former_query.columns().into_iter().map(|it| it.name).chain(lookup_names(&former));
+        let stored: Vec<_> = names.zip(engine::result_columns(&dataset).into_iter().flatten()).collect();
+        self.reshape(&mut dataset, &flow, &former, &stored)?;
+        flow.set_query(&dataset, &self.query)?;
+        flow.adopt_current_settings();
         flow.set_definition(&self.definition);
-        if !is_same {
-            engine::start_over(&mut dataset, &mut flow);
-            self.connect(&dataset, &flow)?;
-        }
+        engine::start_over(&mut dataset, &mut flow);
+        self.connect(&dataset, &flow)?;
         Ok(dataset)
     }
 
-    /// `holders` has the table's column for each name in the `former` definition.
+    /// Alters the table to fit the new query. `stored` has the table's column for each name in the `former` definition.
     fn reshape(
         &self,
         dataset: &mut Dataset,
         flow: &Flow,
         former: &Definition,
-        holders: &[(String, Column)],
+        stored: &[(String, Column)],
     ) -> Result {
         let (table, wanted) = (dataset.table, self.columns());
-        let holder =
-            |column: &Column| holders.iter().find(|(name, _)| *name == column.name).map(|(_, it)| it);
+        let stored_as =
+            |column: &Column| stored.iter().find(|(name, _)| *name == column.name).map(|(_, it)| it);
         let names: Vec<_> =
-            wanted.iter().map(|column| holder(column).unwrap_or(column).name.clone()).collect();
-        if !self
-            .definition
-            .keys
-            .iter()
-            .map(|&at| &names[at])
-            .eq(former.keys.iter().map(|&at| &holders[at].1.name))
-        {
+            wanted.iter().map(|column| stored_as(column).unwrap_or(column).name.clone()).collect();
+        let keys = self.definition.keys.iter().map(|&at| &names[at]);
+        if !keys.eq(former.keys.iter().map(|&at| &stored[at].1.name)) {
             return Err(Error::invalid_argument(format!("keys differs from how {table} is kept"))
                 .hint("Give the same keys, or write into a new table."));
         }
         let _reshaping = super::follow::Reshaping::begin(table);
 
         if former.owns_columns() {
-            let unwanted = holders.iter().filter(|(_, column)| !names.contains(&column.name));
+            let unwanted = stored.iter().filter(|(_, column)| !names.contains(&column.name));
             unwanted.for_each(|(_, column)| table.alter(sql!("DROP COLUMN {}", column.ident())));
         }
         for (column, name) in wanted.iter().zip(&names) {
-            match holder(column) {
+            match stored_as(column) {
                 Some(present) if former.owns_columns() => engine::retype(table, present, column),
                 Some(_) if !former.is_declared => _ = widen_to_fit(flow, dataset, table, &[name], column)?,
                 None if table.column(name).is_err() => {
                     table.alter(sql!("ADD COLUMN {}", column.declaration()))
                 }
-                _ => check_holder(table, column, name)?,
+                _ => check_column(table, column, name)?,
             }
         }
         dataset.set_definition(&ResultColumns { columns: names.into_iter().map(Some).collect() });
@@ -203,7 +199,7 @@ impl Draft {
 }
 
 /// Checks that the table's column `name` can take the values of `given`.
-fn check_holder(table: Table, given: &Column, name: &str) -> Result {
+fn check_column(table: Table, given: &Column, name: &str) -> Result {
     let stored =
         table.column(name).map_err(|error| error.hint(format!("Add it, as {}.", given.declaration())))?;
     check_assignable(&format!("column \"{name}\""), given, &stored)

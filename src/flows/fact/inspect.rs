@@ -1,17 +1,17 @@
 //! A fact table's part in `weir.explain` and `weir.verify`.
 
-use weir_core::sql::{list, sql};
+use weir_core::sql::sql;
 
 use super::arguments::Definition;
 use super::load::find;
-use super::resolver::Resolver;
+use super::members::KeyResolver;
 use super::star::Star;
 use crate::catalog::{Dataset, Flow};
 use crate::error::Result;
 use crate::expectations::Gate;
 use crate::flow::dimension::Dimension;
 use crate::flow::{engine, findings};
-use crate::pg::{Column, RowSet, Sql, Value};
+use crate::pg::{RowSet, Sql, Value};
 
 pub fn explain(dataset: &Dataset, flow: &Flow) -> Result<String> {
     let (definition, owner): (Definition, _) = (flow.definition(), flow.enter(dataset));
@@ -57,17 +57,13 @@ fn recompute(dataset: &Dataset, flow: &Flow) -> Result<RowSet> {
     if let Some(gate) = Gate::of(dataset, flow, &given)? {
         rows = gate.kept(&rows);
     }
-    let values = star.columns.iter().map(Column::ident).map(|name| sql!("f.{name}"));
-    let query = sql!(
-        "SELECT {} FROM (SELECT {} FROM ({rows}) q OFFSET 0) f",
-        list(values.chain(star.arguments.iter().map(|(_, value)| value.clone()))),
-        star.converted(&given)
-    );
+    let (outputs, converted) = (star.values_and_arguments(), star.converted(&given));
+    let query = sql!("SELECT {outputs} FROM (SELECT {converted} FROM ({rows}) q OFFSET 0) f");
     let (mut probes, mut resolver, mut facts) =
-        (star.probes()?, Resolver::open(&star, false)?, RowSet::new(star.stored_columns()));
+        (star.probes()?, KeyResolver::for_reading(&star)?, RowSet::new(star.stored_columns()));
     Sql::new(query).for_each(|fact| {
         let (values, arguments) = fact.split_at(star.columns.len());
-        let stored = find(&mut probes, &star.keys.iter().map(|&at| values[at]).collect::<Vec<_>>());
+        let stored = find(&mut probes, &star.key_of(values));
         resolver.resolve(arguments, stored.as_ref().map(|(_, row)| row.values()))?;
         facts.push_parts(values, &resolver.numbers);
         Ok(())

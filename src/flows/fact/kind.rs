@@ -3,8 +3,8 @@
 use weir_core::script::{Name, Rename, Work};
 
 use super::arguments::Definition;
-use super::moves::Holders;
-use super::{follow, inspect, refresh, watermark};
+use super::moves::ReferringFacts;
+use super::{follow, inspect, refresh, script};
 use crate::catalog::{Dataset, Flow};
 use crate::error::Result;
 use crate::flow::define::{self, CreateOptions};
@@ -53,7 +53,7 @@ impl Kind for Fact {
     }
 
     fn equals_query(&self, dataset: &Dataset) -> bool {
-        !watermark::has_watermark(dataset)
+        Flow::of(dataset).iter().all(|flow| flow.definition::<Definition>().watermark.is_none())
     }
 
     fn filled_columns(&self, dataset: &Dataset, flow: &Flow) -> Vec<Rename> {
@@ -68,24 +68,21 @@ impl Kind for Fact {
     fn define(&self, work: Work, target: &Name, name: String, options: &CreateOptions) -> Result {
         let Work::Facts(facts) = work else { unreachable!("another kind's clause") };
         let target = define::target_name(&target.to_string())?;
-        super::create(&target, Some(name), super::script::arguments(facts), options).map(drop)
+        super::create(&target, Some(name), script::arguments(facts), options).map(drop)
     }
 
     fn describe(&self, dataset: &Dataset, flow: &Flow) -> Work {
-        Work::Facts(super::script::given(dataset, flow))
+        Work::Facts(script::given(dataset, flow))
     }
 
     fn follow_renames(&self, work: &mut Work, dataset: &Dataset, flow: &Flow) -> Result {
-        if let Work::Facts(facts) = work { super::script::update(facts, dataset, flow) } else { Ok(()) }
+        if let Work::Facts(facts) = work { script::update(facts, dataset, flow) } else { Ok(()) }
     }
 
     fn normalize(&self, work: &mut Work) -> Result {
         if let Work::Facts(facts) = work {
             facts.lookups.iter_mut().for_each(|lookup| declaration::normalize_name(&mut lookup.dimension));
-            facts
-                .lookback
-                .iter_mut()
-                .for_each(|lookback| declaration::normalize_constant(lookback, "interval"));
+            facts.lookback.iter_mut().for_each(|it| declaration::normalize_constant(it, "interval"));
         }
         Ok(())
     }
@@ -104,6 +101,6 @@ impl Kind for Fact {
     }
 
     fn references_to(&self, dimension: Table) -> Result<Option<Box<dyn References>>> {
-        Ok(Holders::of(dimension)?.map(|holders| Box::new(holders) as _))
+        Ok(ReferringFacts::of(dimension)?.map(|facts| Box::new(facts) as _))
     }
 }

@@ -5,18 +5,17 @@
 
 mod arguments;
 mod define;
-mod finder;
 pub mod follow;
 mod inspect;
 mod kind;
 mod load;
+mod members;
 mod moves;
-mod placer;
 mod refresh;
-mod resolver;
 mod script;
 mod star;
 mod watermark;
+mod writer;
 
 pub use arguments::{Arguments, parse_lookups};
 pub use define::create;

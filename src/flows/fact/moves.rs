@@ -4,50 +4,49 @@ use std::rc::Rc;
 
 use weir_core::sql::{Fragment, SqlText, join, list, sql};
 
-use super::finder::Finder;
-use super::placer::Placer;
+use super::members::MemberFinder;
 use super::star::{Lookup, Star};
+use super::writer::{FactWriter, split_row_id};
 use crate::catalog::{Dataset, Flow, lookups};
 use crate::error::{Error, Result, SqlState};
 use crate::feed::changes::Changes;
 use crate::flow::dimension::{Dimension, References, SurrogateKey};
 use crate::flow::keyed;
 use crate::netting::Netting;
-use crate::pg::{Column, IndexProbe, RowId, RowSet, Seek, Sql, Table, Type, Value, session, transaction};
+use crate::pg::{Column, IndexProbe, RowSet, Seek, Sql, Table, Type, Value, session, transaction};
 use crate::writer::{Admission, Writer, Written};
 
 /// Looks up again the facts that these changes of a dimension may have moved. `None` if no fact can have.
 pub fn follow(star: &Star, dimension: &Dimension, changes: Changes) -> Result<Option<Written>> {
     let is_timed = roles(star, dimension.table()).any(|lookup| lookup.at.is_some());
-    // Netted within each version alone, as facts may have been placed between any two.
+    // Changes cancel only within one version, as facts may have been loaded between any two versions.
     let watched = dimension.watched();
     let mut netting =
         Netting::new([&watched[..], &[Column::new("version", Type::INT8)]].concat(), Vec::new());
     changes.for_each(&watched, |change| {
-        if !dimension.is_calendar || change.kind().sign() < 0 {
-            netting.add(
-                &[change.values, &[Value::int8(change.stamp.version)]].concat(),
-                &[],
-                change.kind().sign().into(),
-            );
+        let sign = change.kind().sign();
+        if !dimension.is_calendar || sign < 0 {
+            netting.add(&[change.values, &[Value::int8(change.stamp.version)]].concat(), &[], sign.into());
         }
         Ok(())
     })?;
     let since = dimension.start().map_or(Column::new("since", Type::BOOL), |start| start.named("since"));
-    let (mut doubted, mut finder) =
-        (RowSet::new(vec![Column::new("number", Type::INT8), since]), Finder::open(dimension)?);
+    let (mut affected, mut finder) =
+        (RowSet::new(vec![Column::new("number", Type::INT8), since]), MemberFinder::open(dimension)?);
     netting.for_each(|row, _, count| {
-        let (start, key) = (row[1], &row[watched.len() - dimension.keys.len()..watched.len()]);
-        let mut doubt = |number, since| doubted.push(&[Value::int8(number), since]);
+        // `start` is only used for a type 2 dimension. In any other, that value is a part of the key.
+        let &[number, start] = row.first_chunk().expect("a surrogate key and a business key");
+        let key = &row[watched.len() - dimension.keys.len()..watched.len()];
+        let mut mark = |number, since| affected.push(&[Value::int8(number), since]);
         if count < 0 {
-            dimension.number.read(row[0]).into_iter().for_each(|number| doubt(number, Value::NULL));
+            dimension.number.read(number).into_iter().for_each(|number| mark(number, Value::NULL));
         } else if is_timed && !start.is_null() {
             // A new start takes facts from the version before it. If there is none, it takes them from the one
             // that used to be the first, and that may now be any.
             match finder.seek(key, Seek::Before(start)) {
-                Some(before) => doubt(before.number, start),
+                Some(before) => mark(before.number, start),
                 None => finder.visit(key, Seek::After(start), |later| {
-                    doubt(later.number, Value::NULL);
+                    mark(later.number, Value::NULL);
                     true
                 }),
             }
@@ -55,26 +54,31 @@ pub fn follow(star: &Star, dimension: &Dimension, changes: Changes) -> Result<Op
         Ok(())
     })?;
     drop(finder);
-    (!doubted.is_empty()).then(|| look_up_doubted(star, dimension.table(), &doubted)).transpose()
+    (!affected.is_empty()).then(|| look_up_affected(star, dimension.table(), &affected)).transpose()
 }
 
+/// The lookups into one dimension, such as an order date and a ship date.
 fn roles(star: &Star, dimension: Table) -> impl Iterator<Item = &Lookup> {
     star.lookups.iter().filter(move |lookup| star.dimensions[lookup.dimension].table() == dimension)
 }
 
-/// Each of the `doubted` is a number, and may also say since when. NULL means for all time.
-fn look_up_doubted(star: &Star, dimension: Table, doubted: &RowSet) -> Result<Written> {
+/// Looks up again the facts whose surrogate key is among the `affected`. If that has a second column, it limits the
+/// work to the facts from that time on, where NULL means all.
+fn look_up_affected(star: &Star, dimension: Table, affected: &RowSet) -> Result<Written> {
     let mut written = Written::default();
     for lookup in roles(star, dimension) {
         let (table, number) = (star.table.qualified(), lookup.number.column.ident());
         let facts = sql!("SELECT tableoid, ctid, * FROM {table} f WHERE f.{number} = d.number");
-        let at =
-            lookup.at.as_ref().zip(doubted.columns().get(1)).filter(|(at, since)| compare_exactly(at, since));
+        let at = lookup
+            .at
+            .as_ref()
+            .zip(affected.columns().get(1))
+            .filter(|(at, since)| compare_exactly(at, since));
         let from = match at {
             None if star.dimensions[lookup.dimension].is_calendar => {
-                sql!("{table} f WHERE f.{number} IN (SELECT number FROM doubted)")
+                sql!("{table} f WHERE f.{number} IN (SELECT number FROM affected)")
             }
-            None => sql!("(SELECT DISTINCT number FROM doubted) d, LATERAL ({facts} OFFSET 0) f"),
+            None => sql!("(SELECT DISTINCT number FROM affected) d, LATERAL ({facts} OFFSET 0) f"),
             // Each branch reads one range of the index.
             Some((at, _)) => {
                 let at = at.ident();
@@ -84,24 +88,22 @@ fn look_up_doubted(star: &Star, dimension: Table, doubted: &RowSet) -> Result<Wr
                     sql!("f.{at} IS NULL AND d.since IS NOT NULL"),
                 ];
                 sql!(
-                    "(SELECT DISTINCT ON (number) * FROM doubted ORDER BY number, since NULLS FIRST) d, LATERAL ({} OFFSET 0) f",
+                    "(SELECT DISTINCT ON (number) * FROM affected ORDER BY number, since NULLS FIRST) d, LATERAL ({} OFFSET 0) f",
                     join(ranges.iter().map(|range| sql!("{facts} AND {range}")), " UNION ALL ")
                 )
             }
         };
         let settings = session::keep_role();
-        [("jit", "off"), ("enable_seqscan", "off"), ("enable_bitmapscan", "off")]
-            .iter()
-            .for_each(|(name, value)| settings.set(name, value));
+        ["jit", "enable_seqscan", "enable_bitmapscan"].into_iter().for_each(|name| settings.set(name, "off"));
         let facts =
-            Sql::new(select(star, &from)).unforced(star.table).kept().with("doubted", doubted).collect();
+            Sql::new(select(star, &from)).unforced(star.table).kept().with("affected", affected).collect();
         drop(settings);
         written += look_up_again(star, &facts)?;
     }
     Ok(written)
 }
 
-/// Whether `>=` between the two says what a lookup would.
+/// Whether SQL's `>=` orders the two as a lookup does.
 fn compare_exactly(at: &Column, start: &Column) -> bool {
     let (at, start) = (at.without_domain().data_type, start.without_domain().data_type);
     // A time of day without its zone can come twice.
@@ -109,48 +111,47 @@ fn compare_exactly(at: &Column, start: &Column) -> bool {
     at.is_built_in() && start.is_built_in() && !start.is_text() && !loses_zone
 }
 
-/// Looks every fact up again.
 pub fn look_up_all(star: &Star) -> Result<Written> {
     let facts = Sql::new(select(star, sql!("{} f", star.table.qualified()))).unforced(star.table).collect();
     look_up_again(star, &facts)
 }
 
-/// Gives each fact's values, its arguments, its surrogate keys, and where it is.
+/// A `SELECT` of each fact's values, its lookups' arguments, its surrogate keys and its row id.
 fn select(star: &Star, from: impl SqlText) -> Fragment {
-    let column = |column: &Column| sql!("f.{}", column.ident());
-    let (values, arguments) =
-        (star.columns.iter().map(column), star.arguments.iter().map(|(_, value)| value.clone()));
-    let numbers = star.lookups.iter().map(|lookup| column(&lookup.number.column));
-    sql!("SELECT {}, f.tableoid, f.ctid FROM {from}", list(values.chain(arguments).chain(numbers)))
+    let numbers = star.lookups.iter().map(|lookup| sql!("f.{}", lookup.number.column.ident()));
+    sql!(
+        "SELECT {}, f.tableoid, f.ctid FROM {from}",
+        list([star.values_and_arguments()].into_iter().chain(numbers))
+    )
 }
 
 fn look_up_again(star: &Star, facts: &RowSet) -> Result<Written> {
     if facts.is_empty() {
         return Ok(Written::default());
     }
-    let mut placer = Placer::open(star)?;
+    let mut writer = FactWriter::open(star)?;
     facts.for_each(|values| {
         let (fact, rest) = values.split_at(star.columns.len() + star.arguments.len());
-        let (numbers, id) = rest.split_at(star.lookups.len());
+        let (numbers, id) = split_row_id(rest);
         let stored = [&fact[..star.columns.len()], numbers].concat();
-        placer.put(fact, Some((RowId::from_values(id[0], id[1]), &stored)))
+        writer.put(fact, id.map(|id| (id, &stored[..])))
     })?;
-    placer.finish()
+    writer.finish()
 }
 
 /// The fact tables that look one dimension up.
-pub struct Holders {
+pub struct ReferringFacts {
     dimension: Table,
     stars: Vec<(Dataset, Flow, Rc<Star>)>,
     probes: Vec<(SurrogateKey, IndexProbe)>,
 }
 
-impl Holders {
+impl ReferringFacts {
     /// `None` if no fact table looks it up.
     pub fn of(dimension: Table) -> Result<Option<Self>> {
         let (mut stars, mut probes) = (Vec::new(), Vec::new());
         for dataset in lookups::holders_of(dimension) {
-            // Held already, unless the table was made while the refresh waited for its locks.
+            // It is locked already, unless the table was made while the refresh waited for its locks.
             dataset.lock();
             let flow = super::flow_of(&dataset);
             let star = {
@@ -171,7 +172,7 @@ impl Holders {
         for (dataset, flow, star) in &self.stars {
             let work = || {
                 let _owner = flow.enter(dataset);
-                look_up_doubted(star, self.dimension, numbers).map(drop)
+                look_up_affected(star, self.dimension, numbers).map(drop)
             };
             if star.table.is_owned() {
                 work()?;
@@ -185,15 +186,15 @@ impl Holders {
     /// Stands in for an error that may quote another role's facts.
     fn cannot_move(&self, facts: Table, state: SqlState) -> Error {
         let (dimension, owner) = (self.dimension, facts.owner().name());
+        let hint =
+            format!("Ask role \"{owner}\" to mend that table, or revoke its REFERENCES on {dimension}.");
         Error::new(state, format!("could not move the facts of {facts} off a version of {dimension}"))
             .detail("The cause is not shown, as it may quote them.")
-            .hint(format!(
-                "Ask role \"{owner}\" to mend that table, or revoke its REFERENCES on {dimension}."
-            ))
+            .hint(hint)
     }
 }
 
-impl References for Holders {
+impl References for ReferringFacts {
     fn include(&mut self, number: i64) -> bool {
         let mut is_found = false;
         for (column, probe) in &mut self.probes {

@@ -1,16 +1,15 @@
 //! One refresh of a fact table: the query's rows first, and then the dimensions' changes.
 
 use super::arguments::Definition;
-use super::load::{Rows, load};
+use super::load::FactSink;
 use super::star::Star;
 use super::{moves, watermark};
 use crate::catalog::Dataset;
-use crate::error::{Error, Result, SqlState};
+use crate::error::Result;
 use crate::feed::capture;
 use crate::flow::dimension::Dimension;
 use crate::flow::{Outcome, RefreshOptions, Run, Strategy, engine, table};
-use crate::pg::{Query, RowSet, Table};
-use crate::writer::Written;
+use crate::pg::{Query, Table};
 
 /// Runs as the dataset's owner, who holds the locks of the whole star.
 pub fn refresh(dataset: &mut Dataset, run: &mut Run, options: RefreshOptions) -> Result<Outcome> {
@@ -19,16 +18,16 @@ pub fn refresh(dataset: &mut Dataset, run: &mut Run, options: RefreshOptions) ->
     let has_watermark = definition.watermark.is_some();
     let had_rows = !run.flow.is_loaded && table::has_rows(dataset.table);
     let may_delete = options.allow_data_loss || !(has_watermark || definition.has_other_rows);
-    let facts = Facts { star: &star, may_delete };
+    let facts = FactSink { star: &star, may_delete };
     let mut outcome = match has_watermark {
-        true => watermark::read(dataset, &mut run.flow, &definition, &facts, options.full)?,
+        true => watermark::read(dataset, &mut run.flow, &definition, &facts, options)?,
         false => engine::refresh_into(dataset, run, options.full, &facts)?,
     };
     if outcome.strategy != Strategy::Full || (has_watermark && !options.full) {
         follow_dimensions(&star, run, had_rows, &mut outcome)?;
     }
     if outcome.strategy != Strategy::NoChanges {
-        pass_own_members(&star, run)?;
+        skip_own_members(&star, run)?;
     }
     if definition.has_other_rows && outcome.strategy == Strategy::Full && (options.full || !has_watermark) {
         run.flow.set_definition(&Definition { has_other_rows: false, ..definition });
@@ -61,8 +60,9 @@ fn follow_dimensions(star: &Star, run: &Run, had_rows: bool, outcome: &mut Outco
     Ok(())
 }
 
-/// The members that this refresh added are no news to the next, unless the query itself reads them.
-fn pass_own_members(star: &Star, run: &mut Run) -> Result {
+/// Moves the cursors past the members that this refresh added, as no fact has to move for those. A dimension that the
+/// query itself reads is left alone.
+fn skip_own_members(star: &Star, run: &mut Run) -> Result {
     if !star.has_grown.take() {
         return Ok(());
     }
@@ -76,37 +76,4 @@ fn pass_own_members(star: &Star, run: &mut Run) -> Result {
         }
     }
     Ok(())
-}
-
-pub struct Facts<'a> {
-    star: &'a Star,
-    /// Whether a fact may go because the whole query lacks it.
-    may_delete: bool,
-}
-
-impl Facts<'_> {
-    pub fn upsert(&self, rows: &RowSet) -> Result<Written> {
-        load(self.star, rows, Rows::Upserts)
-    }
-}
-
-impl engine::ResultSink for Facts<'_> {
-    fn apply(&self, changes: &RowSet) -> Result<Written> {
-        load(self.star, changes, Rows::Changes)
-    }
-
-    fn reconcile(&self, rows: &RowSet, _: Option<&[usize]>) -> Result<Written> {
-        let written = load(self.star, rows, Rows::Whole)?;
-        if written.deleted > 0 && !self.may_delete {
-            return Err(Error::wrong_state(format!("the refresh of {} would lose facts", self.star.table))
-                .detail(format!("Its query does not give {} of those that it holds.", written.deleted))
-                .hint("To delete them, call weir.refresh with full_refresh => true and allow_data_loss => true."));
-        }
-        Ok(written)
-    }
-
-    fn is_final(&self, error: &Error) -> bool {
-        error.is_of_class(SqlState::ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION)
-            || error.is_of_class(SqlState::ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE)
-    }
 }

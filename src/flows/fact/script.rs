@@ -8,6 +8,7 @@ use crate::error::Result;
 use crate::flow::declaration::{self, name_of};
 use crate::flow::dimension::Dimension;
 
+/// The declaration as the user gave it. [`update`] then follows the renames since.
 pub fn given(dataset: &Dataset, flow: &Flow) -> Facts {
     let it = flow.definition::<Definition>().arguments;
     let lookups = it.lookups.into_iter().zip(lookups::dimensions_of(dataset));
@@ -32,17 +33,12 @@ pub fn update(facts: &mut Facts, dataset: &Dataset, flow: &Flow) -> Result {
 }
 
 pub fn arguments(Facts { query, keys, lookups, watermark, lookback }: Facts) -> Arguments {
-    let lookup = |Lookup { dimension, on, at, name }| LookupArgument {
-        dimension: dimension.to_string(),
-        on,
-        at,
-        name,
+    let lookup = |it: Lookup| LookupArgument {
+        dimension: it.dimension.to_string(),
+        on: it.on,
+        at: it.at,
+        name: it.name,
     };
-    Arguments {
-        query: query.to_string(),
-        keys,
-        lookups: lookups.into_iter().map(lookup).collect(),
-        watermark,
-        lookback,
-    }
+    let lookups = lookups.into_iter().map(lookup).collect();
+    Arguments { query: query.to_string(), keys, lookups, watermark, lookback }
 }

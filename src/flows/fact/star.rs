@@ -6,21 +6,21 @@ use std::rc::Rc;
 
 use weir_core::sql::{Fragment, list, sql};
 
-use super::arguments::Definition;
+use super::arguments::{Definition, LookupColumns};
 use crate::catalog::{Dataset, Flow, lookups};
 use crate::error::Result;
 use crate::flow::dimension::{Dimension, SurrogateKey};
 use crate::flow::keyed::{self, Index};
 use crate::flow::{engine, table};
-use crate::pg::{CatalogCache, Column, IndexProbe, Oid, Sql, Table};
+use crate::pg::{CatalogCache, Column, IndexProbe, Oid, Sql, Table, Value};
 
 pub struct Star {
     pub table: Table,
     /// The table's column for each of the query's.
     pub columns: Vec<Column>,
-    /// The places of those that identify a fact.
+    /// The positions of the columns that identify a fact.
     pub keys: Vec<usize>,
-    /// Each once, in however many roles.
+    /// Each dimension once, however many lookups use it.
     pub dimensions: Vec<Dimension>,
     pub lookups: Vec<Lookup>,
     /// What the lookups look for, each with its SQL over the table's columns in `f`.
@@ -30,13 +30,13 @@ pub struct Star {
 }
 
 pub struct Lookup {
-    /// Its place among the dimensions.
+    /// Its position in [`Star::dimensions`].
     pub dimension: usize,
     pub number: SurrogateKey,
-    /// The places of its business key among the arguments. With `at`, the sequence comes next.
+    /// The positions of its business key in [`Star::arguments`]. With `at`, the sequence comes next.
     pub key: Range<usize>,
     pub at: Option<Column>,
-    /// The constraints that say no more than the lookup makes sure of.
+    /// The foreign keys that only repeat the lookup, and so need no check for each fact.
     pub foreign_keys: Vec<Oid>,
 }
 
@@ -60,7 +60,7 @@ impl Star {
             star.add_lookup(lookup, dimension, SurrogateKey::new(table, number)?)?;
         }
         keyed::ensure_index(table, &star.key_names(), Index::Unique)?;
-        // These find the facts of a member that changes. A day never does.
+        // These indexes find the facts of a member that changes. A calendar's members never change.
         for lookup in star.lookups.iter().filter(|it| !star.dimensions[it.dimension].is_calendar) {
             let columns = [&lookup.number.column].into_iter().chain(&lookup.at);
             keyed::ensure_index(table, &columns.map(|it| &*it.name).collect::<Vec<_>>(), Index::Plain)?;
@@ -68,18 +68,13 @@ impl Star {
         Ok(star)
     }
 
-    fn add_lookup(
-        &mut self,
-        lookup: &super::arguments::Lookup,
-        table: Table,
-        number: SurrogateKey,
-    ) -> Result {
-        let place =
+    fn add_lookup(&mut self, lookup: &LookupColumns, table: Table, number: SurrogateKey) -> Result {
+        let position =
             self.dimensions.iter().position(|it| it.table() == table).unwrap_or(self.dimensions.len());
-        if place == self.dimensions.len() {
+        if position == self.dimensions.len() {
             self.dimensions.push(Dimension::of(table)?);
         }
-        let (dimension, first) = (&self.dimensions[place], self.arguments.len());
+        let (dimension, first) = (&self.dimensions[position], self.arguments.len());
         let value = |column: &Column| sql!("f.{}", column.ident());
         for (key, given) in dimension.keys.iter().zip(lookup.on.iter().map(|&at| &self.columns[at])) {
             self.arguments.push((key.clone(), dimension.key_from(value(given), given, key)?));
@@ -102,11 +97,11 @@ impl Star {
             .bind(table)
             .bind(&dimension.number.column.name)
             .column();
-        self.lookups.push(Lookup { dimension: place, number, key, at, foreign_keys });
+        self.lookups.push(Lookup { dimension: position, number, key, at, foreign_keys });
         Ok(())
     }
 
-    /// Whether a foreign key that is no lookup's could delete or change facts.
+    /// Whether a foreign key other than the lookups' could delete or change facts.
     pub fn has_other_cascades(&self) -> bool {
         let cascades = Sql::catalog(
             "SELECT oid FROM pg_constraint WHERE conrelid = $1 AND contype = 'f' AND conparentid = 0
@@ -122,11 +117,20 @@ impl Star {
     }
 
     pub fn stored_names(&self) -> Vec<&str> {
-        self.columns
-            .iter()
-            .chain(self.lookups.iter().map(|it| &it.number.column))
-            .map(|it| &*it.name)
-            .collect()
+        let numbers = self.lookups.iter().map(|it| &it.number.column);
+        self.columns.iter().chain(numbers).map(|it| &*it.name).collect()
+    }
+
+    /// The key of a row that begins with the query's columns.
+    #[inline]
+    pub fn key_of<'a>(&self, row: &[Value<'a>]) -> Vec<Value<'a>> {
+        self.keys.iter().map(|&at| row[at]).collect()
+    }
+
+    /// A select list of the query's columns in `f`, and then the lookups' arguments.
+    pub fn values_and_arguments(&self) -> Fragment {
+        let values = self.columns.iter().map(|column| sql!("f.{}", column.ident()));
+        list(values.chain(self.arguments.iter().map(|(_, value)| value.clone())))
     }
 
     pub fn key_names(&self) -> Vec<&str> {

@@ -4,22 +4,22 @@ use serde::{Deserialize, Serialize};
 use weir_core::sql::{Fragment, list, sql};
 
 use super::arguments::Definition;
-use super::refresh::Facts;
+use super::load::{FactSink, LoadKind, load};
 use crate::catalog::{Dataset, Flow};
 use crate::error::{Error, Result, SqlState};
 use crate::expectations::{ExpectationCounts, Gate, RowsSeen};
 use crate::flow::engine::{self, ResultSink};
 use crate::flow::text::exact_text;
-use crate::flow::{Outcome, Strategy};
+use crate::flow::{Outcome, RefreshOptions, Strategy};
 use crate::netting::{self, Difference};
-use crate::pg::{Column, Row, RowSet, Sql, Type};
+use crate::pg::{Column, Row, RowSet, Sql, Type, Value};
 use crate::writer::Written;
 
 /// The state table of the rows that were read at the highest watermark, or within the lookback.
 const SEEN: &str = "seen";
 
 #[derive(Default, PartialEq, Serialize, Deserialize)]
-struct State {
+struct WatermarkState {
     highest: Option<String>,
 }
 
@@ -42,21 +42,18 @@ pub(super) fn check(watermark: Option<&Column>, lookback: Option<&str>) -> Resul
     }
 }
 
-pub fn has_watermark(facts: &Dataset) -> bool {
-    Flow::of(facts).iter().any(|flow| flow.definition::<Definition>().watermark.is_some())
-}
-
 pub(super) fn read(
     dataset: &mut Dataset,
     flow: &mut Flow,
     definition: &Definition,
-    facts: &Facts,
-    full: bool,
+    facts: &FactSink,
+    RefreshOptions { full, .. }: RefreshOptions,
 ) -> Result<Outcome> {
-    let watermark = Watermark::of(flow, definition);
-    let before: State = if full { State::default() } else { flow.state() };
+    let column = flow.query.columns()[definition.watermark.expect("a watermark flow")].without_domain();
+    let watermark = Watermark { column, lookback: definition.arguments.lookback.as_deref() };
+    let before: WatermarkState = if full { WatermarkState::default() } else { flow.state() };
     let rows = watermark.rows_from(&before, &Fragment::of(flow.query.qualified()), None);
-    let after = State { highest: watermark.highest(&before, &rows) };
+    let after = WatermarkState { highest: watermark.highest(&before, &rows) };
     let (mut checked, mut has_news, mut kept) = (ExpectationCounts::default(), false, None);
     if let Some(gate) = Gate::of(dataset, flow, rows.columns())? {
         let news = watermark.leave_out_seen(dataset, &rows, &after, full)?;
@@ -64,7 +61,8 @@ pub(super) fn read(
         (has_news, kept) = (!news.is_empty(), Some(gate.filter(&news, batch, &mut checked)?));
     }
     let kept = kept.as_ref().unwrap_or(&rows);
-    let written = if full { facts.reconcile(kept, None)? } else { facts.upsert(kept)? };
+    let written =
+        if full { facts.reconcile(kept, None)? } else { load(facts.star, kept, LoadKind::Upserts)? };
     flow.set_state(&after);
     let is_idle = written == Written::default() && after == before && !has_news;
     let (strategy, reason) = match () {
@@ -89,15 +87,10 @@ struct Watermark<'a> {
     lookback: Option<&'a str>,
 }
 
-impl<'a> Watermark<'a> {
-    fn of(flow: &Flow, definition: &'a Definition) -> Self {
-        let column = flow.query.columns()[definition.watermark.expect("a watermark flow")].without_domain();
-        Self { column, lookback: definition.arguments.lookback.as_deref() }
-    }
-
-    /// The rows of `relation`, which is `held` if that is given, that a refresh in this state must read. A row without
-    /// a watermark may be new at any time.
-    fn rows_from(&self, state: &State, relation: &Fragment, held: Option<&RowSet>) -> RowSet {
+impl Watermark<'_> {
+    /// The rows of `relation` that a refresh in this state must read. A NULL watermark may be new at any time, so those
+    /// rows always are. If `held` is given, `relation` is a name for that row set.
+    fn rows_from(&self, state: &WatermarkState, relation: &Fragment, held: Option<&RowSet>) -> RowSet {
         let collect = |sql: Sql| held.into_iter().fold(sql, |sql, rows| sql.with(relation, rows)).collect();
         let Some(highest) = &state.highest else {
             return collect(Sql::new(sql!("SELECT * FROM {relation}")));
@@ -115,7 +108,7 @@ impl<'a> Watermark<'a> {
         collect(Sql::new(recent).bind_value(bound.value(0)))
     }
 
-    fn highest(&self, before: &State, rows: &RowSet) -> Option<String> {
+    fn highest(&self, before: &WatermarkState, rows: &RowSet) -> Option<String> {
         let (name, data_type) = (self.column.ident(), self.column.type_name());
         // An infinite one would hide every row to come.
         let is_usable = if self.column.data_type.is_time() {
@@ -129,16 +122,17 @@ impl<'a> Watermark<'a> {
             "SELECT w FROM (SELECT {name}::{data_type} FROM rows UNION ALL SELECT $1::{data_type}) r (w)
              WHERE {is_usable} ORDER BY w DESC LIMIT 1"
         );
-        Sql::new(highest).with("rows", rows).bind(&before.highest).row().map(|row| exact_text(row.value(0)))
+        let highest: Option<Row> = Sql::new(highest).with("rows", rows).bind(&before.highest).column().pop();
+        highest.map(|row| exact_text(row.value(0)))
     }
 
-    /// The `rows` that the last refresh didn't read too, so that expectations count and quarantine each once. Those
-    /// that the next will read again are kept for it.
+    /// The `rows` that the last refresh didn't read too, so that expectations count and quarantine each once. It also
+    /// stores the rows that the next refresh will read again.
     fn leave_out_seen(
         &self,
         dataset: &mut Dataset,
         rows: &RowSet,
-        after: &State,
+        after: &WatermarkState,
         full: bool,
     ) -> Result<RowSet> {
         let columns: Vec<_> = rows.columns().iter().map(Column::without_domain).collect();
@@ -147,18 +141,13 @@ impl<'a> Watermark<'a> {
             dataset.create_state_table(SEEN, sql!("({})", list(columns.iter().map(Column::declaration))))
         });
         let mut news = RowSet::new(rows.columns().to_vec());
-        netting::compare(
-            seen,
-            &columns,
-            None,
-            |visit| rows.for_each(visit),
-            |difference| {
-                if let Difference::Missing(values) = difference {
-                    news.push(values);
-                }
-                Ok(())
-            },
-        )?;
+        let produce = |visit: &mut dyn FnMut(&[Value]) -> Result| rows.for_each(visit);
+        netting::compare(seen, &columns, None, produce, |difference| {
+            if let Difference::Missing(values) = difference {
+                news.push(values);
+            }
+            Ok(())
+        })?;
         let recent = self.rows_from(after, &sql!("rows"), Some(rows));
         engine::TableEditor::new(seen, columns, &[]).reconcile(&recent)?;
         Ok(news)

@@ -8,34 +8,35 @@ use weir_core::history::text_order::{self, SortProblem};
 use weir_core::history::versions::Versions;
 use weir_core::history::{Event, Fold, Mode, Model};
 
-use super::events::{Events, Incoming, Kind};
-use super::inspect::Rehearsal;
-use super::outlived::Keeper;
-use super::plan::Layout;
+use super::dropped_columns::Restorer;
+use super::events::{EventKind, Events, Incoming};
+use super::inspect::DryRun;
+use super::plan::TableLayout;
 use super::store::Store;
 use crate::catalog::Dataset;
 use crate::error::{Error, Result, SqlState};
 use crate::pg::{Comparator, Row, Scalar, ToValue, Value};
 use crate::writer::{Writer, Written};
 
-/// How many rows of one key a group may leave uncancelled. Each is held in memory and compared with the others.
+/// How many rows of one key may remain while a group is netted. Each is held in memory and compared with the others.
 const MAX_IMAGES: usize = 1000;
 
+/// How one sorted stream of events is to be applied to the table.
 pub struct Job<'a> {
     pub dataset: &'a Dataset,
-    pub layout: &'a Layout,
+    pub layout: &'a TableLayout,
     pub mode: Mode,
     /// Makes a key that comes twice in one group an error.
     pub is_snapshot: bool,
     /// For a mirror whose target has other flows, the version after which its groups have sequences of their own.
     pub shared_after: Option<i64>,
-    /// In a comparison, a key with no event from this sequence on is a backfill's, and isn't deleted.
+    /// In a comparison, a key with no event from this sequence on was loaded by a `once` flow, and isn't deleted.
     pub spares_before: Option<Scalar>,
-    /// See [`super::shape::State::samples`].
+    /// See [`super::shape::HistoryState::samples`].
     pub samples: &'a mut Vec<String>,
-    pub keeper: Keeper,
-    /// If there is one, it is told of the writes, and none is made.
-    pub rehearsal: Option<Rc<RefCell<Rehearsal>>>,
+    pub restorer: Restorer,
+    /// For `weir.verify`: the writes are recorded here instead of being made.
+    pub dry_run: Option<Rc<RefCell<DryRun>>>,
 }
 
 #[derive(Default)]
@@ -52,8 +53,8 @@ pub struct Applied {
 impl Job<'_> {
     pub fn apply(self, mut events: Events) -> Result<Applied> {
         let mut store = Store::open(self.dataset, self.layout)?;
-        if let Some(rehearsal) = self.rehearsal.clone() {
-            store.rehearse(Writer::pretend(move |old, new| rehearsal.borrow_mut().note(old, new)));
+        if let Some(dry_run) = self.dry_run.clone() {
+            store.start_dry_run(Writer::pretend(move |old, new| dry_run.borrow_mut().record(old, new)));
         }
         if self.layout.shape.validity.is_some() {
             return Folding::<Versions<_>>::new(self, store).run(&events);
@@ -63,23 +64,24 @@ impl Job<'_> {
         Folding::<Latest<_>>::new(self, store).run(&events)
     }
 
-    /// A truncate deletes every key, and is remembered as the delete of the key that is wholly NULL.
+    /// A truncate deletes every key. Its sequence is stored as a note whose key is all NULL.
     fn truncate(&self, store: &mut Store, events: &mut Events) -> Result {
         let stored = latest::Store::find_notes(store).pop();
         store.truncated_at = stored.as_ref().map(|(_, note)| note.at.clone());
         let Some(truncate) = events.may_truncate.then(|| events.last_truncate()).flatten() else {
             return Ok(());
         };
-        if truncate.value(0).is_null() {
-            return Err(self.bad_event("is a truncate with a null sequence", &truncate.values()[3..]));
+        let at = Scalar::new(truncate.value("sequence"));
+        if at.value().is_null() {
+            let row = truncate.into_row();
+            return Err(self.bad_event(
+                "is a truncate with a null sequence",
+                &row.values()[..self.layout.columns.len()],
+            ));
         }
-        let at = Scalar::new(truncate.value(0));
         if store.truncated_at.as_ref().is_none_or(|earlier| store.order(earlier, &at).is_le()) {
-            latest::Store::write_note(
-                store,
-                stored.map(|(id, _)| id),
-                &latest::Note { at: at.clone(), supplies: None },
-            )?;
+            let note = latest::Note { at: at.clone(), supplies: None };
+            latest::Store::write_note(store, stored.map(|(id, _)| id), &note)?;
             store.truncated_at = Some(at);
             events.apply_truncate(&truncate);
         }
@@ -87,26 +89,22 @@ impl Job<'_> {
     }
 
     fn check(&mut self, event: &Incoming) -> Result {
-        // A group's row may yet be taken back, so its key is checked when the group ends.
-        let fault = if event.group.is_none() && self.lacks_key(event.values) {
-            "has a null key"
+        // A later row of the group may cancel this one, so a group's key is checked when the group ends.
+        if event.group.is_none() && self.lacks_key(event.values) {
+            return Err(self.bad_event("has a null key", event.values));
         } else if event.sequence.is_null() {
-            "has a null sequence"
-        } else {
-            return event
-                .texts
-                .iter()
-                .enumerate()
-                .try_for_each(|(at, text)| self.check_spelling(at, &text.get::<String>()));
-        };
-        Err(self.bad_event(fault, event.values))
+            return Err(self.bad_event("has a null sequence", event.values));
+        }
+        let mut texts = event.texts.iter().enumerate();
+        texts.try_for_each(|(part, text)| self.check_text_order(part, &text.get::<String>()))
     }
 
     fn lacks_key(&self, values: &[Value]) -> bool {
         values[..self.layout.shape.key_count].iter().all(|value| value.is_null())
     }
 
-    fn check_spelling(&mut self, part: usize, text: &str) -> Result {
+    /// Refuses a part of a text sequence that would sort wrongly, such as "10" before "9".
+    fn check_text_order(&mut self, part: usize, text: &str) -> Result {
         if self.samples.len() <= part {
             self.samples.push(text.to_owned());
         }
@@ -153,15 +151,15 @@ impl Job<'_> {
 /// A row of a mirrored table, or of a snapshot, that its group hasn't cancelled.
 struct Image {
     values: Row,
-    is_delete: bool,
-    is_discarded: bool,
+    kind: EventKind,
     sign: i32,
 }
 
+/// Splits the events by key, nets each group, and gives the result to that key's fold.
 struct Folding<'a, F> {
     job: Job<'a>,
     store: Store<'a>,
-    /// The present key's.
+    /// The present key's fold.
     fold: Option<F>,
     /// The present group's number and sequence, and its rows.
     group: Option<(i64, Scalar)>,
@@ -182,7 +180,7 @@ impl<'a, F: Fold<Store<'a>>> Folding<'a, F> {
 
     #[inline]
     fn take(&mut self, event: &Incoming) -> Result {
-        if event.kind != Kind::Visit {
+        if event.kind != EventKind::Visit {
             // A row that leaves can't make a mirror fail: it has failed already, or was left out when it came.
             match self.job.check(event) {
                 Err(_) if event.sign < 0 => return Ok(()),
@@ -193,10 +191,10 @@ impl<'a, F: Fold<Store<'a>>> Folding<'a, F> {
         if self.fold.is_none() || !self.store.is_at(event.values) {
             self.finish_key()?;
             self.store.begin_key(values.clone());
-            self.job.keeper.begin_key();
+            self.job.restorer.begin_key();
             self.fold = Some(F::begin(&mut self.store, self.job.mode));
         }
-        if event.kind == Kind::Visit {
+        if event.kind == EventKind::Visit {
             return Ok(());
         }
         self.applied.events += u64::from(event.sign > 0);
@@ -205,17 +203,19 @@ impl<'a, F: Fold<Store<'a>>> Folding<'a, F> {
             self.group = event.group.map(|number| (number, Scalar::new(event.sequence)));
         }
         if event.group.is_none() {
-            return self.push(Scalar::new(event.sequence), (event.kind == Kind::Upsert).then_some(values));
+            return self
+                .push(Scalar::new(event.sequence), (event.kind == EventKind::Upsert).then_some(values));
         }
-        let (is_delete, is_discarded) = (event.kind == Kind::Delete, event.kind == Kind::Discarded);
-        let image = Image { values, is_delete, is_discarded, sign: event.sign };
-        // A row that leaves takes back its arrival. One that arrives may have left first only by nested triggers.
-        // A condition on the kind of change may mark the two differently, but not within a state, which is group 0.
+        let image = Image { values, kind: event.kind, sign: event.sign };
+        let is_discarded = image.kind == EventKind::Discarded;
+        // A row that leaves cancels its arrival. Nested triggers can also log the departure first.
+        // `apply_as_delete` may test the kind of change, and so mark only one of the two. That can't happen in group 0,
+        // which holds the table's rows at one moment, all as inserts.
         let is_departure = image.sign < 0 && event.group != Some(0);
         let cancels = |it: &Image| {
             it.sign == -image.sign
-                && it.is_discarded == image.is_discarded
-                && (it.is_delete == image.is_delete || is_departure)
+                && (it.kind == EventKind::Discarded) == is_discarded
+                && (it.kind == image.kind || is_departure)
                 && it.values.is_identical(&image.values)
         };
         match self.images.iter().rposition(cancels) {
@@ -252,7 +252,8 @@ impl<'a, F: Fold<Store<'a>>> Folding<'a, F> {
     fn finish_group(&mut self) -> Result {
         let Some((number, at)) = self.group.take() else { return Ok(()) };
         let has_discarded =
-            self.images.extract_if(.., |image| image.is_discarded && image.sign > 0).count() > 0;
+            self.images.extract_if(.., |image| image.kind == EventKind::Discarded && image.sign > 0).count()
+                > 0;
         let arrivals = self.images.iter().filter(|image| image.sign > 0).count();
         if self.job.lacks_key(self.store.key.values()) {
             let arrival = self.images.drain(..).find(|image| image.sign > 0);
@@ -268,8 +269,8 @@ impl<'a, F: Fold<Store<'a>>> Folding<'a, F> {
         let last = self.images.drain(..).rfind(|image| image.sign > 0);
         match last {
             // A row that is marked as deleted from the start was never there.
-            Some(last) if last.is_delete && number == 0 => Ok(()),
-            Some(last) => self.push(at, (!last.is_delete).then_some(last.values)),
+            Some(last) if last.kind == EventKind::Delete && number == 0 => Ok(()),
+            Some(last) => self.push(at, (last.kind != EventKind::Delete).then_some(last.values)),
             None if has_departures && !has_discarded && !self.has_moved(number, &at) && !self.is_spared() => {
                 self.push(at, None)
             }
@@ -277,6 +278,7 @@ impl<'a, F: Fold<Store<'a>>> Folding<'a, F> {
         }
     }
 
+    /// See [`Job::spares_before`].
     fn is_spared(&mut self) -> bool {
         self.job.spares_before.as_ref().is_some_and(|began| self.store.first_upsert_from(began).is_none())
     }
@@ -289,15 +291,11 @@ impl<'a, F: Fold<Store<'a>>> Folding<'a, F> {
 
     #[inline]
     fn push(&mut self, at: Scalar, mut values: Option<Row>) -> Result {
-        if self
-            .store
-            .truncated_at
-            .as_ref()
-            .is_some_and(|truncated_at| self.store.order(&at, truncated_at).is_lt())
-        {
+        let is_before = |truncated_at: &Scalar| self.store.order(&at, truncated_at).is_lt();
+        if self.store.truncated_at.as_ref().is_some_and(is_before) {
             return Ok(());
         }
-        if self.job.keeper.is_needed() && !self.job.keeper.complete(&mut self.store, &at, &mut values) {
+        if self.job.restorer.is_needed() && !self.job.restorer.complete(&mut self.store, &at, &mut values) {
             return Ok(());
         }
         self.fold.as_mut().expect("a key has begun").push(&mut self.store, Event { at, values })
@@ -306,12 +304,12 @@ impl<'a, F: Fold<Store<'a>>> Folding<'a, F> {
     fn finish_key(&mut self) -> Result {
         self.finish_group()?;
         let Some(fold) = self.fold.take() else { return Ok(()) };
-        let tally = fold.finish(&mut self.store)?;
-        self.applied.ties += tally.ties;
-        if let Some(rehearsal) = &self.job.rehearsal {
-            rehearsal.borrow_mut().end_key(self.store.key_values(), tally.lost > 0);
+        let counts = fold.finish(&mut self.store)?;
+        self.applied.ties += counts.ties;
+        if let Some(dry_run) = &self.job.dry_run {
+            dry_run.borrow_mut().end_key(self.store.key_values(), &counts);
         }
-        if tally.lost > 0 && self.applied.lost.is_none() {
+        if counts.lost > 0 && self.applied.lost.is_none() {
             self.applied.lost = Some(self.job.describe(self.store.key_values()));
         }
         Ok(())

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::shape::Origin;
 use crate::error::{Error, Result, SqlState};
 use crate::feed::view::METADATA;
 use crate::flow::column_names::{as_sql_reads, find_column, key_columns};
@@ -29,8 +30,8 @@ pub struct Arguments {
 
 pub const INFERRED: &str = "__is_inferred";
 
-/// A column that a flow carries to its target.
-pub struct Carried {
+/// A column, of the query or else of the source, that the flow stores in its target.
+pub struct SelectedColumn {
     pub column: Column,
     pub is_tracked: bool,
 }
@@ -78,11 +79,12 @@ impl Arguments {
     }
 
     /// The columns of the target, in the order that a new one has them.
-    pub fn carried(&self, available: &[Column], is_mirror: bool) -> Result<Vec<Carried>> {
+    pub fn select_columns(&self, available: &[Column], origin: Origin) -> Result<Vec<SelectedColumn>> {
         let keys = key_columns(&self.keys, available)?;
         let find = |argument, names: &Option<Vec<String>>| {
             // A mirror's lists may also name the metadata.
-            let is_metadata = |name: &str| is_mirror && METADATA.iter().any(|it| it.0 == as_sql_reads(name));
+            let is_metadata =
+                |name: &str| origin.is_mirror() && METADATA.iter().any(|it| it.0 == as_sql_reads(name));
             let found = |name: &String| match find_column(argument, name, available) {
                 Err(_) if is_metadata(name) => None,
                 found => Some(found),
@@ -91,10 +93,8 @@ impl Arguments {
         };
         let excluded = find("except_columns", &self.except_columns)?.unwrap_or_default();
         if let Some(key) = keys.iter().find(|key| excluded.contains(key)) {
-            return Err(Error::invalid_argument(format!(
-                "except_columns must not name the key \"{}\"",
-                key.name
-            )));
+            let message = format!("except_columns must not name the key \"{}\"", key.name);
+            return Err(Error::invalid_argument(message));
         }
         let listed = find("columns", &self.columns)?.unwrap_or_else(|| available.to_vec());
         let mut columns: Vec<Column> = Vec::new();
@@ -108,17 +108,18 @@ impl Arguments {
         let tracked = find("track_history", &self.track_history)?;
         let untracked = find("track_history_except", &self.track_history_except)?.unwrap_or_default();
         if let Some(column) = tracked.iter().flatten().find(|column| !columns.contains(column)) {
-            return Err(Error::invalid_argument(format!(
-                "track_history: column \"{}\" is not in the target",
-                column.name
-            )));
+            let message = format!("track_history: column \"{}\" is not in the target", column.name);
+            return Err(Error::invalid_argument(message));
         }
         let is_tracked = |it: &Column| {
             !keys.contains(it)
                 && !untracked.contains(it)
                 && tracked.as_ref().is_none_or(|all| all.contains(it))
         };
-        Ok(columns.into_iter().map(|column| Carried { is_tracked: is_tracked(&column), column }).collect())
+        Ok(columns
+            .into_iter()
+            .map(|column| SelectedColumn { is_tracked: is_tracked(&column), column })
+            .collect())
     }
 
     fn check_own_names(&self, columns: &[Column]) -> Result {
@@ -126,11 +127,8 @@ impl Arguments {
         let mut taken: Vec<_> = columns.iter().map(|column| column.name.clone()).collect();
         for name in self.validity().into_iter().flatten().chain(surrogate) {
             if taken.contains(&name) {
-                return Err(Error::new(
-                    SqlState::ERRCODE_DUPLICATE_COLUMN,
-                    format!("the target would have two columns \"{name}\""),
-                )
-                .hint(
+                let message = format!("the target would have two columns \"{name}\"");
+                return Err(Error::new(SqlState::ERRCODE_DUPLICATE_COLUMN, message).hint(
                     "Leave the source's out with except_columns, or choose another name for the flow's own.",
                 ));
             }

@@ -2,13 +2,12 @@
 
 use weir_core::sql::{Fragment, SqlText, join, list, sql};
 
-use super::plan::Layout;
-use crate::pg::{Column, Sql};
+use crate::pg::{Column, Sql, Table};
 
 /// SQL for each of a key's digests. Two keys are the same if they share one.
 pub(super) struct Digests(Vec<Fragment>);
 
-/// How to tell text from other text where its collation takes several spellings for equal.
+/// How to make one digest of all the spellings that a nondeterministic collation takes for equal.
 #[derive(Clone, Copy)]
 enum Spelling {
     /// Holds under any version of ICU, for differences of case, accents, width and punctuation.
@@ -19,10 +18,9 @@ enum Spelling {
 
 impl Digests {
     /// `part` gives SQL for each of the key's parts.
-    pub fn of<T: SqlText>(layout: &Layout, part: impl Fn(usize) -> T) -> Self {
+    pub fn of<T: SqlText>(keys: &[Column], part: impl Fn(usize) -> T) -> Self {
         let digest = |spelling| {
-            let keys = layout.keys().iter().enumerate();
-            let parts = list(keys.map(|(at, key)| canonical(key, part(at), spelling)));
+            let parts = list(keys.iter().enumerate().map(|(at, key)| canonical(key, part(at), spelling)));
             sql!("pg_catalog.sha256(pg_catalog.convert_to(ROW({parts})::text, 'UTF8'))")
         };
         let mut digests = vec![digest(Spelling::Folded), digest(Spelling::Hashed)];
@@ -30,7 +28,16 @@ impl Digests {
         Self(digests)
     }
 
-    /// Whether `digest` is one of them.
+    /// SQL for whether the key has an erasure `x` that meets the `condition`.
+    pub fn is_erased(&self, erasures: Table, condition: impl SqlText) -> Fragment {
+        sql!(
+            "EXISTS (SELECT FROM {} x WHERE {} AND ({condition}))",
+            erasures.qualified(),
+            self.contain("x.digest")
+        )
+    }
+
+    /// SQL for whether `digest` is one of them.
     pub fn contain(&self, digest: impl SqlText) -> Fragment {
         sql!("{digest} IN ({})", list(&self.0))
     }
@@ -56,7 +63,7 @@ fn canonical(key: &Column, value: impl SqlText, spelling: Spelling) -> Fragment 
     match key.type_name().trim_start_matches("pg_catalog.") {
         "timestamp with time zone" => sql!("pg_catalog.to_jsonb({value} AT TIME ZONE 'UTC')"),
         "timestamp without time zone" => sql!("pg_catalog.to_jsonb({value})"),
-        // As the timestamp that it may be widened to. It may also lie beyond the last of those.
+        // The column may be widened to a timestamp later. A cast won't do, as dates have the greater range.
         "date" => sql!("pg_catalog.to_jsonb((pg_catalog.to_jsonb({value}) #>> '{{}}') || 'T00:00:00')"),
         "interval" => sql!("extract(epoch FROM {value})"),
         "numeric" => sql!("pg_catalog.trim_scale({value})"),

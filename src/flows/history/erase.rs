@@ -9,7 +9,7 @@ use weir_core::text::comma_list;
 use super::digest::Digests;
 use super::inferred::Removals;
 use super::kind::PROFILE;
-use super::plan::Layout;
+use super::plan::TableLayout;
 use super::shape::{ERASURES, NOTE_AT, erasures_of, notes_of};
 use super::target;
 use crate::catalog::{Dataset, Flow};
@@ -19,14 +19,13 @@ use crate::flow::{RefreshOptions, kinds};
 use crate::pg::{Row, RowId, RowSet, Snapshot, Sql};
 use crate::writer::Writer;
 
-/// `key` is a JSON object with each key column. Says how many of the target's rows were deleted.
+/// `key` is a JSON object with each key column. Returns how many of the target's rows were deleted.
 pub fn erase(dataset: Dataset, key: &Row) -> Result<i64> {
     if dataset.kind != PROFILE.dataset_kind {
         return Err(Error::wrong_kind(format!("{} is not a type 1 or type 2 table", dataset.table)));
     }
-    let layout = Layout::of(&dataset)?;
-    let keys = layout.keys();
-    let names: Vec<_> = keys.iter().map(|key| key.name.clone()).collect();
+    let layout = TableLayout::of(&dataset)?;
+    let (keys, names) = (layout.keys(), layout.shape.key_names());
     let is_whole = "SELECT jsonb_typeof($1) = 'object' AND $1 ?& $2 AND $1 - $2 = '{}'";
     if !Sql::catalog("SELECT jsonb_typeof($1) = 'object'").bind_value(key.value(0)).value::<bool>()
         || !Sql::catalog(is_whole).bind_value(key.value(0)).bind(&names).value::<bool>()
@@ -35,7 +34,7 @@ pub fn erase(dataset: Dataset, key: &Row) -> Result<i64> {
         return Err(Error::invalid_argument("key must be an object with each key column and no other")
             .hint(format!("Write it as in '{{{example}}}'.")));
     }
-    // Unread events of the key would bring it back. This also locks the dataset.
+    // UnreadChanges events of the key would bring it back. This also locks the dataset.
     kinds::refresh(&dataset, RefreshOptions::default())?;
     let _fresh = Snapshot::fresh();
     let mut dataset = Dataset::owned(dataset.table)?;
@@ -61,12 +60,12 @@ pub fn erase(dataset: Dataset, key: &Row) -> Result<i64> {
     let note_keys: Vec<_> = layout.shape.keys().iter().map(|key| key.note_column()).collect();
     let (target, in_target) = (dataset.table.qualified(), is_key(names.iter().map(|it| Ident(it)).collect()));
     let in_notes = is_key(note_keys.iter().map(|it| Ident(it)).collect());
-    let given = Digests::of(&layout, |at| &given[at]);
+    let given = Digests::of(layout.keys(), |at| &given[at]);
 
     let (is_real, noted) = (layout.is_real(), list(&note_keys));
     let (notes, erasures) = (notes_of(&dataset).qualified(), erasures.qualified());
-    let row_digests = Digests::of(&layout, |at| Ident(&names[at])).array();
-    let note_digests = Digests::of(&layout, |at| &note_keys[at]).array();
+    let row_digests = Digests::of(layout.keys(), |at| Ident(&names[at])).array();
+    let note_digests = Digests::of(layout.keys(), |at| &note_keys[at]).array();
     let (given_digests, was_erased) = (given.array(), given.contain("digest"));
     // A key that was erased before gains the digests that it lacks.
     let statement = sql!(
@@ -91,8 +90,9 @@ pub fn erase(dataset: Dataset, key: &Row) -> Result<i64> {
 /// Facts that refer to the `rows` are left with a placeholder.
 fn remove(dataset: &Dataset, rows: &RowSet) -> Result<i64> {
     let (mut removals, mut writer) = (Removals::open(dataset)?, Writer::open(dataset.table, &[])?);
-    rows.for_each(|id| {
-        let id = RowId::from_values(id[0], id[1]);
+    rows.for_each(|values| {
+        let &[table, row] = values else { unreachable!("a row id has two parts") };
+        let id = RowId::from_values(table, row);
         match &mut removals {
             Some(removals) => removals.remove(id, &mut writer),
             None => writer.delete(id),

@@ -2,11 +2,12 @@
 
 use weir_core::sql::{Literal, sql};
 
-use super::inferred::has_flag;
+use super::dropped_columns;
 use super::kind::PROFILE;
-use super::outlived::{self, Dropped};
 use super::query::SEQUENCE;
-use super::shape::{Definition, Field, NOTE_AT, Origin, Shape, State, erasures_of, notes_of};
+use super::shape::{
+    Definition, DroppedColumn, Field, HistoryState, NOTE_AT, Origin, Shape, erasures_of, notes_of,
+};
 use super::target;
 use crate::catalog::{Dataset, Flow, Input};
 use crate::error::{Error, Result, SqlState};
@@ -32,9 +33,9 @@ pub fn source_changed(
     let mut definition: Definition = flow.definition();
     let _owner = table::enter_for_ddl(dataset, flow);
     let reads_directly = definition.arguments.query.is_none() && source_of(flow) == Some(source);
-    let mut state: State = flow.state();
+    let mut state: HistoryState = flow.state();
     if reads_directly {
-        let dropped = definition.carried.extract_if(.., |(name, _)| changes.dropped.contains(name));
+        let dropped = definition.column_map.extract_if(.., |(name, _)| changes.dropped.contains(name));
         let shape: Shape = dataset.definition();
         for field in dropped.filter_map(|(_, id)| shape.columns.iter().find(|field| field.id == id)) {
             // New rows have NULL there, which a domain may reject.
@@ -44,18 +45,18 @@ pub fn source_changed(
                 retype(dataset.table, [nullable_column(&column)].into_iter());
             }
             state.dropped.retain(|it| it.id != field.id);
-            if outlived::has_values(dataset, field) {
-                state.dropped.push(Dropped::new(field.id));
+            if dropped_columns::has_values(dataset, field) {
+                state.dropped.push(DroppedColumn::new(field.id));
             }
         }
-        definition.carried.iter_mut().for_each(|(name, _)| changes.rename(name));
+        definition.column_map.iter_mut().for_each(|(name, _)| changes.rename(name));
         definition.sequenced.iter_mut().for_each(|name| changes.rename(name));
     }
     if takes_new_columns(flow, source) {
         for (column, initial) in &changes.added {
             if !definition.arguments.leaves_out(column) {
                 let id = take_column(dataset, flow, &definition, &mut state, column, initial.as_deref())?;
-                definition.carried.push((column.name.clone(), id));
+                definition.column_map.push((column.name.clone(), id));
             }
         }
     }
@@ -75,7 +76,7 @@ pub fn source_changed(
         source_of(flow).map(Table::columns).unwrap_or_default()
     };
     let is_affected = |name: &String| !reads_directly || changes.touches(name);
-    for (name, id) in definition.carried.iter().filter(|(name, _)| is_affected(name)) {
+    for (name, id) in definition.column_map.iter().filter(|(name, _)| is_affected(name)) {
         let field = shape.columns.iter().find(|field| field.id == *id);
         if let Some((given, field)) = available.iter().find(|column| column.name == *name).zip(field) {
             let stored = dataset.table.column(&field.name)?;
@@ -85,7 +86,7 @@ pub fn source_changed(
                 && !stored.has_type_of(given)
                 && !table::values_fit(dataset.table, &[&field.name], &stored, given)
             {
-                outlived::remember(flow, Dropped::new(field.id));
+                dropped_columns::remember(flow, DroppedColumn::new(field.id));
             }
             widen_to_fit(flow, dataset, dataset.table, &[&field.name], given)?;
         }
@@ -107,23 +108,23 @@ fn take_column(
     dataset: &mut Dataset,
     flow: &Flow,
     definition: &Definition,
-    state: &mut State,
+    state: &mut HistoryState,
     column: &Column,
     initial: Option<&str>,
 ) -> Result<i32> {
     let (mut shape, table, name): (Shape, _, _) = (dataset.definition(), dataset.table, &column.name);
     let id = shape.field(name).map(|field| field.id);
-    let is_taken = definition.carried.iter().any(|(_, other)| Some(*other) == id);
+    let is_taken = definition.column_map.iter().any(|(_, other)| Some(*other) == id);
     if is_taken || shape.adds(name) {
         return Err(broken(flow, dataset, format!("{table} already uses a column \"{name}\".")));
     }
     let is_outlived = |field: &&Field| {
         state.dropped.iter().all(|it| it.id != field.id)
-            && outlived::unfilled(dataset, &shape).contains(&field.id)
-            && outlived::has_values(dataset, field)
+            && dropped_columns::unfilled(dataset, &shape).contains(&field.id)
+            && dropped_columns::has_values(dataset, field)
     };
     // The flow forgets what was dropped when the table is rebuilt, and never knew if that came before it.
-    let forgotten = shape.field(name).filter(is_outlived).map(|field| Dropped::new(field.id));
+    let forgotten = shape.field(name).filter(is_outlived).map(|field| DroppedColumn::new(field.id));
     state.dropped.extend(forgotten);
     let dropped = state.dropped.iter_mut().find(|it| Some(it.id) == id);
     // Rows don't tell which flow they came from, so in a shared table this one's get the default by being read again.
@@ -234,7 +235,7 @@ pub fn target_changed(dataset: &mut Dataset, changes: &ColumnChanges) -> Result 
             && !(old.data_type.is_integer() && new.data_type.is_integer())
     };
     if changes.retyped.iter().any(is_reordered) {
-        target::check_order(dataset.table, &shape, has_flag(dataset.table, &shape))
+        target::check_order(dataset.table, &shape)
             .map_err(|error| error.hint("The new type or collation would make it so."))?;
     }
     for (_, column) in &changes.retyped {

@@ -1,4 +1,4 @@
-//! A history table as a dimension: placeholders for members that facts name first, and rows that facts hold on to.
+//! A history table as a dimension: placeholders for members that facts name first, and removing rows that facts use.
 //!
 //! A placeholder is its key's only row. It stands for no event, so the fold never sees it, and writes the key's
 //! first row over it.
@@ -9,37 +9,42 @@ use super::arguments::INFERRED;
 use super::shape::Shape;
 use crate::catalog::{Dataset, Flow};
 use crate::error::{Error, Result, SqlState};
-use crate::flow::dimension::{Members, References, references_to};
+use crate::flow::dimension::{Dimension, Members, References, SurrogateKey, references_to};
 use crate::pg::{Column, RowId, RowSet, Sql, Table, Type};
 use crate::writer::{Writer, Written};
 
 /// The columns that members are found by.
-pub struct MemberColumns {
-    pub table: Table,
-    pub number: Column,
-    pub keys: Vec<Column>,
-    /// The start and the end, for type 2.
-    pub validity: Option<[Column; 2]>,
+struct MemberColumns {
+    table: Table,
+    number: Column,
+    keys: Vec<Column>,
+    /// The start and the end, for type 2. Otherwise it is empty.
+    validity: Vec<Column>,
     attributes: Vec<String>,
 }
 
-/// Whether the table can have placeholders.
-pub(super) fn has_flag(table: Table, shape: &Shape) -> bool {
-    shape.surrogate_key.is_some() && table.column(INFERRED).is_ok_and(|it| it.data_type == Type::BOOL)
+pub fn dimension(dataset: Dataset) -> Result<Dimension> {
+    let members = MemberColumns::of(&dataset)?;
+    Ok(Dimension {
+        number: SurrogateKey::new(dataset.table, members.number.clone())?,
+        keys: members.keys.clone(),
+        validity: members.validity.clone(),
+        is_calendar: false,
+        members: Box::new(members),
+        dataset,
+    })
 }
 
 impl MemberColumns {
-    pub fn of(dataset: &Dataset) -> Result<Self> {
+    fn of(dataset: &Dataset) -> Result<Self> {
         let (table, shape): (_, Shape) = (dataset.table, dataset.definition());
-        let Some(number) = shape.surrogate_key.as_ref().filter(|_| has_flag(table, &shape)) else {
+        let Some(number) = shape.surrogate_key.as_ref().filter(|_| shape.has_placeholders(table)) else {
             return Err(Error::wrong_state(format!("dimension {table} has no surrogate key")).hint(format!(
                 "A dimension is made by a flow with surrogate_key, and keeps that column and {INFERRED}."
             )));
         };
-        let validity = match &shape.validity {
-            Some([start, end]) => Some([table.column(start)?, table.column(end)?]),
-            None => None,
-        };
+        let validity =
+            shape.validity.iter().flatten().map(|name| table.column(name)).collect::<Result<_>>()?;
         Ok(Self {
             table,
             number: table.column(number)?,
@@ -51,7 +56,7 @@ impl MemberColumns {
 
     /// The start, if its type has `-infinity`.
     fn dated_start(&self) -> Option<&Column> {
-        self.validity.iter().map(|[start, _]| start).find(|start| start.data_type.is_time())
+        self.validity.first().filter(|start| start.data_type.is_time())
     }
 }
 
@@ -93,7 +98,8 @@ impl Members for MemberColumns {
     }
 }
 
-/// What a fold has met of the present key's placeholder. Its probes go on finding one that it has filled.
+/// Whether the present key has a placeholder to overwrite. Probes don't see this refresh's writes, so they go on
+/// finding one that has been filled.
 pub(super) enum Placeholder {
     Unseen,
     Seen(RowId),
@@ -107,7 +113,7 @@ impl Placeholder {
         }
     }
 
-    /// Gives its row, once.
+    /// Returns the row to overwrite, but only the first time.
     pub fn fill(&mut self) -> Option<RowId> {
         let Self::Seen(id) = *self else { return None };
         *self = Self::Filled;
@@ -115,7 +121,7 @@ impl Placeholder {
     }
 }
 
-/// Keeps facts from being left with the number of a row that is gone, even until their own next refresh.
+/// Deletes a dimension's rows in such a way that no fact is ever left with the surrogate key of a deleted row.
 pub(super) struct Removals {
     members: MemberColumns,
     references: Box<dyn References>,
@@ -140,15 +146,16 @@ impl Removals {
             let [table_id, row_id] = id.values();
             let text = sql!("{head} WHERE tableoid = $1 AND ctid = $2 {tail}");
             let sql = Sql::new(text).unforced(self.members.table).kept();
-            sql.bind_value(table_id).bind_value(row_id).row().expect("the row is there")
+            sql.bind_value(table_id).bind_value(row_id).fetch_first().expect("the row is there")
         };
-        let row = on_row(sql!("SELECT {}::int8, {INFERRED} FROM {table}", self.members.number.ident()), "");
-        if !self.references.include(row.get(0)) {
+        let number = self.members.number.ident();
+        let row = on_row(sql!("SELECT {number}::int8 AS number, {INFERRED} AS is_inferred FROM {table}"), "");
+        if !self.references.include(row.get("number")) {
             return writer.delete(id);
-        } else if row.get(1) {
+        } else if row.get("is_inferred") {
             return Ok(());
-        } else if self.members.validity.is_some() {
-            self.gone.push(&row.values()[..1]);
+        } else if !self.members.validity.is_empty() {
+            self.gone.push(&[row.value("number")]);
             return writer.delete(id);
         }
         let defaults = self.members.attributes.iter().map(|name| sql!("{} = DEFAULT", Ident(name)));

@@ -3,16 +3,16 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use weir_core::history::Mode;
-use weir_core::sql::{Fragment, Ident, list, sql};
+use weir_core::history::{FoldCounts, Mode};
+use weir_core::sql::{Fragment, list, sql};
 use weir_core::text::comma_list;
 
 use super::apply::Job;
+use super::dropped_columns::{self, Restorer};
 use super::events::Events;
-use super::outlived::{self, Keeper};
-use super::plan::{Layout, Plan};
+use super::plan::{FlowPlan, TableLayout};
 use super::refresh::add_retained;
-use super::shape::{Field, Origin, State, notes_of};
+use super::shape::{Field, HistoryState, Origin, notes_of};
 use crate::catalog::{Dataset, Flow};
 use crate::error::{Result, remark};
 use crate::expectations::RowsSeen;
@@ -23,7 +23,7 @@ use crate::netting::{self, Difference};
 use crate::pg::{Column, RowId, RowSet, Sql, Type, Value};
 
 pub fn explain(dataset: &Dataset, flows: &[Flow]) -> Result<String> {
-    let (table, shape) = (dataset.table, Layout::of(dataset)?.shape);
+    let (table, shape) = (dataset.table, TableLayout::of(dataset)?.shape);
     let names = |fields: &mut dyn Iterator<Item = &Field>| comma_list(fields.map(|it| &it.name));
     let keys = names(&mut shape.keys().iter());
     let mut lines = vec![match shape.validity {
@@ -43,7 +43,7 @@ pub fn explain(dataset: &Dataset, flows: &[Flow]) -> Result<String> {
     ));
     for flow in flows {
         let _owner = flow.enter(dataset);
-        let plan = Plan::of(dataset, flow)?;
+        let plan = FlowPlan::of(dataset, flow)?;
         let source = plan.source.map(|it| it.to_string()).unwrap_or_default();
         let sequence = plan.definition.arguments.sequence_by.as_deref().unwrap_or_default();
         let does = match plan.definition.origin {
@@ -62,14 +62,14 @@ pub fn explain(dataset: &Dataset, flows: &[Flow]) -> Result<String> {
     Ok(lines.join("\n"))
 }
 
-/// Replays the events where the sources hold them. Of a mirror or a snapshot that can't be replayed, the present is known.
+/// Makes a dry run of a rebuild. If a mirror's or a snapshot's past can't be replayed, it checks only the current rows.
 pub fn verify(dataset: &Dataset, runs: &[Run], visit: Visit) -> Result {
     let _owner = runs[0].flow.enter(dataset);
-    let plans = runs.iter().map(|run| Plan::of(dataset, &run.flow)).collect::<Result<Vec<_>>>()?;
+    let plans = runs.iter().map(|run| FlowPlan::of(dataset, &run.flow)).collect::<Result<Vec<_>>>()?;
     let flows = || runs.iter().zip(&plans);
     let shape = &plans[0].layout.shape;
     let is_retained = |run: &Run| {
-        let baseline = run.flow.state::<State>().baseline;
+        let baseline = run.flow.state::<HistoryState>().baseline;
         run.sources
             .iter()
             .any(|it| it.feed().is_some_and(|feed| feed.is_published() && feed.start == baseline))
@@ -78,29 +78,22 @@ pub fn verify(dataset: &Dataset, runs: &[Run], visit: Visit) -> Result {
     let has_present =
         flows().all(|(run, plan)| plan.definition.origin != Origin::Log && !is_finished(&run.flow));
     let ignored = flows().flat_map(|(run, plan)| {
-        let name = |id| shape.columns.iter().find(|field| field.id == id).map(|field| field.name.clone());
-        let carried =
-            plan.definition.carried.iter().filter_map(|(given, id)| Some((given.clone(), name(*id)?)));
-        plan.source.map_or_else(Vec::new, |source| {
-            volatile_columns(&run.flow, &[source], &carried.collect::<Vec<_>>())
-        })
+        let filled = shape.filled_by(&plan.definition);
+        plan.source.map_or_else(Vec::new, |source| volatile_columns(&run.flow, &[source], &filled))
     });
-    let outlived = outlived::at_risk(dataset);
-    let ignored = ignored.chain(outlived.iter().map(|field| field.name.clone())).collect();
+    let at_risk = dropped_columns::at_risk(dataset);
+    let ignored = ignored.chain(at_risk.iter().map(|field| field.name.clone())).collect();
     if has_snapshot || (has_present && !shape.ignores_nulls && !runs.iter().all(is_retained)) {
         return compare_present(dataset, &plans, ignored, visit);
     }
 
     let (layout, mut events) = (&plans[0].layout, Events::new(dataset, &plans[0].layout));
     for (run, plan) in flows() {
-        add_retained(
-            &mut events,
-            plan,
-            plan.source.and_then(|it| run.source(it)).expect("not a snapshot flow"),
-        )?;
+        let source = plan.source.and_then(|it| run.source(it)).expect("not a snapshot flow");
+        add_retained(&mut events, plan, source)?;
     }
     events.add_visits();
-    let rehearsal = Rc::new(RefCell::new(Rehearsal::new(layout)));
+    let dry_run = Rc::new(RefCell::new(DryRun::new(layout)));
     let job = Job {
         dataset,
         layout,
@@ -108,18 +101,18 @@ pub fn verify(dataset: &Dataset, runs: &[Run], visit: Visit) -> Result {
         is_snapshot: false,
         shared_after: None,
         spares_before: None,
-        keeper: Keeper::of_rebuild(dataset, shape),
+        restorer: Restorer::of_rebuild(dataset, shape),
         samples: &mut Vec::new(),
-        rehearsal: Some(rehearsal.clone()),
+        dry_run: Some(dry_run.clone()),
     };
     job.apply(events)?;
-    // Versions that differed only in such a field are one in a replay.
-    let doubt = outlived.iter().find(|field| field.is_tracked && shape.validity.is_some());
-    rehearsal.borrow().show(dataset, ignored, doubt, visit);
+    // A replay merges the versions that differed only in a dropped column, so its differences prove nothing.
+    let dropped = at_risk.iter().find(|field| field.is_tracked && shape.validity.is_some());
+    dry_run.borrow().show(dataset, ignored, dropped, visit);
     Ok(())
 }
 
-fn compare_present(dataset: &Dataset, plans: &[Rc<Plan>], ignored: Vec<String>, visit: Visit) -> Result {
+fn compare_present(dataset: &Dataset, plans: &[Rc<FlowPlan>], ignored: Vec<String>, visit: Visit) -> Result {
     let (table, layout) = (dataset.table, &plans[0].layout);
     let (width, keys) = (layout.columns.len(), layout.keys());
     let (mut findings, mut discarded) =
@@ -128,8 +121,9 @@ fn compare_present(dataset: &Dataset, plans: &[Rc<Plan>], ignored: Vec<String>, 
         plans.iter().try_for_each(|plan| {
             let mut inspection = plan.checks.as_ref().map(|checks| checks.gate.inspect(RowsSeen::Rehearsed));
             Sql::new(plan.present_rows()).for_each(|row| {
-                if inspection.as_mut().map_or(Ok(true), |it| it.admits(&row[width..]))? {
-                    return take(&row[..width]);
+                let (values, verdicts) = row.split_at(width);
+                if inspection.as_mut().map_or(Ok(true), |it| it.admits(verdicts))? {
+                    return take(values);
                 }
                 discarded.push(&row[..keys.len()]);
                 Ok(())
@@ -167,7 +161,7 @@ fn compare_present(dataset: &Dataset, plans: &[Rc<Plan>], ignored: Vec<String>, 
 }
 
 /// What a rebuild would write. Each row starts with the number of its key.
-pub struct Rehearsal {
+pub struct DryRun {
     key: i64,
     columns: Vec<Column>,
     written: RowSet,
@@ -176,8 +170,8 @@ pub struct Rehearsal {
     lost: RowSet,
 }
 
-impl Rehearsal {
-    fn new(layout: &Layout) -> Self {
+impl DryRun {
+    fn new(layout: &TableLayout) -> Self {
         let validity = layout.shape.validity.iter().flatten().map(|name| layout.sequence.clone().named(name));
         let columns: Vec<_> = layout.columns.iter().cloned().chain(validity).collect();
         let numbered =
@@ -186,23 +180,23 @@ impl Rehearsal {
         Self { key: 0, written, removed: numbered(&RowId::columns()), lost, columns }
     }
 
-    pub fn note(&mut self, old: Option<RowId>, new: Option<&[Value]>) {
+    pub fn record(&mut self, old: Option<RowId>, new: Option<&[Value]>) {
         let key = [Value::int8(self.key)];
         old.inspect(|id| self.removed.push_parts(&key, &id.values()));
         new.inspect(|values| self.written.push_parts(&key, &values[..self.columns.len()]));
     }
 
-    pub fn end_key(&mut self, key: &[Value], has_lost_events: bool) {
-        if has_lost_events {
+    pub fn end_key(&mut self, key: &[Value], counts: &FoldCounts) {
+        if counts.lost > 0 {
             self.lost.push_parts(&[Value::int8(self.key)], key);
         }
         self.key += 1;
     }
 
-    fn show(&self, dataset: &Dataset, ignored: Vec<String>, doubt: Option<&Field>, visit: Visit) {
+    fn show(&self, dataset: &Dataset, ignored: Vec<String>, dropped: Option<&Field>, visit: Visit) {
         let mut findings = Findings::new(dataset.table, &self.columns, ignored);
         let read = |from: Fragment, rows: &RowSet, into: &mut RowSet| {
-            let columns = list(self.columns.iter().map(|it| sql!("t.{}", Ident(&it.name))));
+            let columns = list(self.columns.iter().map(|it| sql!("t.{}", it.ident())));
             let query = sql!(
                 "SELECT {columns} FROM {from} WHERE NOT EXISTS (SELECT FROM lost WHERE lost.__weir_key = r.__weir_key)"
             );
@@ -215,19 +209,17 @@ impl Rehearsal {
             dataset.table.qualified()
         );
         read(stored, &self.removed, &mut findings.extra);
-        let shown = findings.show(doubt.map_or(["missing", "extra"], |_| [UNVERIFIABLE; 2]), visit);
-        doubt
-            .filter(|_| shown > 0)
-            .inspect(|field| notice_unverifiable(dataset.table, &outlived::described(field)));
+        let shown = findings.show(dropped.map_or(["missing", "extra"], |_| [UNVERIFIABLE; 2]), visit);
+        if let Some(field) = dropped.filter(|_| shown > 0) {
+            notice_unverifiable(dataset.table, &dropped_columns::loss_detail(field));
+        }
         if !self.lost.is_empty() {
             Sql::new("SELECT $1, to_jsonb(l.*) - '__weir_key' FROM lost l")
                 .bind(UNVERIFIABLE)
                 .with("lost", &self.lost)
                 .visit(visit);
-            notice_unverifiable(
-                dataset.table,
-                "Its sources don't hold all the events that some keys' rows stand for.",
-            );
+            let detail = "Its sources don't hold all the events that some keys' rows stand for.";
+            notice_unverifiable(dataset.table, detail);
         }
     }
 }

@@ -2,13 +2,14 @@
 
 use weir_core::script::{Name, Rename, Work};
 
-use super::inferred::MemberColumns;
-use super::{follow, inspect, refresh};
+use super::inferred;
+use super::shape::Shape;
+use super::{follow, inspect, refresh, script};
 use crate::catalog::{Dataset, Flow};
 use crate::error::Result;
 use crate::flow::declaration::{self, require};
 use crate::flow::define::{self, CreateOptions};
-use crate::flow::dimension::{Dimension, SurrogateKey};
+use crate::flow::dimension::Dimension;
 use crate::flow::findings::Visit;
 use crate::flow::{ColumnChanges, Kind, Outcome, Profile, RefreshOptions, Run, TableColumns};
 use crate::pg::Table;
@@ -53,7 +54,7 @@ impl Kind for History {
     }
 
     fn filled_columns(&self, dataset: &Dataset, flow: &Flow) -> Vec<Rename> {
-        super::script::placed(dataset, flow)
+        dataset.definition::<Shape>().filled_by(&flow.definition())
     }
 
     fn declares(&self, work: &Work) -> bool {
@@ -63,16 +64,16 @@ impl Kind for History {
     fn define(&self, work: Work, target: &Name, name: String, options: &CreateOptions) -> Result {
         let Work::Cdc(cdc) = work else { unreachable!("another kind's clause") };
         let (target, source) = (define::target_name(&target.to_string())?, cdc.source.as_ref().map(require));
-        super::create(&target, source, Some(name), super::script::arguments(*cdc), options).map(drop)
+        super::create(&target, source, Some(name), script::arguments(*cdc), options).map(drop)
     }
 
     fn describe(&self, _: &Dataset, flow: &Flow) -> Work {
-        Work::Cdc(Box::new(super::script::given(flow)))
+        Work::Cdc(Box::new(script::given(flow)))
     }
 
     fn follow_renames(&self, work: &mut Work, dataset: &Dataset, flow: &Flow) -> Result {
         if let Work::Cdc(cdc) = work {
-            super::script::update(cdc, dataset, flow);
+            script::update(cdc, dataset, flow);
         }
         Ok(())
     }
@@ -85,7 +86,7 @@ impl Kind for History {
     }
 
     fn table_columns(&self, dataset: &Dataset, flows: &[Flow]) -> TableColumns {
-        super::script::table_columns(dataset, flows)
+        script::table_columns(dataset, flows)
     }
 
     fn takes_new_columns(&self, flow: &Flow, source: Table) -> bool {
@@ -107,15 +108,6 @@ impl Kind for History {
     }
 
     fn dimension(&self, dataset: Dataset) -> Option<Result<Dimension>> {
-        Some(MemberColumns::of(&dataset).and_then(|members| {
-            Ok(Dimension {
-                number: SurrogateKey::new(dataset.table, members.number.clone())?,
-                keys: members.keys.clone(),
-                validity: members.validity.iter().flatten().cloned().collect(),
-                is_calendar: false,
-                members: Box::new(members),
-                dataset,
-            })
-        }))
+        Some(inferred::dimension(dataset))
     }
 }

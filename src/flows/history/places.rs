@@ -4,7 +4,7 @@
 use weir_core::sql::{Fragment, list, sql};
 
 use super::kind::PROFILE;
-use super::plan::{Layout, Plan};
+use super::plan::{FlowPlan, TableLayout};
 use super::shape::{Definition, Origin};
 use crate::catalog::{Dataset, Flow, Input};
 use crate::error::Result;
@@ -34,7 +34,7 @@ impl Places {
             }
             // The statement may be there to mend a row that the flow can't read.
             let rows = transaction::attempt(|| {
-                let select = select(&*Plan::of(&dataset, &flow)?);
+                let select = select(&*FlowPlan::of(&dataset, &flow)?);
                 let mut rows = RowSet::new(Sql::new(sql!("{select} LIMIT 0")).collect().columns().to_vec());
                 Sql::new(select).visit(|values| rows.push_fetched(values));
                 Ok(rows)
@@ -51,7 +51,7 @@ impl Places {
         let Some(flow) = Flow::with_id(self.flow) else { return Ok(()) };
         let dataset = Dataset::of_flow(&flow);
         let have_moved = || {
-            let layout = Layout::of(&dataset)?;
+            let layout = TableLayout::of(&dataset)?;
             // They are cast as the table's rows were.
             let former = {
                 let _owner = table::enter_for_ddl(&dataset, &flow);
@@ -63,7 +63,7 @@ impl Places {
             };
             let _owner = flow.enter(&dataset);
             let any_is_gone =
-                sql!("SELECT EXISTS (TABLE places EXCEPT {})", select(&*Plan::of(&dataset, &flow)?));
+                sql!("SELECT EXISTS (TABLE places EXCEPT {})", select(&*FlowPlan::of(&dataset, &flow)?));
             Ok(Sql::new(any_is_gone).with("places", &former).value())
         };
         if !transaction::attempt(have_moved).unwrap_or(true) {
@@ -78,12 +78,12 @@ impl Places {
 }
 
 /// A `SELECT` of the places of the events that the log holds.
-pub(super) fn select(plan: &Plan) -> Fragment {
+pub(super) fn select(plan: &FlowPlan) -> Fragment {
     let rows = plan.table_rows(plan.source.expect("a log has a source"), "0::int8", "pg_catalog.now()");
     let keys = list((0..plan.layout.shape.key_count).map(|at| sql!("key_{at}")));
     sql!(
         "SELECT {keys}, sequence FROM ({}) p ({keys})
          WHERE sequence IS NOT NULL AND pg_catalog.num_nonnulls({keys}) > 0",
-        plan.places(&rows)
+        plan.keys_and_sequences(&rows)
     )
 }

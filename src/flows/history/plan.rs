@@ -1,4 +1,6 @@
 //! What a history flow's refreshes need from the catalog, worked out once for each backend.
+//!
+//! In its SQL, `c` is a row of the source or of its changes, and `e` is what the flow's hidden view makes of that row.
 
 use std::rc::Rc;
 
@@ -7,11 +9,11 @@ use weir_core::sql::{Fragment, SqlText, list, sql};
 use super::arguments::INFERRED;
 use super::digest::Digests;
 use super::events::{DELETE, DISCARDED, TRUNCATE, UPSERT};
-use super::query::{IS_DELETE, IS_PRESENT, IS_TRUNCATE, METADATA_VIEW, SEQUENCE};
+use super::query::{IS_DELETE, IS_PRESENT, IS_TRUNCATE, SEQUENCE, metadata_view};
 use super::shape::{Definition, Field, NOTE_AT, Origin, Shape, erasures_of, notes_of};
 use super::target;
-use super::unchanged::Unchanged;
-use crate::catalog::{Dataset, Flow, objects};
+use super::unchanged::UnchangedValues;
+use crate::catalog::{Dataset, Flow};
 use crate::error::Result;
 use crate::expectations::{Gate, ROW};
 use crate::feed::capture::ChangeKind;
@@ -23,20 +25,20 @@ use crate::flow::table::convert;
 use crate::pg::lock::Mode;
 use crate::pg::{CatalogCache, Column, Query, RelationKind, Table, Type};
 
-/// The columns, beside the source's and a change's own, of the rows `c` that [`Plan::events`] is given.
+/// The rows `c` also have these columns: a mirror's sequence, and the sign and the group that `events.rs` describes.
 pub const DATED: &str = "__weir_dated";
 pub const SIGN: &str = "__weir_sign";
 pub const GROUP: &str = "__weir_group";
 
 /// The history table, as its flows see it.
-pub struct Layout {
+pub struct TableLayout {
     pub shape: Shape,
     /// The target's column for each field.
     pub columns: Vec<Column>,
     pub sequence: Column,
     /// The sequence's parts that are text.
     pub texts: Vec<Column>,
-    pub unchanged: Unchanged,
+    pub unchanged: UnchangedValues,
     /// Whether a user's unique index can make one key's row wait for a value that another's gives up.
     pub keys_compete: bool,
     /// Whether rows can be inferred members.
@@ -45,8 +47,8 @@ pub struct Layout {
     pub has_own_columns: bool,
 }
 
-pub struct Plan {
-    pub layout: Layout,
+pub struct FlowPlan {
+    pub layout: TableLayout,
     pub definition: Definition,
     /// `None` for a snapshot flow.
     pub source: Option<Table>,
@@ -56,7 +58,7 @@ pub struct Plan {
     values: Vec<Fragment>,
     sequence: Fragment,
     /// The hidden view's query. If the flow has a source, it reads the one row `c` in its place.
-    shaped: Fragment,
+    view_query: Fragment,
     pub checks: Option<Checks>,
 }
 
@@ -69,30 +71,24 @@ pub struct Checks {
     is_unerased: Fragment,
 }
 
-impl Layout {
+impl TableLayout {
     pub fn of(dataset: &Dataset) -> Result<Self> {
         let shape: Shape = dataset.definition();
         let columns: Vec<_> =
             shape.columns.iter().map(|field| dataset.table.column(&field.name)).collect::<Result<_>>()?;
-        let unchanged = Unchanged::of(&shape, &columns);
-        let keys_compete = target::keys_compete(dataset.table, &shape);
-        let (sequence, has_placeholders) =
-            (notes_of(dataset).column(NOTE_AT)?, super::inferred::has_flag(dataset.table, &shape));
-        let mut texts = [sequence.data_type.fields(), vec![sequence.clone()]].concat();
-        texts.retain(|part| part.data_type.is_text());
-        let texts =
-            texts.iter().map(|part| Column { data_type: Type::TEXT, ..part.without_modifier() }).collect();
+        let sequence = notes_of(dataset).column(NOTE_AT)?;
+        let parts = sequence.data_type.fields().into_iter().chain([sequence.clone()]);
+        let texts = parts.filter(|part| part.data_type.is_text());
         let is_ours = |name: &String| shape.field(name).is_some() || shape.adds(name) || name == INFERRED;
-        let has_own_columns = !dataset.table.columns().iter().all(|column| is_ours(&column.name));
         Ok(Self {
+            texts: texts.map(|part| Column { data_type: Type::TEXT, ..part.without_modifier() }).collect(),
+            unchanged: UnchangedValues::of(&shape, &columns),
+            keys_compete: target::keys_compete(dataset.table, &shape),
+            has_placeholders: shape.has_placeholders(dataset.table),
+            has_own_columns: !dataset.table.columns().iter().all(|column| is_ours(&column.name)),
             sequence,
-            texts,
-            unchanged,
             columns,
             shape,
-            keys_compete,
-            has_placeholders,
-            has_own_columns,
         })
     }
 
@@ -105,23 +101,23 @@ impl Layout {
         if self.has_placeholders { sql!("{INFERRED} IS NOT TRUE") } else { sql!("true") }
     }
 
-    /// The columns that mark a row as no current one of a source's: an end, or being inferred.
+    /// The columns that mark a row as closed or as a placeholder. A comparison with the source skips such rows.
     pub fn marks(&self) -> impl Iterator<Item = &str> {
         let end = self.shape.validity.iter().map(|[_, end]| end.as_str());
         end.chain(self.has_placeholders.then_some(INFERRED))
     }
 }
 
-impl Plan {
+impl FlowPlan {
     /// The caller runs as the flow.
     pub fn of(dataset: &Dataset, flow: &Flow) -> Result<Rc<Self>> {
-        thread_local!(static PLANS: CatalogCache<i32, Plan> = CatalogCache::default());
+        thread_local!(static PLANS: CatalogCache<i32, FlowPlan> = CatalogCache::default());
         PLANS.with(|plans| plans.get_or_build(flow.id, || Self::build(dataset, flow)))
     }
 
     fn build(dataset: &Dataset, flow: &Flow) -> Result<Self> {
         let (layout, definition, source): (_, Definition, _) =
-            (Layout::of(dataset)?, flow.definition(), source_of(flow));
+            (TableLayout::of(dataset)?, flow.definition(), source_of(flow));
         target::prepare_storage(dataset.table, &layout.shape)?;
         let mut query = Query::of_view(flow.query);
         let outputs = flow.query.columns();
@@ -129,17 +125,13 @@ impl Plan {
         if let Some(source) = source {
             source_columns = source::columns(flow, source)?;
             query.substitute(source, STAND_IN);
-            query.substitute(
-                Table::find(&objects::private_name(METADATA_VIEW)).expect("installed"),
-                "__weir_metadata",
-            );
+            query.substitute(metadata_view(), "__weir_metadata");
         }
 
         let (alias, available) =
             if definition.arguments.query.is_some() { ("e", &outputs) } else { ("c", &source_columns) };
         let value = |(field, stored): (&Field, &Column)| {
-            let name = definition.carried.iter().find(|(_, id)| *id == field.id).map(|(name, _)| name);
-            let given = available.iter().find(|column| Some(&column.name) == name);
+            let given = available.iter().find(|column| Some(&column.name) == definition.column_for(field));
             let Some(given) = given else { return stored.null() };
             let value = convert(sql!("{alias}.{}", given.ident()), given, stored);
             if definition.origin != Origin::Log || given.has_type_of(stored) {
@@ -156,9 +148,9 @@ impl Plan {
         };
         let incoming =
             available.iter().filter(|column| !column.name.starts_with(RESERVED_PREFIX)).cloned().collect();
-        let shaped = query.text();
+        let view_query = query.text();
         let plan =
-            Self { values, sequence, shaped, layout, definition, source, source_columns, checks: None };
+            Self { values, sequence, view_query, layout, definition, source, source_columns, checks: None };
         plan.with_checks(dataset, flow, alias, incoming)
     }
 
@@ -170,30 +162,27 @@ impl Plan {
         incoming: Vec<Column>,
     ) -> Result<Self> {
         let Some(mut gate) = Gate::of(dataset, flow, &incoming)? else { return Ok(self) };
-        let (layout, Definition { carried, sequenced, .. }) = (&self.layout, &self.definition);
+        let (layout, sequenced) = (&self.layout, &self.definition.sequenced);
         let giving = |key: &Field| {
-            let name = carried.iter().find(|(_, id)| *id == key.id).map(|(name, _)| name);
+            let name = self.definition.column_for(key);
             incoming.iter().find(|column| Some(&column.name) == name).expect("a flow gives each key")
         };
         let keys: Vec<_> = layout.shape.keys().iter().map(giving).collect();
         if self.source.is_some() {
-            let placed: Vec<_> = keys.iter().map(|key| &key.name).chain(sequenced).cloned().collect();
-            gate.exempt(sql!("e.{IS_DELETE}"), &placed);
+            let identifying: Vec<_> = keys.iter().map(|key| &key.name).chain(sequenced).cloned().collect();
+            gate.exempt(sql!("e.{IS_DELETE}"), &identifying);
             gate.exempt(sql!("e.{IS_TRUNCATE}"), sequenced);
         }
-        // A key may be in quarantine for being too long or too large.
-        let digests = Digests::of(layout, |at| {
+        // A quarantined key may be too long or too large for the table, so it isn't cast to the exact stored type.
+        let digests = Digests::of(layout.keys(), |at| {
             let (value, stored) = (sql!("{alias}.{}", keys[at].ident()), layout.columns[at].without_domain());
             let is_integer = [keys[at], &stored].iter().all(|it| it.data_type.is_integer());
             if is_integer { value } else { convert(&value, keys[at], &stored.without_modifier()) }
         });
         let is_unerased = erasures_of(dataset).map_or(sql!("true"), |erasures| {
-            let (erasures, sequence) = (erasures.qualified(), &self.sequence);
-            let is_its_key = digests.contain("x.digest");
-            sql!(
-                "NOT EXISTS (SELECT FROM {erasures} x WHERE {is_its_key}
-                             AND ({sequence} IS NULL OR pg_catalog.record_le(ROW({sequence}), ROW(x.through))))"
-            )
+            let is_covered =
+                sql!("{0} IS NULL OR pg_catalog.record_le(ROW({0}), ROW(x.through))", self.sequence);
+            sql!("NOT {}", digests.is_erased(erasures, is_covered))
         });
         for (at, (value, stored)) in self.values.iter_mut().zip(&layout.columns).enumerate() {
             // A key that is discarded must still be known, so that it isn't taken for deleted.
@@ -215,7 +204,7 @@ impl Plan {
             true => self.sequence.clone(),
             false => sql!("CASE WHEN ({0}) IS NOT NULL THEN {0} END", self.sequence),
         };
-        // A log's discarded event never was. A mirror's must keep the row that it replaces from counting as deleted.
+        // A log's discarded event is left out. A mirror's is marked, or the row that it replaces would count as deleted.
         let is_kept = self.checks.as_ref().map_or(sql!("true"), |checks| checks.gate.is_kept());
         let (is_event, is_kept) = if self.definition.origin == Origin::Log {
             (is_kept, sql!("true"))
@@ -229,21 +218,21 @@ impl Plan {
                     c.{SIGN}, c.{GROUP}, c.{VERSION}, c.{STEP}
              FROM {} WHERE {is_event}",
             list(&self.values),
-            self.shaping(rows)
+            self.with_view(rows)
         )
     }
 
     /// A `SELECT` of the key, the sequence and whether it truncates, for each of the rows `c`. The key is NULL in
     /// one that an expectation discards.
-    pub fn places(&self, rows: impl SqlText) -> Fragment {
+    pub fn keys_and_sequences(&self, rows: impl SqlText) -> Fragment {
         let (keys, sequence) = (list(&self.values[..self.layout.shape.key_count]), &self.sequence);
-        sql!("SELECT {keys}, {sequence} AS sequence, e.{IS_TRUNCATE} FROM {}", self.shaping(rows))
+        sql!("SELECT {keys}, {sequence} AS sequence, e.{IS_TRUNCATE} FROM {}", self.with_view(rows))
     }
 
     /// A `SELECT` of the expectations' verdicts on the rows `c`, if there are expectations.
     pub fn verdicts(&self, rows: impl SqlText) -> Option<Fragment> {
         let Checks { verdicts, is_unerased, .. } = self.checks.as_ref()?;
-        Some(sql!("SELECT {verdicts} FROM {} WHERE {is_unerased}", self.shaping(rows)))
+        Some(sql!("SELECT {verdicts} FROM {} WHERE {is_unerased}", self.with_view(rows)))
     }
 
     /// A `SELECT` of each field's value for each row that the source, or the snapshot, has now, and then of any
@@ -251,14 +240,18 @@ impl Plan {
     pub fn present_rows(&self) -> Fragment {
         let outputs = list(self.values.iter().chain(self.checks.as_ref().map(|checks| &checks.verdicts)));
         let Some(source) = self.source else {
-            return sql!("SELECT {outputs} FROM ({}) e{} WHERE e.{IS_PRESENT}", self.shaped, self.joins());
+            return sql!(
+                "SELECT {outputs} FROM ({}) e{} WHERE e.{IS_PRESENT}",
+                self.view_query,
+                self.joins()
+            );
         };
-        let from = self.shaping(self.table_rows(source, "0::int8", "now()"));
+        let from = self.with_view(self.table_rows(source, "0::int8", "now()"));
         sql!("SELECT {outputs} FROM {from} WHERE NOT (e.{IS_TRUNCATE} OR e.{IS_DELETE})")
     }
 
     /// A `FROM` list of the rows `c`, each with its `e`.
-    fn shaping(&self, rows: impl SqlText) -> Fragment {
+    fn with_view(&self, rows: impl SqlText) -> Fragment {
         let own = list(self.source_columns.iter().map(|column| sql!("c.{}", column.ident())));
         let metadata = [ChangeKind::name_sql(sql!("c.{STEP}")), sql!("c.{VERSION}"), sql!("c.{TIME}")];
         let metadata =
@@ -267,7 +260,7 @@ impl Plan {
             "({rows}) c,
              LATERAL (WITH {STAND_IN} AS NOT MATERIALIZED (SELECT {own}), __weir_metadata AS (SELECT {metadata})
                       SELECT * FROM ({}) e) e{}",
-            self.shaped,
+            self.view_query,
             self.joins()
         )
     }
@@ -278,7 +271,7 @@ impl Plan {
 
     /// A `SELECT` of the snapshot's version, which is NULL if the user gave none.
     pub fn snapshot_version(&self) -> Fragment {
-        sql!("SELECT {} FROM ({}) e LIMIT 1", self.sequence, self.shaped)
+        sql!("SELECT {} FROM ({}) e LIMIT 1", self.sequence, self.view_query)
     }
 
     /// Rows `c` for what the source holds now, as if inserted at this version and time. They come after any change.
@@ -304,7 +297,7 @@ impl Plan {
         )
     }
 
-    /// Whichever of the two a mirror takes as its sequence.
+    /// Picks the commit's version or its time, whichever the mirror takes as its sequence.
     pub fn dated<T: SqlText>(&self, version: T, time: T) -> T {
         if self.definition.origin == Origin::MirrorByVersion { version } else { time }
     }

@@ -1,7 +1,7 @@
 //! Building a history flow's hidden view from the user's query and expressions.
 //!
 //! The view has the columns that the flow can't do without, so that the server refuses to drop them, and then the
-//! sequence and the conditions. Other carried columns are read straight from the source.
+//! sequence and the conditions. The other columns that the table stores are read straight from the source.
 
 use weir_core::sql::{Fragment, Ident, QualifiedName, list, sql, suffixed};
 
@@ -21,17 +21,23 @@ pub const IS_TRUNCATE: &str = "__weir_is_truncate";
 /// False in the one row that an empty snapshot gives, for the sake of its version.
 pub const IS_PRESENT: &str = "__weir_is_present";
 
-pub const METADATA_VIEW: &str = "change_metadata";
+const METADATA_VIEW: &str = "change_metadata";
+
+/// The view that stands for a change's kind, version and time in a mirror's hidden view.
+pub fn metadata_view() -> Table {
+    Table::find(&objects::private_name(METADATA_VIEW)).expect("installed")
+}
 
 /// The rows that a flow's expressions see.
-pub struct Rows<'a> {
+pub struct FlowInput<'a> {
+    source: Option<Table>,
     arguments: &'a Arguments,
     from: Fragment,
     pub columns: Vec<Column>,
     pub origin: Origin,
 }
 
-impl<'a> Rows<'a> {
+impl<'a> FlowInput<'a> {
     pub fn new(source: Option<Table>, arguments: &'a Arguments) -> Result<Self> {
         let query =
             arguments.query.as_deref().map(|text| analyze(Fragment::from_user(text), "query")).transpose()?;
@@ -51,19 +57,21 @@ impl<'a> Rows<'a> {
                 .hint("Give one another name with AS."));
         }
         let is_own = |name: &str| columns.iter().any(|column| column.name == name);
-        let origin =
-            match arguments.sequence_by.as_deref().map(|text| text.trim().trim_matches('"').to_lowercase()) {
-                _ if source.is_none() => Origin::Snapshot,
-                None => Origin::MirrorByTime,
-                Some(name) if name == METADATA[2].0 && !is_own(&name) => Origin::MirrorByTime,
-                Some(name) if name == METADATA[1].0 && !is_own(&name) => Origin::MirrorByVersion,
-                Some(_) => Origin::Log,
-            };
+        let [_, (commit_version, ..), (commit_time, ..)] = METADATA;
+        let sequence =
+            arguments.sequence_by.as_deref().map(|text| text.trim().trim_matches('"').to_lowercase());
+        let origin = match sequence {
+            _ if source.is_none() => Origin::Snapshot,
+            None => Origin::MirrorByTime,
+            Some(name) if name == commit_time && !is_own(&name) => Origin::MirrorByTime,
+            Some(name) if name == commit_version && !is_own(&name) => Origin::MirrorByVersion,
+            Some(_) => Origin::Log,
+        };
         if origin.is_mirror() {
             let metadata = list(METADATA.iter().map(|it| it.0).filter(|name| !is_own(name)));
             from += sql!(", (SELECT {metadata} FROM weir_internal.{METADATA_VIEW}) __weir_metadata");
         }
-        Ok(Self { arguments, from, columns, origin })
+        Ok(Self { source, arguments, from, columns, origin })
     }
 
     /// The parts of the sequence. There are several only for a log.
@@ -94,20 +102,13 @@ impl<'a> Rows<'a> {
     }
 
     /// The hidden view's query. `composite` is the type that holds a sequence of several parts.
-    pub fn query(
-        &self,
-        source: Option<Table>,
-        needed: &[Column],
-        composite: Option<&Column>,
-    ) -> Result<Query> {
+    pub fn query(&self, needed: &[Column], composite: Option<&Column>) -> Result<Query> {
         let mut output: Vec<_> = needed.iter().map(|column| Fragment::of(column.ident())).collect();
-        let Some(source) = source else {
+        let Some(source) = self.source else {
             // The offset keeps the constant below the outer join. Citus can't plan it once it is pulled up.
             let present = sql!("SELECT {}, true AS {IS_PRESENT} FROM {} OFFSET 0", list(output), self.from);
-            let select = sql!(
-                "SELECT * FROM (SELECT {} AS {SEQUENCE}) v LEFT JOIN ({present}) s ON true",
-                self.version()?
-            );
+            let version = sql!("SELECT {} AS {SEQUENCE}", self.version()?);
+            let select = sql!("SELECT * FROM ({version}) v LEFT JOIN ({present}) s ON true");
             return Query::analyze(&select, "query");
         };
         if self.origin == Origin::Log {
@@ -133,14 +134,13 @@ impl<'a> Rows<'a> {
         let query = Query::analyze(sql!("SELECT {} FROM {}", list(output), self.from), "query")?;
         source::require_row_by_row(&query, source)?;
         if self.origin.is_mirror() && query.is_volatile() {
-            return Err(Error::unsupported(
-                "a mirror's query and conditions must not call volatile functions",
-            )
-            .detail("A row that leaves the source must look as it did when it came.")
-            .hint("Give the target a column with that default instead."));
+            let message = "a mirror's query and conditions must not call volatile functions";
+            return Err(Error::unsupported(message)
+                .detail("A row that leaves the source must look as it did when it came.")
+                .hint("Give the target a column with that default instead."));
         }
         if self.origin.is_mirror() && !self.arguments.once {
-            require_steady_keys(&query, source, &key_columns(&self.arguments.keys, &self.columns)?)?;
+            require_repeatable_keys(&query, source, &key_columns(&self.arguments.keys, &self.columns)?)?;
         }
         Ok(query)
     }
@@ -160,7 +160,7 @@ impl<'a> Rows<'a> {
     /// A snapshot's version as one value, which is the highest if the expression reads the snapshot's columns.
     fn version(&self) -> Result<Fragment> {
         let text = self.arguments.version.as_ref().map_or(sql!("NULL::timestamptz"), Fragment::from_user);
-        // It must also read without parentheses, or it could reach beyond them.
+        // The text must also parse without parentheses. Otherwise it could close ours and add SQL of its own.
         analyze(sql!("SELECT {text}\nFROM {}", self.from), "version")?;
         if transaction::attempt(|| Query::analyze(sql!("SELECT ({text}\n)"), "version").map(drop)).is_ok() {
             return Ok(sql!("({text}\n)"));
@@ -170,17 +170,16 @@ impl<'a> Rows<'a> {
     }
 
     fn expressions(&self, text: &Fragment, argument: &str) -> Result<Vec<Column>> {
-        // Text that reads as a list both with and without parentheses can't reach beyond them.
+        // Text that parses as a list both with and without parentheses can't close ours and add SQL of its own.
         analyze(sql!("SELECT FROM {} WHERE ROW({text}\n) IS NULL", self.from), argument)?;
         Ok(analyze(sql!("SELECT {text}\nFROM {}", self.from), argument)?.columns())
     }
 }
 
-/// A row that leaves a mirrored table is shaped again, and must then give the key that it gave when it came.
-fn require_steady_keys(query: &Query, source: Table, keys: &[Column]) -> Result {
-    let metadata = Table::find(&objects::private_name(METADATA_VIEW)).expect("installed");
+/// A row that leaves a mirrored table goes through the query again, and must give the key that it gave when it came.
+fn require_repeatable_keys(query: &Query, source: Table, keys: &[Column]) -> Result {
     let columns: Vec<_> = keys.iter().map(|key| key.name.as_str()).chain([IS_DELETE, IS_TRUNCATE]).collect();
-    volatility::require_decided_by(query, &[source, metadata], &columns).map_err(|Volatile(cause)| {
+    volatility::require_decided_by(query, &[source, metadata_view()], &columns).map_err(|Volatile(cause)| {
         Error::unsupported(format!("a mirror's keys, filters and conditions must depend only on {source}"))
             .detail(format!("One of them {cause}. A delete could be missed."))
             .hint("Look other columns up with LEFT JOIN or a subquery, or mirror a materialized view.")
@@ -201,8 +200,8 @@ fn analyze(text: Fragment, argument: &str) -> Result<Query> {
     })
 }
 
-/// Creates the type for a sequence of several parts, beside the table that will have columns of it. It has room for
-/// each part to be widened, which a type in use can't be later.
+/// Creates the type for a sequence of several parts, beside the table that will have columns of it. Each part gets the
+/// widest type of its kind, as a type can't be altered once a column uses it.
 pub fn create_composite(target: &QualifiedName, parts: &[Column]) -> Column {
     let field = |(at, part): (usize, &Column)| {
         let is_ambiguous =
@@ -217,8 +216,6 @@ pub fn create_composite(target: &QualifiedName, parts: &[Column]) -> Column {
         .find(|name| Table::find(name).is_none())
         .expect("names never run out");
     Sql::new(sql!("CREATE TYPE {name} AS ({})", list(parts.iter().enumerate().map(field)))).run();
-    Column::new(
-        SEQUENCE,
-        Type::of(Sql::new("SELECT $1::pg_catalog.regtype::pg_catalog.oid").bind(name.to_string()).value()),
-    )
+    let oid = Sql::new("SELECT $1::pg_catalog.regtype::pg_catalog.oid").bind(name.to_string()).value();
+    Column::new(SEQUENCE, Type::of(oid))
 }

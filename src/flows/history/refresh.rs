@@ -4,11 +4,11 @@ use weir_core::history::Mode;
 use weir_core::sql::sql;
 
 use super::apply::{Applied, Job};
-use super::events::{Events, Kind};
-use super::outlived::{self, Keeper};
-use super::plan::{Plan, SIGN};
-use super::shape::{Origin, State};
-use super::unread::Unread;
+use super::dropped_columns::{self, Restorer};
+use super::events::{EventKind, Events, Reads};
+use super::plan::{FlowPlan, SIGN};
+use super::shape::{HistoryState, Origin};
+use super::unread::UnreadChanges;
 use crate::catalog::{Cursor, Dataset, Feed, Flow, Stamp};
 use crate::error::{Error, Result, SqlState};
 use crate::expectations::RowsSeen;
@@ -33,7 +33,7 @@ pub fn refresh(dataset: &Dataset, runs: &mut [Run], options: RefreshOptions) -> 
     if run.flow.is_loaded && (run.sources.iter().any(is_idle) || is_finished(&run.flow)) {
         return Ok(vec![Outcome::default()]);
     }
-    let plan = Plan::of(dataset, &run.flow)?;
+    let plan = FlowPlan::of(dataset, &run.flow)?;
     let mut refresh = Refresh { dataset, plan: &plan, state: run.flow.state(), outcome: Outcome::default() };
     match plan.source.and_then(|table| run.source(table)) {
         Some(source) => refresh.read_source(&run.flow, source, options.allow_data_loss)?,
@@ -43,10 +43,17 @@ pub fn refresh(dataset: &Dataset, runs: &mut [Run], options: RefreshOptions) -> 
     Ok(vec![refresh.outcome])
 }
 
+/// What a comparison does with the target's rows that the source lacks.
+#[derive(Clone, Copy, PartialEq)]
+enum ExtraRows {
+    Delete,
+    Keep,
+}
+
 struct Refresh<'a> {
     dataset: &'a Dataset,
-    plan: &'a Plan,
-    state: State,
+    plan: &'a FlowPlan,
+    state: HistoryState,
     outcome: Outcome,
 }
 
@@ -67,11 +74,12 @@ impl Refresh<'_> {
             // After a gap, a first load has no baseline to replay from.
             let changes =
                 source.changes().filter(|_| source.pending() > 0 && (flow.is_loaded || reads_table));
-            if let Some(unread) = changes.map(|changes| Unread::of(plan, changes)).transpose()? {
+            if let Some(unread) = changes.map(|changes| UnreadChanges::of(plan, changes)).transpose()? {
                 if flow.is_loaded {
-                    unread.require_superseding(self.dataset.table, flow, plan, allow_data_loss)?;
+                    unread.require_replacements(self.dataset.table, flow, plan, allow_data_loss)?;
                 }
-                events.add_changes(plan, unread, self.state.baseline, reads_table);
+                let reads = if reads_table { Reads::ChangesAndTable } else { Reads::ChangesOnly };
+                events.add_changes(plan, unread, self.state.baseline, reads);
             }
             if reads_table {
                 events.add_table(plan, source.table(), self.state.baseline);
@@ -87,66 +95,65 @@ impl Refresh<'_> {
             self.outcome.reason = Some(reason.to_owned());
         }
         if let Some(feed) = source.feed().filter(|_| is_mirror && !is_complete) {
-            let baseline = capture::draw_stamp(feed)?;
-            let dated = |stamp: Stamp| match plan.definition.origin {
-                Origin::MirrorByVersion => Value::int8(stamp.version),
-                _ => Value::timestamp(stamp.time),
-            };
+            let (baseline, origin) = (capture::draw_stamp(feed)?, plan.definition.origin);
             // With other flows, a row that this source lacks may be theirs.
             let others: Vec<_> = Flow::of(self.dataset).into_iter().filter(|it| it.id != flow.id).collect();
-            let as_sequence = sql!("SELECT {}", plan.layout.sequence.assign("$1"));
+            let extra = if others.iter().all(is_finished) { ExtraRows::Delete } else { ExtraRows::Keep };
             let began = self.state.began.filter(|_| !others.is_empty());
-            let began = began.map(|it| Sql::new(&as_sequence).bind_value(dated(it)).value::<Row>());
-            let spares_before = began.map(|row| Scalar::new(row.value(0)));
-            self.compare(dated(baseline), others.iter().all(is_finished), spares_before)?;
+            let spares_before = began.map(|it| self.as_sequence(origin.sequence_of(it)));
+            self.compare(origin.sequence_of(baseline), extra, spares_before)?;
             self.state.baseline = baseline;
         }
         Ok(())
     }
 
-    fn read_snapshot(&mut self, mode: Mode) -> Result {
-        let sequence = &self.plan.layout.sequence;
-        let last = self.state.snapshot_version.as_deref();
-        let last =
-            last.map(|text| Sql::new(sql!("SELECT $1::{}", sequence.type_name())).bind(text).value::<Row>());
-        let version = match self.plan.definition.arguments.version {
-            Some(_) => Sql::new(self.plan.snapshot_version()).kept().value(),
-            None => {
-                let last =
-                    last.as_ref().filter(|_| sequence.data_type == Type::TIMESTAMPTZ).map(|last| last.get(0));
-                let now = last.unwrap_or(Timestamp(0)).next();
-                Sql::new(sql!("SELECT {}", sequence.assign("$1"))).bind(now).value::<Row>()
-            }
+    /// Casts the value to the type of the table's sequence.
+    fn as_sequence(&self, value: Value) -> Scalar {
+        let cast = Sql::new(sql!("SELECT {}", self.plan.layout.sequence.assign("$1")));
+        Scalar::new(cast.bind_value(value).value::<Row>().value(0))
+    }
+
+    /// The version of the snapshot that is about to be read. If the user gave none, it is the present time.
+    fn snapshot_version(&self, mode: Mode) -> Result<Scalar> {
+        let (table, sequence) = (self.dataset.table, &self.plan.layout.sequence);
+        let parse =
+            |text: &str| Sql::new(sql!("SELECT $1::{}", sequence.type_name())).bind(text).value::<Row>();
+        let last = self.state.snapshot_version.as_deref().map(parse);
+        let last = last.as_ref().map(|row| row.value(0));
+        let version = if self.plan.definition.arguments.version.is_some() {
+            Scalar::new(Sql::new(self.plan.snapshot_version()).kept().value::<Row>().value(0))
+        } else {
+            let last =
+                last.filter(|_| sequence.data_type == Type::TIMESTAMPTZ).map_or(Timestamp(0), Value::get);
+            self.as_sequence(Value::timestamp(last.next()))
         };
-        let (table, version) = (self.dataset.table, version.value(0));
-        if version.is_null() {
-            return Err(Error::new(
-                SqlState::ERRCODE_NOT_NULL_VIOLATION,
-                format!("the snapshot for {table} has a null version"),
-            )
-            .hint("A version that is taken from the query's columns needs at least one row."));
+        if version.value().is_null() {
+            let message = format!("the snapshot for {table} has a null version");
+            return Err(Error::new(SqlState::ERRCODE_NOT_NULL_VIOLATION, message)
+                .hint("A version that is taken from the query's columns needs at least one row."));
         }
         let order = Comparator::new(sequence).expect("a sequence has an order");
-        if let Some(last) = last
-            .as_ref()
-            .map(|it| it.value(0))
-            .filter(|&last| mode == Mode::Merge && order.compare(version, last).is_lt())
+        if let Some(last) =
+            last.filter(|&last| mode == Mode::Merge && order.compare(version.value(), last).is_lt())
         {
+            let (version, last) = (version.value().to_text(), last.to_text());
             return Err(Error::invalid_argument(format!(
                 "the snapshot for {table} is older than the last one"
             ))
-            .detail(format!(
-                "Its version is {}, and the last one's was {}.",
-                version.to_text(),
-                last.to_text()
-            ))
+            .detail(format!("Its version is {version}, and the last one's was {last}."))
             .hint("Snapshots must be applied in order."));
         }
+        Ok(version)
+    }
+
+    fn read_snapshot(&mut self, mode: Mode) -> Result {
+        let version = self.snapshot_version(mode)?;
+        let version = version.value();
         self.state.snapshot_version = Some(crate::flow::text::exact_text(version));
-        (self.outcome.strategy, self.outcome.reason) =
-            (Strategy::Full, Some("a snapshot is compared whole".to_owned()));
+        self.outcome.strategy = Strategy::Full;
+        self.outcome.reason = Some("a snapshot is compared whole".to_owned());
         if mode == Mode::Merge {
-            return self.compare(version, true, None);
+            return self.compare(version, ExtraRows::Delete, None);
         }
         let mut events = Events::new(self.dataset, &self.plan.layout);
         let mut rows = self.signed_rows();
@@ -154,31 +161,31 @@ impl Refresh<'_> {
             rows.push_parts(values, &[Value::int4(1)]);
             Ok(())
         })?;
-        events.add_differences(rows, Kind::Upsert, version);
+        events.add_differences(rows, EventKind::Upsert, version);
         events.add_visits();
         self.apply(events, mode, None).map(drop)
     }
 
     /// Applies, as events at `at`, whatever differs between the source's rows and the target's current ones.
-    fn compare(&mut self, at: Value, may_delete: bool, spares_before: Option<Scalar>) -> Result {
+    fn compare(&mut self, at: Value, extra: ExtraRows, spares_before: Option<Scalar>) -> Result {
         let (layout, table, mut differences) = (&self.plan.layout, self.dataset.table, self.signed_rows());
         let mut events = Events::new(self.dataset, layout);
         let produce = |take: &mut dyn FnMut(&[Value]) -> Result| self.present_rows(&mut events, at, take);
         netting::compare(table, &layout.columns, layout.marks(), produce, |difference| {
             match difference {
                 Difference::Missing(values) => differences.push_parts(values, &[Value::int4(1)]),
-                Difference::Extra(_, values) if may_delete => {
+                Difference::Extra(_, values) if extra == ExtraRows::Delete => {
                     differences.push_parts(values, &[Value::int4(-1)])
                 }
                 Difference::Extra(..) => {}
             }
             Ok(())
         })?;
-        events.add_differences(differences, Kind::Upsert, at);
+        events.add_differences(differences, EventKind::Upsert, at);
         self.apply(events, Mode::Merge, spares_before).map(drop)
     }
 
-    /// Visits the rows that the source has now. Those that an expectation discards join the events instead.
+    /// Visits the rows that the source has now. A row that an expectation discards is added to `events` instead.
     fn present_rows(
         &mut self,
         events: &mut Events,
@@ -198,7 +205,7 @@ impl Refresh<'_> {
         })?;
         inspection.into_iter().for_each(|inspection| inspection.finish(&mut self.outcome.checked));
         if !discarded.is_empty() {
-            events.add_differences(discarded, Kind::Discarded, at);
+            events.add_differences(discarded, EventKind::Discarded, at);
         }
         Ok(())
     }
@@ -221,12 +228,12 @@ impl Refresh<'_> {
             is_snapshot: definition.origin == Origin::Snapshot,
             shared_after: is_shared.then_some(self.state.baseline.version),
             spares_before,
-            keeper: match mode {
-                Mode::Merge => Keeper::of(self.dataset, self.plan, &self.state),
-                Mode::Rebuild => Keeper::of_rebuild(self.dataset, &self.plan.layout.shape),
+            restorer: match mode {
+                Mode::Merge => Restorer::of(self.dataset, self.plan, &self.state),
+                Mode::Rebuild => Restorer::of_rebuild(self.dataset, &self.plan.layout.shape),
             },
             samples: &mut self.state.samples,
-            rehearsal: None,
+            dry_run: None,
         };
         let discarded = events.inspect(&mut self.outcome.checked)?;
         let mut applied = Applied { discarded, ..job.apply(events)? };
@@ -239,25 +246,29 @@ impl Refresh<'_> {
 
 /// Adds all that the source still holds: its rows, and for a mirror the changes that its feed retains. Gives the
 /// moment that a mirror's oldest state is dated to.
-pub(super) fn add_retained<'a>(events: &mut Events<'a>, plan: &'a Plan, source: &Source) -> Result<Stamp> {
+pub(super) fn add_retained<'a>(
+    events: &mut Events<'a>,
+    plan: &'a FlowPlan,
+    source: &Source,
+) -> Result<Stamp> {
     let feed = Feed::of(source.table());
     let mut baseline = feed.as_ref().map_or(Ok(Stamp::default().next()), capture::draw_stamp)?;
     if let Some(feed) = feed.filter(|feed| feed.is_published() && plan.definition.origin.is_mirror()) {
         let after = Cursor::after(feed.start.version);
         let through = commits::unread(&feed, &after)?.next.version;
         baseline = feed.start;
-        let unread = Unread::of(plan, Changes { feed: &feed, after: &after, through })?;
-        events.add_changes(plan, unread, baseline, true);
+        let unread = UnreadChanges::of(plan, Changes { feed: &feed, after: &after, through })?;
+        events.add_changes(plan, unread, baseline, Reads::ChangesAndTable);
     } else if let Some(changes) = source.changes().filter(|_| plan.definition.origin == Origin::Log) {
-        // Events that were purged before they were read.
-        events.add_changes(plan, Unread::of(plan, changes)?, baseline, true);
+        // The change log still has the events that were deleted from the table before the flow read them.
+        events.add_changes(plan, UnreadChanges::of(plan, changes)?, baseline, Reads::ChangesAndTable);
     }
     events.add_table(plan, source.table(), baseline);
     Ok(baseline)
 }
 
 fn rebuild(dataset: &Dataset, runs: &mut [Run], allow_data_loss: bool) -> Result<Outcome> {
-    let plans = runs.iter().map(|run| Plan::of(dataset, &run.flow)).collect::<Result<Vec<_>>>()?;
+    let plans = runs.iter().map(|run| FlowPlan::of(dataset, &run.flow)).collect::<Result<Vec<_>>>()?;
     let is_type_1 = plans[0].layout.shape.validity.is_none();
     let outcome =
         Outcome { strategy: Strategy::Full, reason: Some("full_refresh".to_owned()), ..Outcome::default() };
@@ -272,8 +283,8 @@ fn rebuild(dataset: &Dataset, runs: &mut [Run], allow_data_loss: bool) -> Result
         return Ok(refresh.outcome);
     }
 
-    if !allow_data_loss && let Some(field) = outlived::at_risk(dataset).first() {
-        return Err(data_loss(dataset, &outlived::described(field)));
+    if !allow_data_loss && let Some(field) = dropped_columns::at_risk(dataset).first() {
+        return Err(data_loss(dataset, &dropped_columns::loss_detail(field)));
     }
     let mut events = Events::new(dataset, &plans[0].layout);
     for (run, plan) in runs.iter_mut().zip(&plans) {
@@ -281,24 +292,20 @@ fn rebuild(dataset: &Dataset, runs: &mut [Run], allow_data_loss: bool) -> Result
         let is_replayed =
             plan.definition.origin == Origin::Log || source.feed().is_some_and(Feed::is_published);
         if !is_type_1 && !is_replayed && source.pending() > 0 && !allow_data_loss {
-            return Err(data_loss(
-                dataset,
-                &format!("{} has changes that only a refresh would read.", source.table()),
-            ));
+            let detail = format!("{} has changes that only a refresh would read.", source.table());
+            return Err(data_loss(dataset, &detail));
         }
         let baseline = add_retained(&mut events, plan, source)?;
-        run.flow.set_state(&State { baseline, dropped: Vec::new(), ..run.flow.state() });
+        run.flow.set_state(&HistoryState { baseline, dropped: Vec::new(), ..run.flow.state() });
     }
     events.add_visits();
     let applied = refresh.apply(events, Mode::Rebuild, None)?;
-    // A type 1 mirror has nothing that its source doesn't, but for the rows that discarded ones were to replace.
+    // A type 1 mirror is a copy of its source and can lose nothing, unless it kept a row whose update was discarded.
     let is_copy = is_type_1
         && applied.discarded == 0
         && plans.iter().all(|it| it.definition.origin.is_mirror() && !it.layout.shape.ignores_nulls);
-    match applied.lost.filter(|_| !allow_data_loss && !is_copy) {
-        Some(key) => {
-            Err(data_loss(dataset, &format!("Its sources no longer hold all the events of key {key}.")))
-        }
-        None => Ok(Outcome { rows_read: applied.events, ..refresh.outcome }),
+    if let Some(key) = applied.lost.filter(|_| !allow_data_loss && !is_copy) {
+        return Err(data_loss(dataset, &format!("Its sources no longer hold all the events of key {key}.")));
     }
+    Ok(Outcome { rows_read: applied.events, ..refresh.outcome })
 }

@@ -7,13 +7,14 @@ use weir_core::sql::{Fragment, Ident, sql};
 use super::arguments::{Arguments, INFERRED};
 use super::kind::AUTO_CDC;
 use super::query::{IS_DELETE, IS_TRUNCATE, SEQUENCE};
-use super::shape::{Definition, Origin, Shape};
+use super::shape::{Definition, Field, Origin, Shape};
 use crate::catalog::{Dataset, Flow};
 use crate::flow::TableColumns;
 use crate::flow::declaration::{self, text};
 use crate::flow::source::{self, incoming_columns};
 use crate::pg::Query;
 
+/// The declaration as the user gave it. [`update`] then follows the renames since.
 pub fn given(flow: &Flow) -> Cdc {
     let it: Arguments = flow.definition::<Definition>().arguments;
     let validity = it.validity().filter(|_| it.start_column.is_some() || it.end_column.is_some());
@@ -34,16 +35,6 @@ pub fn given(flow: &Flow) -> Cdc {
     }
 }
 
-pub fn placed(dataset: &Dataset, flow: &Flow) -> Vec<(String, String)> {
-    let shape: Shape = dataset.definition();
-    let stored = |id| shape.columns.iter().find(|field| field.id == id).map(|field| field.name.clone());
-    flow.definition::<Definition>()
-        .carried
-        .into_iter()
-        .filter_map(|(own, id)| Some((own, stored(id)?)))
-        .collect()
-}
-
 pub fn table_columns(dataset: &Dataset, flows: &[Flow]) -> TableColumns {
     let Shape { validity, surrogate_key, owns_sequence_type, .. } = dataset.definition();
     let validity = validity.map(Vec::from).unwrap_or_default();
@@ -56,12 +47,14 @@ pub fn table_columns(dataset: &Dataset, flows: &[Flow]) -> TableColumns {
 
 /// Whether the first flow would give a new table other columns.
 fn has_other_types(dataset: &Dataset, first: &Flow) -> bool {
-    let (incoming, placed) = (incoming_columns(dataset, first).unwrap_or_default(), placed(dataset, first));
+    let shape: Shape = dataset.definition();
+    let (incoming, filled) =
+        (incoming_columns(dataset, first).unwrap_or_default(), shape.filled_by(&first.definition()));
     let differs = |(own, stored): &(String, String)| {
         let pair = incoming.iter().find(|it| it.name == *own).zip(dataset.table.column(stored).ok());
         pair.is_some_and(|(given, stored)| !given.without_domain().has_type_of(&stored.without_domain()))
     };
-    placed.len() < dataset.definition::<Shape>().columns.len() || placed.iter().any(differs)
+    filled.len() < shape.columns.len() || filled.iter().any(differs)
 }
 
 pub fn update(it: &mut Cdc, dataset: &Dataset, flow: &Flow) {
@@ -71,30 +64,27 @@ pub fn update(it: &mut Cdc, dataset: &Dataset, flow: &Flow) {
 }
 
 fn update_lists(it: &mut Cdc, dataset: &Dataset, flow: &Flow) {
-    let (shape, placed): (Shape, _) = (dataset.definition(), placed(dataset, flow));
-    let own_name = |stored: &String| placed.iter().find(|it| it.1 == *stored).map(|it| it.0.clone());
-    it.keys = shape.keys().iter().filter_map(|key| own_name(&key.name)).collect();
-    let carried: Vec<_> = placed.iter().map(|it| it.0.clone()).collect();
+    let (shape, definition): (Shape, Definition) = (dataset.definition(), flow.definition());
+    let own_name = |field: &Field| definition.column_for(field).cloned();
+    it.keys = shape.keys().iter().filter_map(own_name).collect();
+    let selected: Vec<_> = shape.filled_by(&definition).into_iter().map(|(own, _)| own).collect();
     let incoming = incoming_columns(dataset, flow).unwrap_or_default().into_iter().map(|column| column.name);
     let except = |names: Vec<String>| (!names.is_empty()).then_some(Columns::Except(names));
     it.columns = match it.columns {
         _ if it.source.is_none() => None,
-        Some(Columns::Only(_)) => Some(Columns::Only(carried)),
-        _ => except(incoming.filter(|name| !carried.contains(name)).collect()),
+        Some(Columns::Only(_)) => Some(Columns::Only(selected)),
+        _ => except(incoming.filter(|name| !selected.contains(name)).collect()),
     };
-    let fields = |is_tracked| {
-        let others = shape.columns[shape.key_count..].iter().filter(|field| field.is_tracked == is_tracked);
-        others.filter_map(|field| own_name(&field.name)).collect()
-    };
+    let attributes = shape.columns[shape.key_count..].iter();
     it.track_history = match it.track_history {
         _ if shape.validity.is_none() => None,
-        Some(Columns::Only(_)) => Some(Columns::Only(fields(true))),
-        _ => except(fields(false)),
+        Some(Columns::Only(_)) => {
+            Some(Columns::Only(attributes.filter(|it| it.is_tracked).filter_map(own_name).collect()))
+        }
+        _ => except(attributes.filter(|it| !it.is_tracked).filter_map(own_name).collect()),
     };
-    it.validity = shape
-        .validity
-        .clone()
-        .filter(|names| Some(names) != Arguments { scd_type: 2, ..Default::default() }.validity().as_ref());
+    let default = Arguments { scd_type: 2, ..Default::default() }.validity();
+    it.validity = shape.validity.clone().filter(|_| shape.validity != default);
     it.surrogate_key = shape.surrogate_key.clone();
 }
 

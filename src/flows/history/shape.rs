@@ -1,12 +1,11 @@
 //! What the catalog says of a history table and of its flows.
 
 use serde::{Deserialize, Serialize};
-use weir_core::sql::{Fragment, Ident, sql};
+use weir_core::sql::{Fragment, Ident, list, sql};
 
-use super::Arguments;
-use super::outlived::Dropped;
-use crate::catalog::{Dataset, Stamp};
-use crate::pg::Table;
+use super::arguments::{Arguments, INFERRED};
+use crate::catalog::{Dataset, Flow, Stamp};
+use crate::pg::{Table, Type, Value};
 
 /// The table's columns and rules, which all its flows share.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -19,7 +18,7 @@ pub struct Shape {
     pub ignores_nulls: bool,
     /// Whether any of its flows has read a log of events.
     pub has_log: bool,
-    /// For type 1, the column that holds each row's sequence, if one does.
+    /// For type 1, the id of the field that holds each row's sequence, if one does.
     pub sequence_column: Option<i32>,
     /// Whether the sequence has several parts, and a type was made for it.
     pub owns_sequence_type: bool,
@@ -29,6 +28,7 @@ pub struct Shape {
     pub last_id: i32,
 }
 
+/// A column of the table that events fill.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Field {
     /// Never reused, and untouched by renames.
@@ -38,7 +38,7 @@ pub struct Field {
 }
 
 impl Field {
-    /// Its name among the notes.
+    /// The name of its column in the notes table.
     pub fn note_column(&self) -> Fragment {
         sql!("c{}", self.id)
     }
@@ -58,6 +58,20 @@ impl Shape {
         self.columns.iter().map(|field| field.name.as_str()).collect()
     }
 
+    pub fn key_names(&self) -> Vec<String> {
+        self.keys().iter().map(|key| key.name.clone()).collect()
+    }
+
+    /// The table's key columns, with commas between them.
+    pub fn key_list(&self) -> Fragment {
+        list(self.keys().iter().map(|key| Ident(&key.name)))
+    }
+
+    /// Like [`Self::key_list`], for the notes table.
+    pub fn note_key_list(&self) -> Fragment {
+        list(self.keys().iter().map(Field::note_column))
+    }
+
     /// The fields that notes have a column for.
     pub fn noted(&self) -> &[Field] {
         if self.validity.is_some() { &self.columns } else { self.keys() }
@@ -67,6 +81,21 @@ impl Shape {
         self.columns.iter().find(|field| field.name == name)
     }
 
+    pub fn sequence_field(&self) -> Option<&Field> {
+        self.columns.iter().find(|field| Some(field.id) == self.sequence_column)
+    }
+
+    /// Pairs each column that the flow reads with the table's column that it fills, by name.
+    pub fn filled_by(&self, flow: &Definition) -> Vec<(String, String)> {
+        let name_of = |id| self.columns.iter().find(|field| field.id == id).map(|field| field.name.clone());
+        flow.column_map.iter().filter_map(|(given, id)| Some((given.clone(), name_of(*id)?))).collect()
+    }
+
+    /// Whether rows of the table can be placeholders for inferred members.
+    pub fn has_placeholders(&self, table: Table) -> bool {
+        self.surrogate_key.is_some() && table.column(INFERRED).is_ok_and(|it| it.data_type == Type::BOOL)
+    }
+
     /// Whether this is a validity column or the surrogate key.
     pub fn adds(&self, name: &str) -> bool {
         self.validity.iter().flatten().chain(&self.surrogate_key).any(|own| own == name)
@@ -74,10 +103,9 @@ impl Shape {
 
     /// SQL for the last sequence that a row shows, if rows show one.
     pub fn row_sequence(&self) -> Option<Fragment> {
-        let column = self.columns.iter().find(|field| Some(field.id) == self.sequence_column);
         let validity =
             self.validity.as_ref().map(|[start, end]| sql!("coalesce({}, {})", Ident(end), Ident(start)));
-        validity.or(column.map(|field| Fragment::of(Ident(&field.name))))
+        validity.or(self.sequence_field().map(|field| Fragment::of(Ident(&field.name))))
     }
 
     pub fn add(&mut self, name: &str, is_tracked: bool) -> Field {
@@ -114,6 +142,11 @@ impl Origin {
     pub fn is_mirror(self) -> bool {
         matches!(self, Self::MirrorByTime | Self::MirrorByVersion)
     }
+
+    /// The part of a commit's stamp that a mirror takes as its sequence.
+    pub fn sequence_of(self, stamp: Stamp) -> Value<'static> {
+        if self == Self::MirrorByVersion { Value::int8(stamp.version) } else { Value::timestamp(stamp.time) }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -122,12 +155,18 @@ pub struct Definition {
     pub arguments: Arguments,
     pub origin: Origin,
     /// Which column, of the query or else of the source, fills which field.
-    pub carried: Vec<(String, i32)>,
+    #[serde(rename = "carried")]
+    pub column_map: Vec<(String, i32)>,
     /// The columns, of the query or else of the source, that a log's sequence is made from.
     pub sequenced: Vec<String>,
 }
 
 impl Definition {
+    /// The column, of the query or else of the source, that fills the field.
+    pub fn column_for(&self, field: &Field) -> Option<&String> {
+        self.column_map.iter().find(|(_, id)| *id == field.id).map(|(name, _)| name)
+    }
+
     /// Whether a column that is added to the source joins the target.
     pub fn takes_all_columns(&self) -> bool {
         self.arguments.query.is_none() && self.arguments.columns.is_none() && !self.arguments.once
@@ -136,15 +175,40 @@ impl Definition {
 
 /// What a flow's refreshes remember.
 #[derive(Default, Serialize, Deserialize)]
-pub struct State {
+pub struct HistoryState {
     /// For a mirror, when the table was last read whole. Every change read since is dated later.
     pub baseline: Stamp,
-    /// A mirror's first baseline, unless it took over the table's rows. Keys with no event since then aren't its own.
+    /// A mirror's first baseline, unless it took over the table's rows. A key that has had no event since then came
+    /// from another flow, so the mirror doesn't delete it.
     pub began: Option<Stamp>,
     /// A text sequence's first values, which later ones must be spelt like.
     pub samples: Vec<String>,
     /// The last snapshot's version, as text.
     pub snapshot_version: Option<String>,
     /// The fields whose column the source has dropped since the table was last rebuilt.
-    pub dropped: Vec<Dropped>,
+    pub dropped: Vec<DroppedColumn>,
+}
+
+impl HistoryState {
+    /// Stores it at once, for a change that is made outside a refresh.
+    pub fn save(&self, flow: &mut Flow) {
+        flow.set_state(self);
+        flow.save_progress();
+    }
+}
+
+/// A field whose column the source dropped, or rounded, while the table had values in it.
+#[derive(Serialize, Deserialize)]
+pub struct DroppedColumn {
+    pub id: i32,
+    /// If a column of that name has been added since, the table's last sequence then, as text.
+    pub through: Option<String>,
+    /// The new column's default, which the source now shows in the events from before it was added.
+    pub filler: Option<String>,
+}
+
+impl DroppedColumn {
+    pub fn new(id: i32) -> Self {
+        Self { id, through: None, filler: None }
+    }
 }

@@ -7,7 +7,7 @@ use weir_core::history::{Model, Presence, latest};
 
 use super::arguments::INFERRED;
 use super::inferred::{Placeholder, Removals};
-use super::plan::Layout;
+use super::plan::TableLayout;
 use super::shape::{NOTE_AT, NOTE_COLUMNS, notes_of};
 use crate::catalog::Dataset;
 use crate::error::{Error, Result};
@@ -16,19 +16,19 @@ use crate::pg::{Column, Comparator, IndexProbe, Row, RowId, Scalar, Seek, Table,
 use crate::writer::{Writer, Written};
 
 /// A table to look keys up in, and to write.
-struct Side<'a> {
+struct KeyedTable<'a> {
     table: Table,
     columns: Vec<String>,
     /// One for each partition that has rows.
     probes: Vec<IndexProbe>,
     writer: Option<Writer>,
-    /// See [`Layout::keys_compete`].
+    /// See [`TableLayout::keys_compete`].
     keys_compete: bool,
-    /// The first columns, as far as their values come from the flow's query.
+    /// The leading columns, whose values come from the flow's query. The writer checks them for NULLs.
     given: &'a [Column],
 }
 
-impl Side<'_> {
+impl KeyedTable<'_> {
     /// `columns` begin with the key. Rows of one key are ordered by the column `ordering`.
     fn open(table: Table, columns: Vec<String>, key_count: usize, ordering: Option<&str>) -> Result<Self> {
         let names: Vec<_> = columns.iter().map(String::as_str).collect();
@@ -65,17 +65,17 @@ impl Side<'_> {
 
 pub struct Store<'a> {
     dataset: &'a Dataset,
-    layout: &'a Layout,
+    layout: &'a TableLayout,
     pub key: Row,
     placeholder: Placeholder,
-    /// Opened when the first row goes.
+    /// Opened at the first delete. The inner `None` means that no facts refer to the table.
     removals: Option<Option<Removals>>,
     /// For type 1: no event before this counts.
     pub truncated_at: Option<Scalar>,
     /// False where events never come late, as from snapshots.
     pub keeps_latest_notes: bool,
-    rows: Side<'a>,
-    notes: Side<'a>,
+    rows: KeyedTable<'a>,
+    notes: KeyedTable<'a>,
     key_order: Vec<Comparator>,
     sequence_order: Comparator,
     /// Each tracked column's position, and its order if it has one.
@@ -84,23 +84,18 @@ pub struct Store<'a> {
 }
 
 impl<'a> Store<'a> {
-    pub fn open(dataset: &'a Dataset, layout: &'a Layout) -> Result<Self> {
+    pub fn open(dataset: &'a Dataset, layout: &'a TableLayout) -> Result<Self> {
         let shape = &layout.shape;
         let comparator = |column: &Column| {
             Comparator::new(column)
                 .ok_or_else(|| Error::wrong_state(format!("type {} has no order", column.type_label())))
         };
-        let names = shape
-            .columns
-            .iter()
-            .map(|field| field.name.clone())
-            .chain(shape.validity.clone().into_iter().flatten())
-            .chain(layout.has_placeholders.then(|| INFERRED.to_owned()));
-        let noted = shape
-            .noted()
-            .iter()
-            .map(|it| it.note_column().to_string())
-            .chain([NOTE_AT, NOTE_COLUMNS].map(str::to_owned));
+        let flag = layout.has_placeholders.then_some(INFERRED);
+        let names =
+            shape.names().into_iter().chain(shape.validity.iter().flatten().map(String::as_str)).chain(flag);
+        let names = names.map(str::to_owned);
+        let noted = shape.noted().iter().map(|it| it.note_column().to_string());
+        let noted = noted.chain([NOTE_AT, NOTE_COLUMNS].map(str::to_owned));
         let start = shape.validity.as_ref().map(|[start, _]| start.as_str());
         let tracked =
             shape.columns.iter().enumerate().filter(|(_, field)| field.is_tracked && start.is_some());
@@ -112,12 +107,17 @@ impl<'a> Store<'a> {
             key: Row::new(&vec![Value::NULL; shape.key_count]),
             truncated_at: None,
             keeps_latest_notes: true,
-            rows: Side {
+            rows: KeyedTable {
                 keys_compete: layout.keys_compete,
                 given: &layout.columns,
-                ..Side::open(dataset.table, names.collect(), shape.key_count, start)?
+                ..KeyedTable::open(dataset.table, names.collect(), shape.key_count, start)?
             },
-            notes: Side::open(notes_of(dataset), noted.collect(), shape.key_count, start.map(|_| NOTE_AT))?,
+            notes: KeyedTable::open(
+                notes_of(dataset),
+                noted.collect(),
+                shape.key_count,
+                start.map(|_| NOTE_AT),
+            )?,
             key_order: layout.keys().iter().map(comparator).collect::<Result<_>>()?,
             sequence_order: comparator(&layout.sequence)?,
             tracked: tracked.map(|(at, _)| (at, Comparator::new(&layout.columns[at]))).collect(),
@@ -126,12 +126,12 @@ impl<'a> Store<'a> {
     }
 
     /// From now on the target's rows go to `writer`, and notes go nowhere.
-    pub fn rehearse(&mut self, writer: Writer) {
+    pub fn start_dry_run(&mut self, writer: Writer) {
         (self.rows.writer, self.notes.writer) = (Some(writer), Some(Writer::pretend(|_, _| {})));
         self.removals = Some(None);
     }
 
-    /// Says what was written to the target.
+    /// Returns what was written to the target, without the notes.
     pub fn finish(self) -> Result<Written> {
         self.notes.finish(None)?;
         self.rows.finish(self.removals.flatten())
@@ -142,11 +142,10 @@ impl<'a> Store<'a> {
         (self.key, self.placeholder) = (key, Placeholder::Unseen);
     }
 
-    /// Whether a row that was found is a real one. `values` are all that its probe gave.
+    /// Whether a row that a probe found is a real one. If it is a placeholder, it is remembered for overwriting.
     #[inline]
-    fn is_real(layout: &Layout, placeholder: &mut Placeholder, id: RowId, values: &[Value]) -> bool {
-        let is_inferred =
-            layout.has_placeholders && values[values.len() - 1].get::<Option<bool>>() == Some(true);
+    fn is_real(layout: &TableLayout, placeholder: &mut Placeholder, id: RowId, values: &[Value]) -> bool {
+        let is_inferred = layout.has_placeholders && values.last().and_then(|flag| flag.get()) == Some(true);
         if is_inferred {
             placeholder.notice(id);
         }
@@ -164,7 +163,7 @@ impl<'a> Store<'a> {
         self.rows.write(id, &[values, validity, flag].concat())
     }
 
-    /// The present key, which `key` may go on beyond.
+    /// The present key. The field `key` may hold a whole row, of which these are the first values.
     pub fn key_values(&self) -> &[Value<'_>] {
         &self.key.values()[..self.key_order.len()]
     }
@@ -194,8 +193,8 @@ impl<'a> Store<'a> {
                 return latest::Store::sequence_of(self, &row).is_some_and(|it| is_it(&it)).then_some(row);
             };
             let supplies = note.supplies?;
-            let is_anothers = |at: &usize| !supplies.is_empty() && !supplies.contains(at);
-            let others: Vec<_> = (0..row.values().len()).filter(is_anothers).collect();
+            let is_from_other_event = |at: &usize| !supplies.is_empty() && !supplies.contains(at);
+            let others: Vec<_> = (0..row.values().len()).filter(is_from_other_event).collect();
             return Some(self.overlay(&row, None, &others));
         }
         match versions::Store::find_note(self, Find::FirstFrom(at)) {
@@ -217,7 +216,7 @@ impl<'a> Store<'a> {
         version.into_iter().chain(note.map(|it| it.at)).min_by(|left, right| self.order(left, right))
     }
 
-    /// The one row, among all partitions', that `find` means. Rows are ordered by their value at `at`.
+    /// The one row, among all partitions', that `find` means. `order` compares rows of different partitions.
     #[inline]
     fn find<T>(
         probes: &mut [IndexProbe],
@@ -256,7 +255,7 @@ impl<'a> Store<'a> {
 }
 
 /// The positions of the fields with these ids, or `None` for NULL.
-fn positions_of(layout: &Layout, ids: Value) -> Option<Vec<usize>> {
+fn positions_of(layout: &TableLayout, ids: Value) -> Option<Vec<usize>> {
     let ids: Vec<i32> = ids.get::<Option<_>>()?;
     Some(ids.iter().filter_map(|id| layout.shape.columns.iter().position(|field| field.id == *id)).collect())
 }
@@ -337,25 +336,23 @@ impl versions::Store for Store<'_> {
             self.sequence_order.compare(left.start.value(), right.start.value())
         };
         Self::find(&mut self.rows.probes, key, &find, order, |id, values| {
-            let end = (!values[width + 1].is_null()).then(|| Scalar::new(values[width + 1]));
+            let (fields, rest) = values.split_at(width);
+            let &[start, end] = rest.first_chunk().expect("the validity follows the fields");
             Self::is_real(self.layout, &mut self.placeholder, id, values).then(|| Version {
                 id,
-                start: Scalar::new(values[width]),
-                end,
-                values: Row::new(&values[..width]),
+                start: Scalar::new(start),
+                end: (!end.is_null()).then(|| Scalar::new(end)),
+                values: Row::new(fields),
             })
         })
     }
 
     fn find_note(&mut self, find: Find<Scalar>) -> Option<versions::Note<Self>> {
-        let (width, key) = (self.layout.columns.len(), &self.key.values()[..self.key_order.len()]);
+        let key = &self.key.values()[..self.key_order.len()];
         let read = |id, values: &[Value]| {
-            Some((
-                id,
-                Scalar::new(values[width]),
-                Row::new(&values[..width]),
-                positions_of(self.layout, values[width + 1]),
-            ))
+            let (fields, &[at, columns]) =
+                values.split_last_chunk().expect("a note ends with its own columns");
+            Some((id, Scalar::new(at), Row::new(fields), positions_of(self.layout, columns)))
         };
         let (id, at, shown, inherited) =
             Self::find(&mut self.notes.probes, key, &find, |_, _| Ordering::Equal, read)?;
@@ -386,24 +383,20 @@ impl versions::Store for Store<'_> {
 impl latest::Store for Store<'_> {
     fn find_row(&mut self) -> Option<(RowId, Row)> {
         let key = &self.key.values()[..self.key_order.len()];
-        Self::find(
-            &mut self.rows.probes,
-            key,
-            &Find::First,
-            |_, _| Ordering::Equal,
-            |id, values| {
-                Self::is_real(self.layout, &mut self.placeholder, id, values)
-                    .then(|| (id, Row::new(&values[..self.layout.columns.len()])))
-            },
-        )
+        let read = |id, values: &[Value]| {
+            Self::is_real(self.layout, &mut self.placeholder, id, values)
+                .then(|| (id, Row::new(&values[..self.layout.columns.len()])))
+        };
+        Self::find(&mut self.rows.probes, key, &Find::First, |_, _| Ordering::Equal, read)
     }
 
     fn find_notes(&mut self) -> Vec<(RowId, latest::Note<Self>)> {
         let (key, mut notes) = (&self.key.values()[..self.key_order.len()], Vec::new());
         for probe in &mut self.notes.probes {
             probe.visit(key, Seek::Ascending, |id, values| {
-                let supplies = positions_of(self.layout, values[key.len() + 1]);
-                notes.push((id, latest::Note::<Self> { at: Scalar::new(values[key.len()]), supplies }));
+                let &[at, columns] = values.last_chunk().expect("a note ends with its own columns");
+                let supplies = positions_of(self.layout, columns);
+                notes.push((id, latest::Note::<Self> { at: Scalar::new(at), supplies }));
                 self.layout.shape.ignores_nulls || self.layout.shape.has_log
             });
         }

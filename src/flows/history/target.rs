@@ -39,7 +39,7 @@ pub fn create(name: &QualifiedName, shape: &Shape, columns: &[&Column], sequence
     Ok(table)
 }
 
-/// Comes after the first load of a table that [`create`] made.
+/// Gives a table that [`create`] made, and its notes, their lasting fillfactor. Call it after the first load.
 pub fn end_loading(dataset: &Dataset) {
     [dataset.table, notes_of(dataset)].into_iter().for_each(fillfactor::end_loading);
 }
@@ -49,17 +49,15 @@ pub fn adopt(table: Table, shape: &Shape, sequence: &Column) -> Result {
     table.lock(Mode::ShareRowExclusive);
     for column in shape.validity.iter().flatten().filter(|column| table.column(column).is_err()) {
         if has_rows(table) {
-            return Err(table
-                .no_column(column)
-                .hint("Name its validity columns with start_column and end_column."));
+            let hint = "Name its validity columns with start_column and end_column.";
+            return Err(table.no_column(column).hint(hint));
         }
         table.alter(sql!("ADD {}", sequence.named(column).declaration()));
     }
     if let Some([start, end]) = &shape.validity {
         check_intervals(table, shape, &table.column(start)?, &table.column(end)?)?;
         check_room_for_versions(table, shape)?;
-    }
-    if shape.validity.is_none() {
+    } else {
         check_keys(table, shape)?;
     }
     if let Some(surrogate) = &shape.surrogate_key {
@@ -69,7 +67,7 @@ pub fn adopt(table: Table, shape: &Shape, sequence: &Column) -> Result {
 }
 
 fn check_keys(table: Table, shape: &Shape) -> Result {
-    let (name, keys) = (table.qualified(), list(shape.keys().iter().map(|key| Ident(&key.name))));
+    let (name, keys) = (table.qualified(), shape.key_list());
     let repeated = sql!("SELECT ROW({keys})::text FROM {name} GROUP BY {keys} HAVING count(*) > 1 LIMIT 1");
     Sql::new(repeated).unforced(table).column::<String>().pop().map_or(Ok(()), |key| {
         Err(Error::new(SqlState::ERRCODE_UNIQUE_VIOLATION, format!("{table} has several rows for one key"))
@@ -80,25 +78,21 @@ fn check_keys(table: Table, shape: &Shape) -> Result {
 
 /// A table that was made `LIKE` its source has the source's primary key, and would fail at the first update.
 fn check_room_for_versions(table: Table, shape: &Shape) -> Result {
-    let keys: Vec<_> = shape.keys().iter().map(|key| key.name.clone()).collect();
     let on_keys = Sql::catalog(
         "SELECT indexrelid::regclass::text FROM pg_index
          WHERE indrelid = $1 AND indisunique AND indpred IS NULL AND indkey[0:indnkeyatts - 1] <@ ARRAY(
              SELECT attnum FROM pg_attribute WHERE attrelid = $1 AND attname = ANY ($2))",
     );
-    on_keys.bind(table).bind(keys).column::<String>().pop().map_or(Ok(()), |index| {
-        Err(Error::new(
-            SqlState::ERRCODE_INVALID_TABLE_DEFINITION,
-            format!("{table} cannot hold two versions of a key"),
-        )
-        .detail(format!("Its index {index} is unique on key columns alone."))
-        .hint("Drop that index or its constraint, or pass scd_type => 1."))
+    on_keys.bind(table).bind(shape.key_names()).column::<String>().pop().map_or(Ok(()), |index| {
+        let message = format!("{table} cannot hold two versions of a key");
+        Err(Error::new(SqlState::ERRCODE_INVALID_TABLE_DEFINITION, message)
+            .detail(format!("Its index {index} is unique on key columns alone."))
+            .hint("Drop that index or its constraint, or pass scd_type => 1."))
     })
 }
 
 /// Whether a unique index or an exclusion constraint covers columns that events fill, but not the whole key.
 pub fn keys_compete(table: Table, shape: &Shape) -> bool {
-    let names = |fields: &[Field]| fields.iter().map(|field| field.name.clone()).collect::<Vec<_>>();
     Sql::catalog(
         "SELECT EXISTS (
              SELECT FROM pg_index, LATERAL (SELECT ARRAY(
@@ -108,8 +102,8 @@ pub fn keys_compete(table: Table, shape: &Shape) -> bool {
                AND NOT names @> $2 AND (indexprs IS NOT NULL OR names && $3))",
     )
     .bind(table.with_descendants(Mode::AccessShare))
-    .bind(names(shape.keys()))
-    .bind(names(&shape.columns))
+    .bind(shape.key_names())
+    .bind(shape.columns.iter().map(|field| field.name.clone()).collect::<Vec<_>>())
     .value()
 }
 
@@ -119,12 +113,11 @@ pub fn last_sequence(dataset: &Dataset) -> Option<Row> {
     let shown = dataset.definition::<Shape>().row_sequence();
     let shown = shown.map(|it| sql!("UNION ALL SELECT {it} FROM {name}")).unwrap_or_default();
     let all = sql!("(SELECT {NOTE_AT} FROM {notes} {shown}) s");
-    Sql::new(sql!("SELECT * FROM {all} WHERE {NOTE_AT} IS NOT NULL ORDER BY 1 DESC LIMIT 1"))
-        .unforced(dataset.table)
-        .row()
+    let last = sql!("SELECT * FROM {all} WHERE {NOTE_AT} IS NOT NULL ORDER BY 1 DESC LIMIT 1");
+    Sql::new(last).unforced(dataset.table).column().pop()
 }
 
-/// A mirror's changes, dated from `now` on, would never become current in a history that runs later.
+/// Refuses a history that runs past `now`, as a mirror's changes would never become current in it.
 pub fn check_is_past(dataset: &Dataset, now: Value) -> Result {
     let Some(last) = last_sequence(dataset) else { return Ok(()) };
     let stored = notes_of(dataset).column(NOTE_AT)?;
@@ -144,25 +137,25 @@ fn check_intervals(table: Table, shape: &Shape, start: &Column, end: &Column) ->
         return Err(Error::new(SqlState::ERRCODE_DATATYPE_MISMATCH, message));
     }
     let (name, end) = (table.qualified(), end.ident());
-    if start.data_type.is_time()
-        && Sql::new(sql!("SELECT EXISTS (SELECT FROM {name} WHERE {end} >= '2999-01-01')"))
-            .unforced(table)
-            .value()
-    {
-        return Err(Error::invalid_argument(format!(
-            "{table} marks its current versions with a far-off date"
-        ))
-        .hint(format!("Mark them with NULL: UPDATE {table} SET {end} = NULL WHERE {end} >= '2999-01-01'.")));
+    let is_far_off = sql!("{end} >= '2999-01-01'");
+    let any_is_far_off = sql!("SELECT EXISTS (SELECT FROM {name} WHERE {is_far_off})");
+    if start.data_type.is_time() && Sql::new(any_is_far_off).unforced(table).value() {
+        let message = format!("{table} marks its current versions with a far-off date");
+        return Err(Error::invalid_argument(message)
+            .hint(format!("Mark them with NULL: UPDATE {table} SET {end} = NULL WHERE {is_far_off}.")));
     }
-    check_order(table, shape, false)
+    check_order_with(table, shape, None)
 }
 
 /// Refuses versions that are empty or overlap. Only a placeholder may lack a start.
-pub fn check_order(table: Table, shape: &Shape, has_placeholders: bool) -> Result {
+pub fn check_order(table: Table, shape: &Shape) -> Result {
+    check_order_with(table, shape, shape.has_placeholders(table).then_some(INFERRED))
+}
+
+fn check_order_with(table: Table, shape: &Shape, placeholder_column: Option<&'static str>) -> Result {
     let Some([start, end]) = &shape.validity else { return Ok(()) };
-    let (name, keys) = (table.qualified(), list(shape.keys().iter().map(|key| Ident(&key.name))));
-    let (start, end, is_inferred) =
-        (Ident(start), Ident(end), if has_placeholders { INFERRED } else { "false" });
+    let (name, keys) = (table.qualified(), shape.key_list());
+    let (start, end, is_inferred) = (Ident(start), Ident(end), placeholder_column.unwrap_or("false"));
     let first_fault = sql!(
         "SELECT ROW({keys}, {start}, {end})::text
          FROM (SELECT *, lead({start}) OVER (PARTITION BY {keys} ORDER BY {start} NULLS FIRST) AS __weir_next FROM {name}) t
@@ -171,12 +164,10 @@ pub fn check_order(table: Table, shape: &Shape, has_placeholders: bool) -> Resul
          LIMIT 1"
     );
     Sql::new(first_fault).unforced(table).column::<String>().pop().map_or(Ok(()), |row| {
-        Err(Error::new(
-            SqlState::ERRCODE_EXCLUSION_VIOLATION,
-            format!("{table} has a version that is empty or overlaps the next"),
-        )
-        .detail(format!("({keys}, {start}, {end})={row}"))
-        .hint("Each version must end after its start, and no later than the next one starts."))
+        let message = format!("{table} has a version that is empty or overlaps the next");
+        Err(Error::new(SqlState::ERRCODE_EXCLUSION_VIOLATION, message)
+            .detail(format!("({keys}, {start}, {end})={row}"))
+            .hint("Each version must end after its start, and no later than the next one starts."))
     })
 }
 
@@ -240,7 +231,7 @@ pub fn create_notes(dataset: &mut Dataset, shape: &Shape, sequence: &Column) -> 
     Ok(())
 }
 
-/// Without the domain, whose constraints a delete's NULLs might break.
+/// Declares a column of the notes. It has no domain, whose constraints a delete's NULLs might break.
 pub fn note_declaration(column: &Column, name: &str) -> Fragment {
     column.without_domain().named(name).declaration()
 }
@@ -260,11 +251,9 @@ pub fn add_field(
     } else if initial.is_some() {
         // Each event that gives a row some of its values gives it this one too.
         let notes = notes_of(dataset).qualified();
-        Sql::new(sql!(
-            "UPDATE {notes} SET {NOTE_COLUMNS} = {NOTE_COLUMNS} || $1 WHERE {NOTE_COLUMNS} <> '{{}}'"
-        ))
-        .bind(field.id)
-        .run();
+        let update =
+            sql!("UPDATE {notes} SET {NOTE_COLUMNS} = {NOTE_COLUMNS} || $1 WHERE {NOTE_COLUMNS} <> '{{}}'");
+        Sql::new(update).bind(field.id).run();
     }
     Ok(field)
 }

@@ -4,16 +4,16 @@
 use weir_core::sql::{join, list, sql};
 
 use super::shape::Shape;
-use crate::pg::{Column, Row, Sql, Value};
+use crate::pg::{Column, NamedRow, Row, Sql, Value};
 
 const WORD: &str = "__debezium_unavailable_value";
 /// The name-based UUID of the word.
 const UUID: &str = "b68a35a7-17ad-35b3-af2a-ae46edb4545a";
 
 /// The position of each column that can hold a placeholder, and the values that are one.
-pub struct Unchanged(Vec<(usize, Row)>);
+pub struct UnchangedValues(Vec<(usize, Row)>);
 
-impl Unchanged {
+impl UnchangedValues {
     pub fn of(shape: &Shape, columns: &[Column]) -> Self {
         let candidates = columns.iter().enumerate().skip(shape.key_count).filter(|_| shape.has_log);
         Self(candidates.filter_map(|(at, column)| Some((at, placeholders(column)?))).collect())
@@ -28,14 +28,13 @@ impl Unchanged {
     }
 
     pub fn placeholder(&self, at: usize) -> Option<Value<'_>> {
-        self.0.iter().find(|(place, _)| *place == at).map(|(_, all)| all.value(0))
+        self.0.iter().find(|(position, _)| *position == at).map(|(_, all)| all.value(0))
     }
 }
 
 fn placeholders(column: &Column) -> Option<Row> {
-    let (type_name, bytes) =
-        (column.without_domain().without_modifier().type_name(), join(WORD.bytes(), ","));
-
+    let type_name = column.without_domain().without_modifier().type_name();
+    let bytes = join(WORD.bytes(), ",");
     let spellings = match type_name.trim_start_matches("pg_catalog.") {
         "text" | "character varying" | "bytea" | "xml" => vec![WORD.into()],
         "text[]" | "character varying[]" | "bytea[]" => vec![sql!("{{{WORD}}}")],
@@ -50,5 +49,6 @@ fn placeholders(column: &Column) -> Option<Row> {
         ],
         _ => return None,
     };
-    Sql::new(sql!("SELECT {}", list(spellings.iter().map(|it| sql!("'{it}'::{type_name}"))))).row()
+    let values = list(spellings.iter().map(|it| sql!("'{it}'::{type_name}")));
+    Sql::new(sql!("SELECT {values}")).fetch_first().map(NamedRow::into_row)
 }

@@ -1,12 +1,14 @@
-//! A source's unread changes, without the events that were made of a file's cut-off last line.
+//! A source's unread changes, less the rows that it has retracted.
+//!
+//! A file flow retracts the row that it made of a file's last line, if that line turns out to have been cut off.
 
-use weir_core::sql::{list, sql};
+use weir_core::sql::sql;
 
-use super::events::TRUNCATE;
-use super::plan::{DATED, GROUP, Plan, SIGN};
-use super::query::{METADATA_VIEW, SEQUENCE};
+use super::events::{TRUNCATE, value_names};
+use super::plan::{DATED, FlowPlan, GROUP, SIGN};
+use super::query::{SEQUENCE, metadata_view};
 use super::shape::Origin;
-use crate::catalog::{Dataset, Flow, objects};
+use crate::catalog::{Dataset, Flow};
 use crate::error::Result;
 use crate::feed::capture::is_retraction;
 use crate::feed::capture::log::STEP;
@@ -16,63 +18,63 @@ use crate::flow::appended::retract::{refuse_unretracted, split_retractions};
 use crate::pg::{Query, RowSet, Sql, Table};
 use crate::volatility;
 
-pub struct Unread {
+pub struct UnreadChanges {
     /// As [`Changes::stamped`] gives them.
     pub rows: RowSet,
-    /// The same for a log's rows that were read earlier, and have been retracted.
-    starts: Option<RowSet>,
+    /// A log's rows that an earlier refresh read and that have been retracted since, in the same columns.
+    retracted: Option<RowSet>,
 }
 
-impl Unread {
-    pub fn of(plan: &Plan, changes: Changes) -> Result<Self> {
+impl UnreadChanges {
+    pub fn of(plan: &FlowPlan, changes: Changes) -> Result<Self> {
         let (rows, mut has_retractions) = (security::visible(changes, &plan.source_columns)?, false);
         if plan.definition.origin == Origin::Log && Dataset::of(changes.feed.source).is_some() {
             rows.for_each(|row| {
-                has_retractions |= is_retraction(row[row.len() - 1].get());
+                let step = row.last().expect("each change is stamped");
+                has_retractions |= is_retraction(step.get());
                 Ok(())
             })?;
         }
         if !has_retractions {
-            return Ok(Self { rows, starts: None });
+            return Ok(Self { rows, retracted: None });
         }
-        let (starts, rows) = split_retractions(&rows, rows.columns().len() - 3)?;
-        Ok(Self { rows, starts: Some(starts) })
+        // The version, the time and the step follow the source's columns.
+        let (retracted, rows) = split_retractions(&rows, rows.columns().len() - 3)?;
+        Ok(Self { rows, retracted: Some(retracted) })
     }
 
-    /// An event that has been applied can only be replaced, by one with the same key and sequence.
-    pub fn require_superseding(&self, table: Table, flow: &Flow, plan: &Plan, may_stay: bool) -> Result {
-        let Some(starts) = &self.starts else { return Ok(()) };
+    /// An applied event can't be undone, so each retracted one needs a new event with the same key and sequence to
+    /// replace it. With `may_stay`, the lack of one is only a warning.
+    pub fn require_replacements(&self, table: Table, flow: &Flow, plan: &FlowPlan, may_stay: bool) -> Result {
+        let Some(retracted) = &self.retracted else { return Ok(()) };
         let changes = |name: &'static str| {
             sql!("SELECT *, {TIME} AS {DATED}, 1 AS {SIGN}, NULL::int8 AS {GROUP} FROM {name}")
         };
-        let values = |count| list((0..count).map(|at| sql!("v{at}")));
-        // A start without a sequence has never been an event.
-        let is_superseded = sql!(
-            "WITH place AS ({})
-             SELECT EXISTS (TABLE place) AND NOT EXISTS (
-                 SELECT * FROM place WHERE sequence IS NOT NULL
+        // A row without a sequence has never been an event.
+        let is_replaced = sql!(
+            "WITH retracted AS ({})
+             SELECT EXISTS (TABLE retracted) AND NOT EXISTS (
+                 SELECT * FROM retracted WHERE sequence IS NOT NULL
                  EXCEPT SELECT {}, sequence, false FROM ({}) e ({}, sequence, kind) WHERE kind <> {TRUNCATE})",
-            plan.places(changes("__weir_start")),
-            values(plan.layout.shape.key_count),
+            plan.keys_and_sequences(changes("__weir_retracted")),
+            value_names(plan.layout.shape.key_count),
             plan.events(sql!("{} WHERE {STEP} & 3::int8 IN (0, 3)", changes("__weir_rows"))),
-            values(plan.layout.columns.len()),
+            value_names(plan.layout.columns.len()),
         );
-        let is_steady = has_steady_places(flow, plan);
-        starts.for_each(|row| {
-            let mut start = RowSet::new(starts.columns().to_vec());
-            start.push(row);
-            let sql = Sql::new(&is_superseded).with("__weir_start", &start).with("__weir_rows", &self.rows);
-            if is_steady && sql.value() { Ok(()) } else { refuse_unretracted(table, &start, may_stay) }
+        let is_repeatable = row_decides_key_and_sequence(flow, plan);
+        retracted.for_each(|values| {
+            let mut row = RowSet::new(retracted.columns().to_vec());
+            row.push(values);
+            let sql = Sql::new(&is_replaced).with("__weir_retracted", &row).with("__weir_rows", &self.rows);
+            if is_repeatable && sql.value() { Ok(()) } else { refuse_unretracted(table, &row, may_stay) }
         })
     }
 }
 
 /// Whether a source's row alone decides if it is an event, and its key and sequence.
-fn has_steady_places(flow: &Flow, plan: &Plan) -> bool {
-    let is_key = |id| plan.layout.shape.keys().iter().any(|key| key.id == id);
-    let keys = plan.definition.carried.iter().filter(|(_, id)| is_key(*id)).map(|(name, _)| name.as_str());
-    let sources: Vec<_> =
-        plan.source.into_iter().chain(Table::find(&objects::private_name(METADATA_VIEW))).collect();
-    let columns: Vec<_> = keys.chain([SEQUENCE]).collect();
+fn row_decides_key_and_sequence(flow: &Flow, plan: &FlowPlan) -> bool {
+    let keys = plan.layout.shape.keys().iter().filter_map(|key| plan.definition.column_for(key));
+    let sources: Vec<_> = plan.source.into_iter().chain([metadata_view()]).collect();
+    let columns: Vec<_> = keys.map(String::as_str).chain([SEQUENCE]).collect();
     volatility::require_decided_by(&Query::of_view(flow.query), &sources, &columns).is_ok()
 }

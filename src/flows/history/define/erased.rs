@@ -5,12 +5,12 @@ use weir_core::sql::{Fragment, Ident, sql};
 use crate::catalog::{Dataset, Flow};
 use crate::error::{Error, Result};
 use crate::flows::history::digest::Digests;
-use crate::flows::history::plan::{Layout, Plan};
+use crate::flows::history::plan::{FlowPlan, TableLayout};
 use crate::flows::history::shape::{erasures_of, notes_of};
 use crate::flows::history::{places, target};
 use crate::pg::{RowSet, Snapshot, Sql, Table, transaction};
 
-pub struct Erased {
+pub struct ErasedKeys {
     erasures: Table,
     /// The digests of the keys that have had no event since.
     dormant: RowSet,
@@ -18,8 +18,8 @@ pub struct Erased {
     is_resequenced: bool,
 }
 
-impl Erased {
-    /// Comes while the flow has its former definition. `None` if no key was ever erased.
+impl ErasedKeys {
+    /// Call it while the flow still has its former definition. Returns `None` if no key was ever erased.
     pub fn before(
         dataset: &Dataset,
         flow: &Flow,
@@ -29,12 +29,12 @@ impl Erased {
         let Some(erasures) = erasures_of(dataset) else { return Ok(None) };
         let (_owner, name) = (flow.enter(dataset), erasures.qualified());
         let holds_erased_events = || {
-            let plan = Plan::of(dataset, flow)?;
+            let plan = FlowPlan::of(dataset, flow)?;
             let any = sql!(
                 "SELECT EXISTS (SELECT FROM ({}) p JOIN {name} x ON {}
                                 WHERE pg_catalog.record_le(ROW(p.sequence), ROW(x.through)))",
                 places::select(&plan),
-                Digests::of(&plan.layout, |at| sql!("key_{at}")).contain("x.digest")
+                Digests::of(plan.layout.keys(), |at| sql!("key_{at}")).contain("x.digest")
             );
             Ok(Sql::new(any).value())
         };
@@ -51,7 +51,7 @@ impl Erased {
         Ok(Some(Self { erasures, dormant, is_resequenced }))
     }
 
-    /// Comes after the rebuild. Under a new sequence, the keys are erased up to the table's last event.
+    /// Fails if the rebuild has brought a key back. Under a new sequence, the keys are erased up to the table's last event.
     pub fn require_kept(&self, dataset: &Dataset, flow: &Flow) -> Result {
         let (_fresh, _owner) = (Snapshot::fresh(), flow.enter(dataset));
         let any_is_back = sql!("SELECT EXISTS (TABLE dormant INTERSECT ({}))", known_digests(dataset)?);
@@ -68,25 +68,21 @@ impl Erased {
 
 /// A `SELECT` of the digests of the keys that have events.
 fn known_digests(dataset: &Dataset) -> Result<Fragment> {
-    let layout = Layout::of(dataset)?;
+    let layout = TableLayout::of(dataset)?;
     let keys = layout.shape.keys();
     Ok(sql!(
         "SELECT pg_catalog.unnest({}) FROM {} WHERE {} UNION ALL SELECT pg_catalog.unnest({}) FROM {}",
-        Digests::of(&layout, |at| Ident(&keys[at].name)).array(),
+        Digests::of(layout.keys(), |at| Ident(&keys[at].name)).array(),
         dataset.table.qualified(),
         layout.is_real(),
-        Digests::of(&layout, |at| keys[at].note_column()).array(),
+        Digests::of(layout.keys(), |at| keys[at].note_column()).array(),
         notes_of(dataset).qualified()
     ))
 }
 
 fn would_return(dataset: &Dataset, flow: &Flow) -> Error {
-    Error::wrong_state(format!(
-        "replacing flow \"{}\" would bring an erased key back into {}",
-        flow.name, dataset.table
-    ))
-    .detail(
-        "Its source still holds events of the key, and the new definition can't tell them from later ones.",
-    )
-    .hint("Delete the erased events from the source first.")
+    let (name, table) = (&flow.name, dataset.table);
+    Error::wrong_state(format!("replacing flow \"{name}\" would bring an erased key back into {table}"))
+.detail("Its source still holds events of the key, and the new definition can't tell them from later ones.")
+.hint("Delete the erased events from the source first.")
 }

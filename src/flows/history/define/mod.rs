@@ -5,10 +5,10 @@ mod replace;
 
 use weir_core::sql::QualifiedName;
 
-use super::arguments::Carried;
+use super::arguments::SelectedColumn;
 use super::kind::{AUTO_CDC, PROFILE, SNAPSHOT};
-use super::query::{self, Rows};
-use super::shape::{Definition, NOTE_AT, Origin, Shape, State, notes_of};
+use super::query::{self, FlowInput};
+use super::shape::{Definition, Field, HistoryState, NOTE_AT, Origin, Shape, notes_of};
 use super::{Arguments, target};
 use crate::catalog::{Cursor, Dataset, Feed, Flow, Input, readiness};
 use crate::error::{Error, Result};
@@ -18,7 +18,7 @@ use crate::flow::column_names::key_columns;
 use crate::flow::define::{self, CreateOptions, Reading};
 use crate::flow::source::{self, Runs, is_finished};
 use crate::flow::table::{self, check_assignable, type_mismatch};
-use crate::pg::{Column, Query, Snapshot, Table, Value};
+use crate::pg::{Column, Query, Snapshot, Table};
 
 /// Creates the flow from `source`, or without one the snapshot flow, and its target if that is missing.
 pub fn create(
@@ -37,24 +37,24 @@ pub fn create(
     let flows = existing.as_ref().map(Flow::of).unwrap_or_default();
     let name = define::flow_name(name, &target.name, source, &flows)?;
     let (former, others): (Vec<_>, Vec<_>) = flows.into_iter().partition(|flow| flow.name == name);
-    let rows = Rows::new(source, &arguments)?;
-    let mut draft = Draft::new(source, &arguments, &rows)?;
-    check_company(rows.origin, &arguments, &others)?;
+    let input = FlowInput::new(source, &arguments)?;
+    let mut draft = Draft::new(source, &arguments, &input, &others)?;
+    check_snapshot_is_alone(input.origin, &arguments, &others)?;
 
     let dataset = match (existing, former.into_iter().next()) {
         (Some(dataset), Some(_)) if !options.replace => return Err(define::duplicate_flow(&dataset, &name)),
         (Some(dataset), Some(former)) => {
             draft.keep_renames(&dataset, &former);
-            draft.replace(dataset, former, others.is_empty())?
+            draft.replace(dataset, former)?
         }
         (Some(mut dataset), None) => {
-            draft.join(&mut dataset, others.is_empty(), false)?;
-            draft.add_flow(&dataset, &name, others.is_empty())?;
+            draft.join(&mut dataset, MissingColumns::Refuse)?;
+            draft.add_flow(&dataset, &name)?;
             dataset
         }
         (None, _) => {
             let dataset = draft.create_dataset(target)?;
-            draft.add_flow(&dataset, &name, true)?;
+            draft.add_flow(&dataset, &name)?;
             dataset
         }
     };
@@ -65,43 +65,54 @@ pub fn create(
     Ok(dataset.table)
 }
 
-/// A snapshot speaks for every key, so it would delete those of any other flow.
-fn check_company(origin: Origin, arguments: &Arguments, others: &[Flow]) -> Result {
+/// A snapshot flow deletes every key that its query lacks, so it would delete the keys of any other flow.
+fn check_snapshot_is_alone(origin: Origin, arguments: &Arguments, others: &[Flow]) -> Result {
     let is_snapshot = |flow: &Flow| flow.definition::<Definition>().origin == Origin::Snapshot;
     let clashes = |flow: &&Flow| {
         !is_finished(flow) && (origin == Origin::Snapshot || (is_snapshot(flow) && !arguments.once))
     };
     others.iter().find(clashes).map_or(Ok(()), |other| {
-        Err(Error::unsupported(format!(
-            "a snapshot flow cannot share its target, and flow \"{}\" writes there",
-            other.name
-        ))
-        .hint("Combine the sources in one query, with UNION ALL."))
+        let message =
+            format!("a snapshot flow cannot share its target, and flow \"{}\" writes there", other.name);
+        Err(Error::unsupported(message).hint("Combine the sources in one query, with UNION ALL."))
     })
+}
+
+/// What to do with the flow's columns that an existing table lacks.
+#[derive(Clone, Copy, PartialEq)]
+enum MissingColumns {
+    Add,
+    Refuse,
 }
 
 /// A checked definition that is yet to be tied to its target.
 struct Draft<'a> {
     source: Option<Table>,
     arguments: &'a Arguments,
-    rows: &'a Rows<'a>,
+    input: &'a FlowInput<'a>,
     keys: Vec<Column>,
-    carried: Vec<Carried>,
+    selected: Vec<SelectedColumn>,
     sequence: Vec<Column>,
-    /// The columns that the table calls otherwise than the flow does, each with the table's name.
+    /// The flow's name and the table's, for each column that the flow's former definition stored.
     renames: Vec<(String, String)>,
+    /// Whether the target has no other flow.
+    is_alone: bool,
 }
 
 impl<'a> Draft<'a> {
-    fn new(source: Option<Table>, arguments: &'a Arguments, rows: &'a Rows) -> Result<Self> {
+    fn new(
+        source: Option<Table>,
+        arguments: &'a Arguments,
+        input: &'a FlowInput,
+        others: &[Flow],
+    ) -> Result<Self> {
         if let Some(source) = source.filter(|_| !arguments.once) {
             source::check(source, "weir.create_snapshot_flow takes any query.")?;
         }
-        let (keys, carried) = (
-            key_columns(&arguments.keys, &rows.columns)?,
-            arguments.carried(&rows.columns, rows.origin.is_mirror())?,
-        );
-        Ok(Self { source, arguments, rows, keys, carried, sequence: rows.sequence()?, renames: Vec::new() })
+        let keys = key_columns(&arguments.keys, &input.columns)?;
+        let selected = arguments.select_columns(&input.columns, input.origin)?;
+        let (sequence, is_alone) = (input.sequence()?, others.is_empty());
+        Ok(Self { source, arguments, input, keys, selected, sequence, renames: Vec::new(), is_alone })
     }
 
     /// The column under its name in the table.
@@ -117,24 +128,22 @@ impl<'a> Draft<'a> {
             key_count: self.keys.len(),
             validity: self.arguments.validity(),
             ignores_nulls: *ignore_null_updates,
-            has_log: self.rows.origin == Origin::Log,
+            has_log: self.input.origin == Origin::Log,
             sequence_column: None,
             owns_sequence_type: false,
             surrogate_key: surrogate_key.clone(),
             tracks_new_columns: track_history.is_none(),
             last_id: 0,
         };
-        self.keys.iter().for_each(|key| _ = shape.add(&self.stored(key).name, false));
-        for Carried { column, is_tracked } in self.carried.iter().filter(|it| !self.keys.contains(&it.column))
-        {
+        let keys = self.keys.iter().filter_map(|key| self.selected.iter().find(|it| it.column == *key));
+        let attributes = self.selected.iter().filter(|it| !self.keys.contains(&it.column));
+        for SelectedColumn { column, is_tracked } in keys.chain(attributes) {
             shape.add(&self.stored(column).name, *is_tracked);
         }
-        if let (Origin::Log, None, [only]) = (self.rows.origin, &shape.validity, &self.sequence[..]) {
+        if let (Origin::Log, None, [only]) = (self.input.origin, &shape.validity, &self.sequence[..]) {
             let is_bare = |text: &str| text.to_lowercase() == only.name || text == only.ident().to_string();
-            let field = shape
-                .field(&only.name)
-                .filter(|_| sequence_by.as_deref().map(str::trim).is_some_and(is_bare));
-            shape.sequence_column = field.map(|field| field.id);
+            let is_column = sequence_by.as_deref().map(str::trim).is_some_and(is_bare);
+            shape.sequence_column = shape.field(&only.name).filter(|_| is_column).map(|field| field.id);
         }
         shape
     }
@@ -149,13 +158,13 @@ impl<'a> Draft<'a> {
             [only] => only.without_domain(),
             parts => query::create_composite(name, parts),
         });
-        let columns: Vec<_> = self.carried.iter().map(|it| &it.column).collect();
+        let columns: Vec<_> = self.selected.iter().map(|it| &it.column).collect();
         let table = existing.map_or_else(|| target::create(name, &shape, &columns, &sequence), Ok)?;
         if existing.is_some() {
             self.check_assignable(table)?;
             target::adopt(table, &shape, &sequence)?;
         }
-        if let Some(field) = shape.columns.iter().find(|field| Some(field.id) == shape.sequence_column) {
+        if let Some(field) = shape.sequence_field() {
             sequence = table.column(&field.name)?;
             shape.sequence_column = shape.sequence_column.filter(|_| sequence.data_type.is_sortable());
         }
@@ -165,7 +174,7 @@ impl<'a> Draft<'a> {
     }
 
     fn check_assignable(&self, table: Table) -> Result {
-        for Carried { column, .. } in &self.carried {
+        for SelectedColumn { column, .. } in &self.selected {
             let stored = table
                 .column(&self.stored(column).name)
                 .map_err(|it| it.hint("Add it, or leave it out with except_columns."))?;
@@ -175,34 +184,28 @@ impl<'a> Draft<'a> {
     }
 
     /// Fits the flow to a dataset that exists. Only a flow that has the dataset to itself may change its rules.
-    fn join(&self, dataset: &mut Dataset, is_alone: bool, may_add_columns: bool) -> Result {
+    fn join(&self, dataset: &mut Dataset, missing: MissingColumns) -> Result {
         let (mut shape, wanted) = (dataset.definition::<Shape>(), self.shape());
-        let names = |shape: &Shape| shape.keys().iter().map(|key| key.name.clone()).collect::<Vec<_>>();
-        let is_retracked = |field: &super::shape::Field| {
-            shape.field(&field.name).is_some_and(|it| it.is_tracked != field.is_tracked)
-        };
+        let is_retracked =
+            |field: &Field| shape.field(&field.name).is_some_and(|it| it.is_tracked != field.is_tracked);
+        let tracks_otherwise = shape.validity.is_some() && wanted.columns.iter().any(is_retracked);
         let differences = [
-            ("keys", names(&shape) != names(&wanted)),
+            ("keys", shape.key_names() != wanted.key_names()),
             ("scd_type", shape.validity.is_some() != wanted.validity.is_some()),
             ("start_column", self.arguments.start_column.is_some() && shape.validity != wanted.validity),
             ("end_column", self.arguments.end_column.is_some() && shape.validity != wanted.validity),
             ("surrogate_key", wanted.surrogate_key.is_some() && shape.surrogate_key != wanted.surrogate_key),
-            ("ignore_null_updates", !is_alone && shape.ignores_nulls != wanted.ignores_nulls),
-            (
-                "track_history",
-                !is_alone && shape.validity.is_some() && wanted.columns.iter().any(is_retracked),
-            ),
+            ("ignore_null_updates", !self.is_alone && shape.ignores_nulls != wanted.ignores_nulls),
+            ("track_history", !self.is_alone && tracks_otherwise),
         ];
         if let Some((argument, _)) = differences.iter().find(|(_, differs)| *differs) {
-            return Err(Error::invalid_argument(format!(
-                "{argument} differs from how {} is kept",
-                dataset.table
-            ))
-            .hint("Give the same value as its flows have, or write into a new table."));
+            let message = format!("{argument} differs from how {} is kept", dataset.table);
+            return Err(Error::invalid_argument(message)
+                .hint("Give the same value as its flows have, or write into a new table."));
         }
-        for Carried { column, is_tracked } in &self.carried {
+        for SelectedColumn { column, is_tracked } in &self.selected {
             let column = &self.stored(column);
-            if may_add_columns && dataset.table.column(&column.name).is_err() {
+            if missing == MissingColumns::Add && dataset.table.column(&column.name).is_err() {
                 table::add_column(dataset.table, column, None);
             }
             match shape.columns.iter_mut().find(|field| field.name == column.name) {
@@ -215,61 +218,60 @@ impl<'a> Draft<'a> {
         }
         self.check_assignable(dataset.table)?;
         shape.has_log |= wanted.has_log;
-        if is_alone {
-            (shape.ignores_nulls, shape.tracks_new_columns) =
-                (wanted.ignores_nulls, wanted.tracks_new_columns);
+        if self.is_alone {
+            shape.ignores_nulls = wanted.ignores_nulls;
+            shape.tracks_new_columns = wanted.tracks_new_columns;
         }
         dataset.set_definition(&shape);
         Ok(())
     }
 
+    /// The parts of the `stored` sequence that this definition's are stored in.
+    fn stored_parts(&self, stored: &Column) -> Vec<Column> {
+        if self.sequence.len() > 1 { stored.data_type.fields() } else { vec![stored.clone()] }
+    }
+
     fn definition(&self, dataset: &Dataset) -> Result<(Definition, Query)> {
         let (shape, stored): (Shape, _) = (dataset.definition(), notes_of(dataset).column(NOTE_AT)?);
-        let is_composite = self.sequence.len() > 1;
-        if is_composite && stored.data_type.fields().len() != self.sequence.len() {
-            return Err(Error::invalid_argument(format!(
-                "sequence_by has other parts than the sequence of {}",
-                dataset.table
-            )));
-        }
-        if !is_composite {
+        let (is_composite, parts) = (self.sequence.len() > 1, self.stored_parts(&stored));
+        if is_composite && parts.len() != self.sequence.len() {
+            let message = format!("sequence_by has other parts than the sequence of {}", dataset.table);
+            return Err(Error::invalid_argument(message));
+        } else if !is_composite {
             check_assignable("the sequence", &self.sequence[0], &stored)?;
         }
-        let parts = if is_composite { stored.data_type.fields() } else { vec![stored.clone()] };
-        let is_blurred = |(given, stored): &(&Column, &Column)| !keeps_order(given, stored);
-        if let Some((given, stored)) =
-            self.sequence.iter().zip(&parts).find(is_blurred).filter(|_| self.rows.origin == Origin::Log)
-        {
-            return Err(type_mismatch("the sequence", given, stored));
+        for (given, stored) in self.sequence.iter().zip(&parts) {
+            if self.input.origin == Origin::Log && !keeps_order(given, stored) {
+                return Err(type_mismatch("the sequence", given, stored));
+            }
         }
         let needed = match (&self.arguments.query, &self.arguments.columns) {
             // Expectations may look at any of a query's columns.
-            (Some(_), _) => self.rows.columns.clone(),
-            (None, Some(_)) => self.carried.iter().map(|it| it.column.clone()).collect(),
+            (Some(_), _) => self.input.columns.clone(),
+            (None, Some(_)) => self.selected.iter().map(|it| it.column.clone()).collect(),
             (None, None) => self.keys.clone(),
         };
-        let query = self.rows.query(self.source, &needed, is_composite.then_some(&stored))?;
-        let carry = |it: &Carried| {
+        let query = self.input.query(&needed, is_composite.then_some(&stored))?;
+        let with_field = |it: &SelectedColumn| {
             (it.column.name.clone(), shape.field(&self.stored(&it.column).name).expect("each has a field").id)
         };
-        let carried = self.carried.iter().map(carry).collect();
-        let (arguments, sequenced) = (self.arguments.clone(), self.rows.sequenced()?);
-        Ok((Definition { arguments, origin: self.rows.origin, carried, sequenced }, query))
+        let column_map = self.selected.iter().map(with_field).collect();
+        let (arguments, sequenced) = (self.arguments.clone(), self.input.sequenced()?);
+        Ok((Definition { arguments, origin: self.input.origin, column_map, sequenced }, query))
     }
 
-    fn add_flow(&self, dataset: &Dataset, name: &str, is_alone: bool) -> Result {
+    fn add_flow(&self, dataset: &Dataset, name: &str) -> Result {
         let (definition, query) = self.definition(dataset)?;
         let kind = if self.source.is_some() { AUTO_CDC } else { SNAPSHOT };
         let mut flow = Flow::insert(dataset, kind, name, &query, &definition)?;
         self.connect(dataset, &flow)?;
-        if self.rows.origin == Origin::Snapshot {
+        if self.input.origin == Origin::Snapshot {
             // A snapshot that is dated within the table's history would never become current.
             let snapshot_version =
                 target::last_sequence(dataset).map(|last| crate::flow::text::exact_text(last.value(0)));
-            flow.set_state(&State { snapshot_version, ..State::default() });
-            flow.save_progress();
+            HistoryState { snapshot_version, ..HistoryState::default() }.save(&mut flow);
         }
-        let Some(source) = self.source.filter(|_| self.rows.origin.is_mirror() && !self.arguments.once)
+        let Some(source) = self.source.filter(|_| self.input.origin.is_mirror() && !self.arguments.once)
         else {
             return Ok(());
         };
@@ -278,13 +280,10 @@ impl<'a> Draft<'a> {
         let feed = Feed::of(source).expect("just captured");
         let input = Input::of_source(&flow, source);
         let mut baseline = capture::draw_stamp(&feed)?;
-        if is_alone {
-            let is_by_version = self.rows.origin == Origin::MirrorByVersion;
-            let now =
-                if is_by_version { Value::int8(baseline.version) } else { Value::timestamp(baseline.time) };
-            target::check_is_past(dataset, now)?;
+        if self.is_alone {
+            target::check_is_past(dataset, self.input.origin.sequence_of(baseline))?;
         }
-        let takes_over = is_alone && table::has_rows(dataset.table);
+        let takes_over = self.is_alone && table::has_rows(dataset.table);
         if takes_over {
             // The table has a history of its own, which a comparison with the source continues.
             flow.is_loaded = true;
@@ -293,21 +292,21 @@ impl<'a> Draft<'a> {
             baseline = feed.start;
             Input { cursor: Some(Cursor::after(baseline.version)), ..input }.save();
         }
-        flow.set_state(&State { baseline, began: (!takes_over).then_some(baseline), ..State::default() });
-        flow.save_progress();
+        HistoryState { baseline, began: (!takes_over).then_some(baseline), ..HistoryState::default() }
+            .save(&mut flow);
         Ok(())
     }
 
     fn connect(&self, dataset: &Dataset, flow: &Flow) -> Result {
-        let mut columns = expectations::bind(dataset, flow, &self.rows.columns)?;
+        let mut columns = expectations::bind(dataset, flow, &self.input.columns)?;
         let Some(source) = self.source else {
             let tables = Query::of_view(flow.query).base_relations().into_iter();
             return define::set_inputs(dataset, flow, tables.map(|table| (table, Reading::Whole)).collect());
         };
-        columns.extend(self.carried.iter().map(|it| it.column.name.clone()));
-        let unshaped = if self.arguments.query.is_none() { &columns[..] } else { &[] };
+        columns.extend(self.selected.iter().map(|it| it.column.name.clone()));
+        let read_directly = if self.arguments.query.is_none() { &columns[..] } else { &[] };
         let runs = if self.arguments.once { Runs::Once } else { Runs::Repeatedly };
-        source::connect(dataset, flow, source, unshaped, runs)
+        source::connect(dataset, flow, source, read_directly, runs)
     }
 }
 

@@ -1,18 +1,18 @@
 //! Giving a history flow another definition, with no loss of history or of unread changes.
 
-use weir_core::sql::{Ident, list, sql};
+use weir_core::sql::{Ident, sql};
 
-use super::Draft;
-use super::erased::Erased;
+use super::erased::ErasedKeys;
+use super::{Draft, MissingColumns};
 use crate::catalog::{Dataset, Flow, Input};
 use crate::error::{Error, Result};
 use crate::feed::capture::log;
 use crate::flow::source::source_of;
 use crate::flow::text::exact_text;
 use crate::flow::{RefreshOptions, Run, define, kinds, table};
-use crate::flows::history::outlived::{self, Dropped};
+use crate::flows::history::dropped_columns;
 use crate::flows::history::shape::{
-    Definition, Field, NOTE_AT, NOTE_COLUMNS, Origin, Shape, State, erasures_of, notes_of,
+    Definition, DroppedColumn, HistoryState, NOTE_AT, NOTE_COLUMNS, Origin, Shape, erasures_of, notes_of,
 };
 use crate::flows::history::{Arguments, query, target};
 use crate::pg::{Column, Snapshot, Sql, session, transaction};
@@ -21,13 +21,9 @@ impl Draft<'_> {
     /// A column goes on filling the field that it filled, though one of the two has been renamed, unless a new
     /// column has the field's name.
     pub(super) fn keep_renames(&mut self, dataset: &Dataset, former: &Flow) {
-        let (shape, former): (Shape, Definition) = (dataset.definition(), former.definition());
-        let filled = |name: &String| {
-            let (_, id) = former.carried.iter().find(|(own, _)| own == name)?;
-            shape.columns.iter().find(|field| field.id == *id).map(|field| field.name.clone())
-        };
-        let names = || self.carried.iter().map(|it| &it.column.name);
-        let mut renames: Vec<_> = names().filter_map(|name| Some((name.clone(), filled(name)?))).collect();
+        let names = || self.selected.iter().map(|it| &it.column.name);
+        let mut renames = dataset.definition::<Shape>().filled_by(&former.definition());
+        renames.retain(|(own, _)| names().any(|name| name == own));
         let is_claimed = |renames: &[(String, String)], stored: &String| {
             names().any(|name| name == stored) && renames.iter().all(|(own, _)| own != stored)
         };
@@ -39,44 +35,43 @@ impl Draft<'_> {
 
     /// Rebuilds the table under the new definition if the sources still hold all that it was built from. If they
     /// don't, the new definition applies from now on, which takes the same source and sequence.
-    pub(super) fn replace(&self, mut dataset: Dataset, flow: Flow, is_alone: bool) -> Result<Dataset> {
+    pub(super) fn replace(&self, mut dataset: Dataset, flow: Flow) -> Result<Dataset> {
         let former: Definition = flow.definition();
         let has_same_source = source_of(&flow) == self.source;
         if has_same_source && former.arguments == *self.arguments {
             return Ok(dataset);
         }
         // Unread changes belong to the former definition. If it is stuck on one, they are left to the new.
+        let rebuild = RefreshOptions { full: true, ..RefreshOptions::default() };
+        let can_refresh = |options| transaction::attempt(|| kinds::refresh(&dataset, options)).is_ok();
         let is_stuck =
-            flow.is_loaded && former.origin != Origin::Snapshot && !succeeds(|| run(&dataset, false, false));
-        let is_log = self.rows.origin == Origin::Log;
+            flow.is_loaded && former.origin != Origin::Snapshot && !can_refresh(RefreshOptions::default());
+        let is_log = self.input.origin == Origin::Log;
         // A column that is filled again may not be the one that gave these values, which a rebuild would then lose.
-        let mut refilled = if is_log { outlived::stranded(&dataset) } else { Vec::new() };
-        refilled.retain(|field| self.carried.iter().any(|it| self.stored(&it.column).name == field.name));
-        let can_rebuild = is_log
-            && flow.is_loaded
-            && !is_stuck
-            && refilled.is_empty()
-            && succeeds(|| run(&dataset, true, false));
+        let mut refilled = if is_log { dropped_columns::unfilled_with_values(&dataset) } else { Vec::new() };
+        refilled.retain(|field| self.selected.iter().any(|it| self.stored(&it.column).name == field.name));
+        let can_rebuild =
+            is_log && flow.is_loaded && !is_stuck && refilled.is_empty() && can_refresh(rebuild);
         let sequence = |it: &Arguments| (it.sequence_by.clone(), it.version.clone(), it.once);
         let has_same_sequence = sequence(&former.arguments) == sequence(self.arguments);
         let is_same_log = has_same_source && is_log && former.origin == Origin::Log;
         let stored = notes_of(&dataset).column(NOTE_AT)?;
-        let parts = if self.sequence.len() > 1 { stored.data_type.fields() } else { vec![stored.clone()] };
-        let parts: Vec<_> = self.sequence.iter().zip(&parts).collect();
-        let is_cast = former.origin == self.rows.origin
+        let parts: Vec<_> = self.sequence.iter().zip(self.stored_parts(&stored)).collect();
+        // A text sequence that is now cast to another type still names the same events.
+        let is_cast = former.origin == self.input.origin
             && parts.iter().any(|(given, stored)| stored.data_type.is_text() && !given.data_type.is_text());
-        let is_retyped = is_alone
+        let is_retyped = self.is_alone
             && !has_same_sequence
             && parts.iter().any(|(given, stored)| !given.data_type.widens_to(stored.data_type));
         let can_continue =
             has_same_source && (has_same_sequence || is_cast || (is_same_log && !flow.is_loaded));
         let may_rebuild = can_rebuild || (is_stuck && is_same_log);
         if flow.is_loaded && !may_rebuild && !can_continue {
+            let hint =
+                "Drop the flow with weir.drop_flow, which keeps the rows, and then create the new one.";
             return Err(would_lose(&dataset, &flow)
                 .detail("Its source or its sequence would change, and the table can't be rebuilt.")
-                .hint(
-                    "Drop the flow with weir.drop_flow, which keeps the rows, and then create the new one.",
-                ));
+                .hint(hint));
         }
 
         let _fresh = Snapshot::fresh();
@@ -86,10 +81,10 @@ impl Draft<'_> {
         let has_new_sequence = former.arguments.sequence_by != self.arguments.sequence_by && !is_cast;
         // Under the same sequence, another source may well hold later events of an erased key.
         let erased = match is_rebuilt && (has_new_sequence || has_same_source) {
-            true => Erased::before(&dataset, &flow, has_new_sequence, is_alone)?,
+            true => ErasedKeys::before(&dataset, &flow, has_new_sequence, self.is_alone)?,
             false => None,
         };
-        self.join(&mut dataset, is_alone, true)?;
+        self.join(&mut dataset, MissingColumns::Add)?;
         if is_retyped {
             self.retype_sequence(&mut dataset, &stored)?;
         }
@@ -97,7 +92,7 @@ impl Draft<'_> {
             let name = flow.name.clone();
             define::drop_flow(&dataset, flow);
             drop_former_type(&dataset, &stored)?;
-            return self.add_flow(&dataset, &name, is_alone).map(|()| dataset);
+            return self.add_flow(&dataset, &name).map(|()| dataset);
         }
         let forgets_truncate =
             can_rebuild && former.arguments.apply_as_truncate != self.arguments.apply_as_truncate;
@@ -107,28 +102,27 @@ impl Draft<'_> {
         for field in &refilled {
             let _owner = flow.enter(&dataset);
             let through = target::last_sequence(&dataset).map(|last| exact_text(last.value(0)));
-            outlived::remember(&mut flow, Dropped { through, ..Dropped::new(field.id) });
+            dropped_columns::remember(&mut flow, DroppedColumn { through, ..DroppedColumn::new(field.id) });
         }
         if !has_same_sequence {
-            flow.set_state(&State { samples: Vec::new(), ..flow.state() });
-            flow.save_progress();
+            HistoryState { samples: Vec::new(), ..flow.state() }.save(&mut flow);
         }
         if !has_same_sequence && !is_cast && flow.is_loaded {
             require_all_filled(&dataset, &flow)?;
         }
         if is_rebuilt {
             // A stuck flow can't show that its source is whole, so every stored event must come again.
-            run(&dataset, true, can_rebuild)?;
+            kinds::refresh(&dataset, RefreshOptions { allow_data_loss: can_rebuild, ..rebuild })?;
         }
         erased.map_or(Ok(()), |erased| erased.require_kept(&dataset, &flow))?;
         Ok(dataset)
     }
 
-    /// The flow keeps its place in its source's changes.
+    /// Stores the new definition. The flow keeps its cursor, so no unread change is lost.
     fn redefine(&self, dataset: &Dataset, flow: &mut Flow) -> Result {
         let before = Run::of(flow.clone())?;
-        let place = self.source.and_then(|table| before.source(table)).filter(|it| it.feed().is_some());
-        let recorded = place.and_then(|it| it.feed()).map(log::columns).unwrap_or_default();
+        let unread = self.source.and_then(|table| before.source(table)).filter(|it| it.feed().is_some());
+        let recorded = unread.and_then(|it| it.feed()).map(log::columns).unwrap_or_default();
         let (definition, query) = self.definition(dataset)?;
         flow.set_query(dataset, &query)?;
         flow.set_definition(&definition);
@@ -138,19 +132,16 @@ impl Draft<'_> {
             return Ok(());
         };
         let is_unrecorded = |name: &&String| !recorded.iter().any(|column| column.name == **name);
-        match (place, input.columns.iter().flatten().find(is_unrecorded)) {
-            (Some(place), None) => {
-                (input.cursor, input.gaps) = (place.input.cursor.clone(), place.input.gaps)
+        match (unread, input.columns.iter().flatten().find(is_unrecorded)) {
+            (Some(unread), None) => {
+                (input.cursor, input.gaps) = (unread.input.cursor.clone(), unread.input.gaps)
             }
-            (Some(place), Some(name)) if place.pending() > 0 => {
-                return Err(Error::wrong_state(format!(
-                    "the changes that flow \"{}\" has yet to read lack column \"{name}\"",
-                    flow.name
-                ))
-                .hint(format!(
-                    "First get past them with a definition that reads only {}.",
-                    Column::list(&recorded)
-                )));
+            (Some(unread), Some(name)) if unread.pending() > 0 => {
+                let (flow, recorded) = (&flow.name, Column::list(&recorded));
+                let message =
+                    format!("the changes that flow \"{flow}\" has yet to read lack column \"{name}\"");
+                return Err(Error::wrong_state(message)
+                    .hint(format!("First get past them with a definition that reads only {recorded}.")));
             }
             _ => {}
         }
@@ -174,10 +165,9 @@ impl Draft<'_> {
             _ => return Ok(()),
         };
         let notes = notes_of(dataset);
-        if let Some(field) = shape.columns.iter().find(|field| Some(field.id) == shape.sequence_column) {
+        if let Some(field) = shape.sequence_field() {
             // That column keeps its type, so it can no longer stand in for notes.
-            let keys = list(shape.keys().iter().map(|key| Ident(&key.name)));
-            let noted = list(shape.keys().iter().map(Field::note_column));
+            let (keys, noted) = (shape.key_list(), shape.note_key_list());
             let (table, notes, at) = (dataset.table.qualified(), notes.qualified(), Ident(&field.name));
             Sql::new(sql!(
                 "INSERT INTO {notes} ({noted}, {NOTE_AT}, {NOTE_COLUMNS})
@@ -207,9 +197,9 @@ impl Draft<'_> {
 
 /// A rebuild finds the values of a column that no flow fills by their events' sequences.
 fn require_all_filled(dataset: &Dataset, flow: &Flow) -> Result {
-    outlived::stranded(dataset).first().map_or(Ok(()), |field| {
+    dropped_columns::unfilled_with_values(dataset).first().map_or(Ok(()), |field| {
         Err(would_lose(dataset, flow)
-            .detail(outlived::described(field))
+            .detail(dropped_columns::loss_detail(field))
             .hint(format!("Keep the sequence, or drop the column from {}.", dataset.table)))
     })
 }
@@ -230,7 +220,7 @@ fn drop_former_type(dataset: &Dataset, former: &Column) -> Result {
 /// Removes the type 1 notes that the table's new rules would misread.
 fn trim_notes(dataset: &Dataset, before: &Shape, forgets_truncate: bool) {
     let shape: Shape = dataset.definition();
-    let (notes, keys) = (notes_of(dataset).qualified(), list(shape.keys().iter().map(Field::note_column)));
+    let (notes, keys) = (notes_of(dataset).qualified(), shape.note_key_list());
     let _owner = session::become_role(dataset.table.owner());
     if shape.validity.is_none() && before.ignores_nulls && !shape.ignores_nulls {
         let age = sql!("row_number() OVER (PARTITION BY {keys} ORDER BY {NOTE_AT} DESC, {NOTE_COLUMNS})");
@@ -241,13 +231,4 @@ fn trim_notes(dataset: &Dataset, before: &Shape, forgets_truncate: bool) {
     if forgets_truncate {
         Sql::new(sql!("DELETE FROM {notes} WHERE num_nonnulls({keys}) = 0")).run();
     }
-}
-
-fn run(dataset: &Dataset, full: bool, allow_data_loss: bool) -> Result {
-    kinds::refresh(dataset, RefreshOptions { full, allow_data_loss, ..RefreshOptions::default() })
-}
-
-/// Does the work, or nothing.
-fn succeeds(work: impl FnOnce() -> Result) -> bool {
-    transaction::attempt(work).is_ok()
 }

@@ -1,6 +1,7 @@
-//! Writing facts with their surrogate keys. Those that name unknown members wait until all of these are added.
+//! Writing facts with their surrogate keys. Facts that name unknown members wait until the end, so that all those
+//! members can be added at once.
 
-use super::resolver::Resolver;
+use super::members::KeyResolver;
 use super::star::Star;
 use crate::error::{Error, Result};
 use crate::netting::are_identical;
@@ -8,23 +9,23 @@ use crate::pg::{RowId, RowSet, Value};
 use crate::writer::{Writer, Written};
 
 /// A fact's row in the table.
-pub type Stored<'a> = Option<(RowId, &'a [Value<'a>])>;
+type Stored<'a> = Option<(RowId, &'a [Value<'a>])>;
 
-pub struct Placer<'a> {
+pub struct FactWriter<'a> {
     star: &'a Star,
-    resolver: Resolver<'a>,
+    resolver: KeyResolver<'a>,
     writer: Writer,
-    /// Each fact, then its stored row and where that is, or NULLs.
+    /// The facts with unknown members. Each is followed by its stored row and that row's id, or by NULLs if it is new.
     waiting: RowSet,
 }
 
-impl<'a> Placer<'a> {
+impl<'a> FactWriter<'a> {
     pub fn open(star: &'a Star) -> Result<Self> {
         let foreign_keys: Vec<_> = star.lookups.iter().flat_map(|it| it.foreign_keys.clone()).collect();
         let fact = star.columns.iter().chain(star.arguments.iter().map(|(column, _)| column)).cloned();
         Ok(Self {
             star,
-            resolver: Resolver::open(star, true)?,
+            resolver: KeyResolver::for_writing(star)?,
             writer: Writer::open_with_checked_keys(star.table, &star.stored_names(), &foreign_keys)?
                 .checking_nulls(star.table, &star.columns),
             waiting: RowSet::new(fact.chain(star.stored_columns()).chain(RowId::columns()).collect()),
@@ -54,29 +55,32 @@ impl<'a> Placer<'a> {
         let Self { star, resolver, mut writer, waiting } = self;
         resolver.add_unknown()?;
         if !waiting.is_empty() {
-            let mut resolver = Resolver::open(star, true)?;
+            let mut resolver = KeyResolver::for_writing(star)?;
             waiting.for_each(|values| {
                 let (fact, rest) = values.split_at(star.columns.len() + star.arguments.len());
-                let (row, id) = rest.split_at(rest.len() - 2);
-                let stored = (!id[1].is_null()).then(|| (RowId::from_values(id[0], id[1]), row));
-                write(star, &mut resolver, &mut writer, fact, stored)?.then_some(()).ok_or_else(|| {
-                    Error::wrong_state(format!(
-                        "a dimension of {} did not keep an inferred member",
-                        star.table
-                    ))
-                    .detail("A trigger or a rule has skipped or changed it.")
-                })
+                let (row, id) = split_row_id(rest);
+                if write(star, &mut resolver, &mut writer, fact, id.map(|id| (id, row)))? {
+                    return Ok(());
+                }
+                let message = format!("a dimension of {} did not keep an inferred member", star.table);
+                Err(Error::wrong_state(message).detail("A trigger or a rule has skipped or changed it."))
             })?;
         }
         writer.finish()
     }
 }
 
-/// Says whether all the fact's members are known. Otherwise nothing is written.
+/// Splits off the row id that ends `values`. It is `None` if it is NULL.
+pub fn split_row_id<'a>(values: &'a [Value<'a>]) -> (&'a [Value<'a>], Option<RowId>) {
+    let (rest, &[table, row]) = values.split_last_chunk().expect("a row id");
+    (rest, (!row.is_null()).then(|| RowId::from_values(table, row)))
+}
+
+/// Returns false, and writes nothing, if one of the fact's members is unknown.
 #[inline]
 fn write(
     star: &Star,
-    resolver: &mut Resolver,
+    resolver: &mut KeyResolver,
     writer: &mut Writer,
     fact: &[Value],
     stored: Stored,

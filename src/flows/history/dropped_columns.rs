@@ -1,46 +1,30 @@
-//! Values that have outlived their source's column, and exist nowhere but in the table.
+//! Keeping the values of a column that the source has dropped, which now exist only in the history table.
 //!
-//! A log's event that is read again keeps them, and so does a mirror's or a snapshot's row until a new version starts.
+//! An event that is read again has NULL in such a column, so the stored value is put back before the fold sees it.
+//! A log's event takes it from the stored event with the same sequence. A mirror's or a snapshot's row takes it from
+//! the current row, until a new version starts.
 
-use serde::{Deserialize, Serialize};
 use weir_core::history::Model;
 use weir_core::history::versions::Store as _;
 use weir_core::sql::{Ident, sql};
 
-use super::plan::Plan;
-use super::shape::{Definition, Field, Origin, Shape, State};
+use super::plan::FlowPlan;
+use super::shape::{Definition, DroppedColumn, Field, HistoryState, Origin, Shape};
 use super::store::Store;
 use crate::catalog::{Dataset, Flow};
 use crate::flow::table;
 use crate::pg::{Column, Row, Scalar, Sql, transaction};
 
-/// A field whose column the source dropped, or rounded, while the table had values of it.
-#[derive(Serialize, Deserialize)]
-pub struct Dropped {
-    pub id: i32,
-    /// If a column of that name has been added since, the table's last sequence then, as text.
-    pub through: Option<String>,
-    /// What that column holds in the events that were there before it.
-    pub filler: Option<String>,
-}
-
-impl Dropped {
-    pub fn new(id: i32) -> Self {
-        Self { id, through: None, filler: None }
-    }
-}
-
 /// Records that the table has values which the flow's source doesn't.
-pub fn remember(flow: &mut Flow, dropped: Dropped) {
-    let mut state: State = flow.state();
+pub fn remember(flow: &mut Flow, dropped: DroppedColumn) {
+    let mut state: HistoryState = flow.state();
     state.dropped.retain(|it| it.id != dropped.id);
     state.dropped.push(dropped);
-    flow.set_state(&state);
-    flow.save_progress();
+    state.save(flow);
 }
 
 /// The fields that have values, and that none of the table's flows fills.
-pub fn stranded(dataset: &Dataset) -> Vec<Field> {
+pub fn unfilled_with_values(dataset: &Dataset) -> Vec<Field> {
     let shape: Shape = dataset.definition();
     let unfilled = unfilled(dataset, &shape);
     shape
@@ -52,17 +36,18 @@ pub fn stranded(dataset: &Dataset) -> Vec<Field> {
 
 /// The fields that none of the table's flows fills.
 pub fn unfilled(dataset: &Dataset, shape: &Shape) -> Vec<i32> {
-    let carried = Flow::of(dataset).into_iter().flat_map(|flow| flow.definition::<Definition>().carried);
-    let filled: Vec<_> = carried.map(|(_, id)| id).collect();
+    let column_map =
+        Flow::of(dataset).into_iter().flat_map(|flow| flow.definition::<Definition>().column_map);
+    let filled: Vec<_> = column_map.map(|(_, id)| id).collect();
     shape.columns.iter().map(|field| field.id).filter(|id| !filled.contains(id)).collect()
 }
 
-/// The fields in which the table has values that a rebuild would lose. That of logs alone keeps the unfilled ones.
+/// The fields whose values a rebuild would lose. If all the flows read logs, it keeps the fields that none fills.
 pub fn at_risk(dataset: &Dataset) -> Vec<Field> {
     let (shape, flows): (Shape, _) = (dataset.definition(), Flow::of(dataset));
     let unfilled = unfilled(dataset, &shape);
     let mut ids: Vec<_> =
-        flows.iter().flat_map(|flow| flow.state::<State>().dropped).map(|it| it.id).collect();
+        flows.iter().flat_map(|flow| flow.state::<HistoryState>().dropped).map(|it| it.id).collect();
     match are_logs(&flows) {
         true => ids.retain(|id| !unfilled.contains(id)),
         false => ids.extend(unfilled),
@@ -80,21 +65,21 @@ pub fn has_values(dataset: &Dataset, field: &Field) -> bool {
     dataset.table.column(&field.name).is_ok() && table::has_rows_where(dataset.table, &has_value)
 }
 
-/// Says what a rebuild would lose of such a field.
-pub fn described(field: &Field) -> String {
+/// The detail of an error or a notice about a field that is [`at_risk`].
+pub fn loss_detail(field: &Field) -> String {
     format!("Column \"{}\" has values that its source no longer gives.", field.name)
 }
 
 /// A column in which a flow's events may lack what the table has.
 struct Lacking {
     position: usize,
-    /// As in [`Dropped`].
+    /// As in [`DroppedColumn`].
     through: Option<Scalar>,
     filler: Option<Row>,
 }
 
-/// Gives events the stored values that they lack.
-pub struct Keeper {
+/// Puts back into events the stored values that they lack.
+pub struct Restorer {
     lacking: Vec<Lacking>,
     is_log: bool,
     past: Past,
@@ -108,19 +93,19 @@ enum Past {
     Ended,
 }
 
-impl Keeper {
-    pub fn of(dataset: &Dataset, plan: &Plan, state: &State) -> Self {
+impl Restorer {
+    pub fn of(dataset: &Dataset, plan: &FlowPlan, state: &HistoryState) -> Self {
         let (layout, is_log) = (&plan.layout, plan.definition.origin == Origin::Log);
-        let is_filled = |id| plan.definition.carried.iter().any(|(_, filled)| *filled == id);
-        let fills_all = layout.shape.columns.iter().all(|field| is_filled(field.id));
+        let is_filled = |field: &Field| plan.definition.column_for(field).is_some();
+        let fills_all = layout.shape.columns.iter().all(is_filled);
         let unfilled = if fills_all { Vec::new() } else { unfilled(dataset, &layout.shape) };
         let lacking = |(position, field): (usize, &Field)| {
             let dropped = state.dropped.iter().find(|it| it.id == field.id);
-            if !is_filled(field.id) {
+            if !is_filled(field) {
                 let is_kept = dropped.is_some() || unfilled.contains(&field.id);
                 return is_kept.then_some(Lacking { position, through: None, filler: None });
             }
-            let Dropped { through, filler, .. } = dropped.filter(|_| is_log)?;
+            let DroppedColumn { through, filler, .. } = dropped.filter(|_| is_log)?;
             let through = parse(through, &layout.sequence).map(|it| Scalar::new(it.value(0)));
             Some(Lacking { position, through, filler: parse(filler, &layout.columns[position]) })
         };
@@ -146,7 +131,8 @@ impl Keeper {
         self.past = Past::Untouched;
     }
 
-    /// Completes an event's `values`, which a delete has none of. Says false if that leaves it nothing to tell.
+    /// Completes an event's `values`, which are `None` for a delete. Returns false if the event must be skipped, as
+    /// it then equals the stored row.
     pub fn complete(&mut self, store: &mut Store, at: &Scalar, values: &mut Option<Row>) -> bool {
         let Some(given) = values else {
             self.past = Past::Ended;
@@ -181,7 +167,7 @@ impl Keeper {
     }
 }
 
-/// `None` too if the column's type has changed, and no longer reads the text.
+/// Reads the text as a value of the column. Gives `None` if the column's type has changed, and no longer reads the text.
 fn parse(text: &Option<String>, column: &Column) -> Option<Row> {
     let (text, cast) = (text.as_ref()?, sql!("SELECT $1::{}", column.without_domain().type_name()));
     transaction::attempt(|| Ok(Sql::new(&cast).bind(text).value::<Row>())).ok()
