@@ -10,7 +10,7 @@ use crate::flow::dimension::Dimension;
 use crate::flow::keyed;
 use crate::pg::{self, Comparator, IndexProbe, RowId, RowSet, Scalar, Seek, Value};
 
-/// Roughly what a cache key takes, besides its own bytes.
+/// Roughly what a cached key takes, besides its own bytes.
 const BYTES_PER_KEY: usize = 256;
 
 #[derive(Clone)]

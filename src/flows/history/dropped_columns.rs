@@ -27,19 +27,18 @@ pub fn remember(flow: &mut Flow, dropped: DroppedColumn) {
 pub fn unfilled_with_values(dataset: &Dataset) -> Vec<Field> {
     let shape: Shape = dataset.definition();
     let unfilled = unfilled(dataset, &shape);
-    shape
-        .columns
-        .into_iter()
-        .filter(|field| unfilled.contains(&field.id) && has_values(dataset, field))
-        .collect()
+    with_values(dataset, shape, &unfilled)
 }
 
-/// The fields that none of the table's flows fills.
+fn with_values(dataset: &Dataset, shape: Shape, ids: &[i32]) -> Vec<Field> {
+    shape.columns.into_iter().filter(|field| ids.contains(&field.id) && has_values(dataset, field)).collect()
+}
+
+/// The ids of the fields that none of the table's flows fills.
 pub fn unfilled(dataset: &Dataset, shape: &Shape) -> Vec<i32> {
-    let column_map =
-        Flow::of(dataset).into_iter().flat_map(|flow| flow.definition::<Definition>().column_map);
-    let filled: Vec<_> = column_map.map(|(_, id)| id).collect();
-    shape.columns.iter().map(|field| field.id).filter(|id| !filled.contains(id)).collect()
+    let flows: Vec<Definition> = Flow::of(dataset).iter().map(Flow::definition).collect();
+    let is_unfilled = |field: &&Field| flows.iter().all(|flow| flow.column_for(field).is_none());
+    shape.columns.iter().filter(is_unfilled).map(|field| field.id).collect()
 }
 
 /// The fields whose values a rebuild would lose. If all the flows read logs, it keeps the fields that none fills.
@@ -52,7 +51,7 @@ pub fn at_risk(dataset: &Dataset) -> Vec<Field> {
         true => ids.retain(|id| !unfilled.contains(id)),
         false => ids.extend(unfilled),
     }
-    shape.columns.into_iter().filter(|field| ids.contains(&field.id) && has_values(dataset, field)).collect()
+    with_values(dataset, shape, &ids)
 }
 
 fn are_logs(flows: &[Flow]) -> bool {
@@ -167,7 +166,7 @@ impl Restorer {
     }
 }
 
-/// Reads the text as a value of the column. Gives `None` if the column's type has changed, and no longer reads the text.
+/// Reads the text as a value of the column. Gives `None` if the column's type has changed and no longer accepts it.
 fn parse(text: &Option<String>, column: &Column) -> Option<Row> {
     let (text, cast) = (text.as_ref()?, sql!("SELECT $1::{}", column.without_domain().type_name()));
     transaction::attempt(|| Ok(Sql::new(&cast).bind(text).value::<Row>())).ok()

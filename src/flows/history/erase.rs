@@ -34,7 +34,7 @@ pub fn erase(dataset: Dataset, key: &Row) -> Result<i64> {
         return Err(Error::invalid_argument("key must be an object with each key column and no other")
             .hint(format!("Write it as in '{{{example}}}'.")));
     }
-    // UnreadChanges events of the key would bring it back. This also locks the dataset.
+    // Unread events of the key would bring it back. This also locks the dataset.
     kinds::refresh(&dataset, RefreshOptions::default())?;
     let _fresh = Snapshot::fresh();
     let mut dataset = Dataset::owned(dataset.table)?;

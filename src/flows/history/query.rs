@@ -29,15 +29,16 @@ pub fn metadata_view() -> Table {
 }
 
 /// The rows that a flow's expressions see.
-pub struct FlowInput<'a> {
-    source: Option<Table>,
-    arguments: &'a Arguments,
+pub struct SourceRows<'a> {
+    pub source: Option<Table>,
+    pub arguments: &'a Arguments,
+    /// A `FROM` list that gives them.
     from: Fragment,
     pub columns: Vec<Column>,
     pub origin: Origin,
 }
 
-impl<'a> FlowInput<'a> {
+impl<'a> SourceRows<'a> {
     pub fn new(source: Option<Table>, arguments: &'a Arguments) -> Result<Self> {
         let query =
             arguments.query.as_deref().map(|text| analyze(Fragment::from_user(text), "query")).transpose()?;

@@ -39,11 +39,6 @@ pub fn create(name: &QualifiedName, shape: &Shape, columns: &[&Column], sequence
     Ok(table)
 }
 
-/// Gives a table that [`create`] made, and its notes, their lasting fillfactor. Call it after the first load.
-pub fn end_loading(dataset: &Dataset) {
-    [dataset.table, notes_of(dataset)].into_iter().for_each(fillfactor::end_loading);
-}
-
 /// Checks a user's table, and adds what it lacks.
 pub fn adopt(table: Table, shape: &Shape, sequence: &Column) -> Result {
     table.lock(Mode::ShareRowExclusive);

@@ -51,7 +51,8 @@ impl ErasedKeys {
         Ok(Some(Self { erasures, dormant, is_resequenced }))
     }
 
-    /// Fails if the rebuild has brought a key back. Under a new sequence, the keys are erased up to the table's last event.
+    /// Fails if the rebuild has brought a key back. Under a new sequence, it erases the keys again, up to the table's
+    /// last event.
     pub fn require_kept(&self, dataset: &Dataset, flow: &Flow) -> Result {
         let (_fresh, _owner) = (Snapshot::fresh(), flow.enter(dataset));
         let any_is_back = sql!("SELECT EXISTS (TABLE dormant INTERSECT ({}))", known_digests(dataset)?);

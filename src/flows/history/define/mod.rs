@@ -7,7 +7,7 @@ use weir_core::sql::QualifiedName;
 
 use super::arguments::SelectedColumn;
 use super::kind::{AUTO_CDC, PROFILE, SNAPSHOT};
-use super::query::{self, FlowInput};
+use super::query::{self, SourceRows};
 use super::shape::{Definition, Field, HistoryState, NOTE_AT, Origin, Shape, notes_of};
 use super::{Arguments, target};
 use crate::catalog::{Cursor, Dataset, Feed, Flow, Input, readiness};
@@ -16,6 +16,7 @@ use crate::expectations;
 use crate::feed::capture;
 use crate::flow::column_names::key_columns;
 use crate::flow::define::{self, CreateOptions, Reading};
+use crate::flow::fillfactor;
 use crate::flow::source::{self, Runs, is_finished};
 use crate::flow::table::{self, check_assignable, type_mismatch};
 use crate::pg::{Column, Query, Snapshot, Table};
@@ -37,9 +38,8 @@ pub fn create(
     let flows = existing.as_ref().map(Flow::of).unwrap_or_default();
     let name = define::flow_name(name, &target.name, source, &flows)?;
     let (former, others): (Vec<_>, Vec<_>) = flows.into_iter().partition(|flow| flow.name == name);
-    let input = FlowInput::new(source, &arguments)?;
-    let mut draft = Draft::new(source, &arguments, &input, &others)?;
-    check_snapshot_is_alone(input.origin, &arguments, &others)?;
+    let rows = SourceRows::new(source, &arguments)?;
+    let mut draft = Draft::new(&rows, &others)?;
 
     let dataset = match (existing, former.into_iter().next()) {
         (Some(dataset), Some(_)) if !options.replace => return Err(define::duplicate_flow(&dataset, &name)),
@@ -60,7 +60,7 @@ pub fn create(
     };
     define::start(&dataset, options)?;
     if is_new {
-        target::end_loading(&dataset);
+        [dataset.table, notes_of(&dataset)].into_iter().for_each(fillfactor::end_loading);
     }
     Ok(dataset.table)
 }
@@ -89,7 +89,7 @@ enum MissingColumns {
 struct Draft<'a> {
     source: Option<Table>,
     arguments: &'a Arguments,
-    input: &'a FlowInput<'a>,
+    rows: &'a SourceRows<'a>,
     keys: Vec<Column>,
     selected: Vec<SelectedColumn>,
     sequence: Vec<Column>,
@@ -100,19 +100,16 @@ struct Draft<'a> {
 }
 
 impl<'a> Draft<'a> {
-    fn new(
-        source: Option<Table>,
-        arguments: &'a Arguments,
-        input: &'a FlowInput,
-        others: &[Flow],
-    ) -> Result<Self> {
+    fn new(rows: &'a SourceRows, others: &[Flow]) -> Result<Self> {
+        let SourceRows { source, arguments, .. } = *rows;
         if let Some(source) = source.filter(|_| !arguments.once) {
             source::check(source, "weir.create_snapshot_flow takes any query.")?;
         }
-        let keys = key_columns(&arguments.keys, &input.columns)?;
-        let selected = arguments.select_columns(&input.columns, input.origin)?;
-        let (sequence, is_alone) = (input.sequence()?, others.is_empty());
-        Ok(Self { source, arguments, input, keys, selected, sequence, renames: Vec::new(), is_alone })
+        let keys = key_columns(&arguments.keys, &rows.columns)?;
+        let selected = arguments.select_columns(&rows.columns, rows.origin)?;
+        let (sequence, is_alone) = (rows.sequence()?, others.is_empty());
+        check_snapshot_is_alone(rows.origin, arguments, others)?;
+        Ok(Self { source, arguments, rows, keys, selected, sequence, renames: Vec::new(), is_alone })
     }
 
     /// The column under its name in the table.
@@ -128,7 +125,7 @@ impl<'a> Draft<'a> {
             key_count: self.keys.len(),
             validity: self.arguments.validity(),
             ignores_nulls: *ignore_null_updates,
-            has_log: self.input.origin == Origin::Log,
+            has_log: self.rows.origin == Origin::Log,
             sequence_column: None,
             owns_sequence_type: false,
             surrogate_key: surrogate_key.clone(),
@@ -140,7 +137,7 @@ impl<'a> Draft<'a> {
         for SelectedColumn { column, is_tracked } in keys.chain(attributes) {
             shape.add(&self.stored(column).name, *is_tracked);
         }
-        if let (Origin::Log, None, [only]) = (self.input.origin, &shape.validity, &self.sequence[..]) {
+        if let (Origin::Log, None, [only]) = (self.rows.origin, &shape.validity, &self.sequence[..]) {
             let is_bare = |text: &str| text.to_lowercase() == only.name || text == only.ident().to_string();
             let is_column = sequence_by.as_deref().map(str::trim).is_some_and(is_bare);
             shape.sequence_column = shape.field(&only.name).filter(|_| is_column).map(|field| field.id);
@@ -149,8 +146,8 @@ impl<'a> Draft<'a> {
     }
 
     fn create_dataset(&self, name: &QualifiedName) -> Result<Dataset> {
-        let (mut shape, existing) =
-            (self.shape(), Table::find(name).filter(|_| !define::lacks_columns(name)));
+        let mut shape = self.shape();
+        let existing = Table::find(name).filter(|_| !define::lacks_columns(name));
         let start =
             existing.zip(shape.validity.as_ref()).and_then(|(table, [start, _])| table.column(start).ok());
         shape.owns_sequence_type = start.is_none() && self.sequence.len() > 1;
@@ -175,9 +172,8 @@ impl<'a> Draft<'a> {
 
     fn check_assignable(&self, table: Table) -> Result {
         for SelectedColumn { column, .. } in &self.selected {
-            let stored = table
-                .column(&self.stored(column).name)
-                .map_err(|it| it.hint("Add it, or leave it out with except_columns."))?;
+            let hint = "Add it, or leave it out with except_columns.";
+            let stored = table.column(&self.stored(column).name).map_err(|it| it.hint(hint))?;
             check_assignable(&format!("column \"{}\"", column.name), column, &stored)?;
         }
         Ok(())
@@ -226,7 +222,7 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
-    /// The parts of the `stored` sequence that this definition's are stored in.
+    /// Splits the `stored` sequence into parts, if this definition's sequence has several.
     fn stored_parts(&self, stored: &Column) -> Vec<Column> {
         if self.sequence.len() > 1 { stored.data_type.fields() } else { vec![stored.clone()] }
     }
@@ -241,23 +237,23 @@ impl<'a> Draft<'a> {
             check_assignable("the sequence", &self.sequence[0], &stored)?;
         }
         for (given, stored) in self.sequence.iter().zip(&parts) {
-            if self.input.origin == Origin::Log && !keeps_order(given, stored) {
+            if self.rows.origin == Origin::Log && !keeps_order(given, stored) {
                 return Err(type_mismatch("the sequence", given, stored));
             }
         }
         let needed = match (&self.arguments.query, &self.arguments.columns) {
             // Expectations may look at any of a query's columns.
-            (Some(_), _) => self.input.columns.clone(),
+            (Some(_), _) => self.rows.columns.clone(),
             (None, Some(_)) => self.selected.iter().map(|it| it.column.clone()).collect(),
             (None, None) => self.keys.clone(),
         };
-        let query = self.input.query(&needed, is_composite.then_some(&stored))?;
+        let query = self.rows.query(&needed, is_composite.then_some(&stored))?;
         let with_field = |it: &SelectedColumn| {
             (it.column.name.clone(), shape.field(&self.stored(&it.column).name).expect("each has a field").id)
         };
         let column_map = self.selected.iter().map(with_field).collect();
-        let (arguments, sequenced) = (self.arguments.clone(), self.input.sequenced()?);
-        Ok((Definition { arguments, origin: self.input.origin, column_map, sequenced }, query))
+        let (arguments, sequenced) = (self.arguments.clone(), self.rows.sequenced()?);
+        Ok((Definition { arguments, origin: self.rows.origin, column_map, sequenced }, query))
     }
 
     fn add_flow(&self, dataset: &Dataset, name: &str) -> Result {
@@ -265,13 +261,13 @@ impl<'a> Draft<'a> {
         let kind = if self.source.is_some() { AUTO_CDC } else { SNAPSHOT };
         let mut flow = Flow::insert(dataset, kind, name, &query, &definition)?;
         self.connect(dataset, &flow)?;
-        if self.input.origin == Origin::Snapshot {
+        if self.rows.origin == Origin::Snapshot {
             // A snapshot that is dated within the table's history would never become current.
             let snapshot_version =
                 target::last_sequence(dataset).map(|last| crate::flow::text::exact_text(last.value(0)));
             HistoryState { snapshot_version, ..HistoryState::default() }.save(&mut flow);
         }
-        let Some(source) = self.source.filter(|_| self.input.origin.is_mirror() && !self.arguments.once)
+        let Some(source) = self.source.filter(|_| self.rows.origin.is_mirror() && !self.arguments.once)
         else {
             return Ok(());
         };
@@ -281,7 +277,7 @@ impl<'a> Draft<'a> {
         let input = Input::of_source(&flow, source);
         let mut baseline = capture::draw_stamp(&feed)?;
         if self.is_alone {
-            target::check_is_past(dataset, self.input.origin.sequence_of(baseline))?;
+            target::check_is_past(dataset, self.rows.origin.sequence_of(baseline))?;
         }
         let takes_over = self.is_alone && table::has_rows(dataset.table);
         if takes_over {
@@ -292,13 +288,14 @@ impl<'a> Draft<'a> {
             baseline = feed.start;
             Input { cursor: Some(Cursor::after(baseline.version)), ..input }.save();
         }
-        HistoryState { baseline, began: (!takes_over).then_some(baseline), ..HistoryState::default() }
-            .save(&mut flow);
+        let began = (!takes_over).then_some(baseline);
+        HistoryState { baseline, began, ..HistoryState::default() }.save(&mut flow);
         Ok(())
     }
 
+    /// Binds the table's expectations to the flow, and records what the flow reads.
     fn connect(&self, dataset: &Dataset, flow: &Flow) -> Result {
-        let mut columns = expectations::bind(dataset, flow, &self.input.columns)?;
+        let mut columns = expectations::bind(dataset, flow, &self.rows.columns)?;
         let Some(source) = self.source else {
             let tables = Query::of_view(flow.query).base_relations().into_iter();
             return define::set_inputs(dataset, flow, tables.map(|table| (table, Reading::Whole)).collect());

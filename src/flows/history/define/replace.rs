@@ -46,7 +46,7 @@ impl Draft<'_> {
         let can_refresh = |options| transaction::attempt(|| kinds::refresh(&dataset, options)).is_ok();
         let is_stuck =
             flow.is_loaded && former.origin != Origin::Snapshot && !can_refresh(RefreshOptions::default());
-        let is_log = self.input.origin == Origin::Log;
+        let is_log = self.rows.origin == Origin::Log;
         // A column that is filled again may not be the one that gave these values, which a rebuild would then lose.
         let mut refilled = if is_log { dropped_columns::unfilled_with_values(&dataset) } else { Vec::new() };
         refilled.retain(|field| self.selected.iter().any(|it| self.stored(&it.column).name == field.name));
@@ -58,7 +58,7 @@ impl Draft<'_> {
         let stored = notes_of(&dataset).column(NOTE_AT)?;
         let parts: Vec<_> = self.sequence.iter().zip(self.stored_parts(&stored)).collect();
         // A text sequence that is now cast to another type still names the same events.
-        let is_cast = former.origin == self.input.origin
+        let is_cast = former.origin == self.rows.origin
             && parts.iter().any(|(given, stored)| stored.data_type.is_text() && !given.data_type.is_text());
         let is_retyped = self.is_alone
             && !has_same_sequence
