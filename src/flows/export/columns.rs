@@ -1,4 +1,4 @@
-//! Values of the server's types, as the columns of an export's files.
+//! Converting values of the server's types into the columns of an export's files.
 
 use weir_files::export::{self, Field, Kind};
 
@@ -32,7 +32,7 @@ impl ColumnWriter {
         Self { field, array, output: output.map(OutputFunction::of) }
     }
 
-    /// False if the file's type can't hold the value as it is. What it allocates is the caller's to free.
+    /// Returns false if the file's type can't hold the value exactly. The caller frees what the server allocates.
     #[inline]
     pub fn push(&mut self, value: Value, column: &mut export::Column) -> bool {
         let is_exact = match self.array {
@@ -58,7 +58,7 @@ impl ColumnWriter {
         }
     }
 
-    /// A list has one dimension, and no bounds of its own.
+    /// A Parquet list has one dimension and no lower bound, so other arrays are inexact.
     fn push_array(&self, array: ArrayType, value: Value, column: &mut export::Column) -> bool {
         if value.is_null() {
             column.push_null_list();

@@ -5,14 +5,14 @@ use weir_files::export::{Folder, Mark};
 use weir_files::storage::Location;
 
 use super::kind::{FLOW_KIND, PROFILE};
-use super::{Arguments, Definition, METADATA, State, delivery, follow, manifest};
+use super::{Arguments, Definition, ExportState, METADATA, delivery, follow, manifest};
 use crate::catalog::{Dataset, Flow, Input, readiness};
 use crate::error::{Error, Result, SqlState};
 use crate::flow::define::{self, CreateOptions};
 use crate::flow::source::{self, Runs};
 use crate::pg::{Query, Snapshot, Sql, Table};
 
-/// The export that a user has named, if it is theirs.
+/// Finds the export with this name, which the current role must own.
 pub fn named(name: &str) -> Result<Dataset> {
     let missing = || {
         Error::new(SqlState::ERRCODE_UNDEFINED_OBJECT, format!("export \"{name}\" does not exist"))
@@ -25,7 +25,7 @@ fn is_export(table: Table) -> bool {
     Dataset::of(table).is_some_and(|it| it.kind == PROFILE.dataset_kind)
 }
 
-/// An export is often called after its source, and then its manifest needs another name.
+/// An export is often named after its source table. Its manifest then gets the suffix `_export`.
 fn manifest_name(text: &str) -> Result<QualifiedName> {
     let name = define::table_name("name", text)?;
     let is_taken = Table::find(&name).is_some_and(|table| !is_export(table));
@@ -75,24 +75,24 @@ fn analyze(source: Table, arguments: Arguments) -> Result<Definition> {
         arguments,
         path: location.to_string(),
         identity: Mark::of_new_export().export,
-        carried: names.into_iter().map(|name| (name.clone(), name)).collect(),
+        columns: names.into_iter().map(|name| (name.clone(), name)).collect(),
         retired: Vec::new(),
     })
 }
 
 fn add(name: &QualifiedName, source: Table, definition: Definition) -> Result<Dataset> {
-    require_free(&definition)?;
+    require_unused_folder(&definition)?;
     let table = manifest::create(name)?;
     let _fresh = Snapshot::fresh();
     let dataset = Dataset::insert(table, PROFILE.dataset_kind, &());
-    // The hidden view holds on to no column, so the source may drop any.
+    // The hidden view names no column, so it doesn't keep the source from dropping any.
     let query = Query::analyze(sql!("SELECT FROM {}", source.qualified()), "source")?;
     let flow = Flow::insert(&dataset, FLOW_KIND, &name.name, &query, &definition)?;
     source::connect(&dataset, &flow, source, &definition.source_columns(), Runs::Repeatedly)?;
     Ok(dataset)
 }
 
-/// Another path or other columns start a snapshot. Other options apply to the files that are yet to be written.
+/// A new path or new columns start a snapshot. Other options apply to the files that are written from now on.
 fn replace(dataset: &Dataset, source: Table, mut definition: Definition) -> Result {
     let _fresh = Snapshot::fresh();
     let mut flow = Flow::of(dataset).pop().expect("an export has a flow");
@@ -107,7 +107,7 @@ fn replace(dataset: &Dataset, source: Table, mut definition: Definition) -> Resu
     definition.identity = former.identity;
     let columns = definition.source_columns();
     if columns == former.source_columns() {
-        (definition.carried, definition.retired) = (former.carried, former.retired);
+        (definition.columns, definition.retired) = (former.columns, former.retired);
     } else {
         source::add_read_columns(dataset, &flow, source, &columns)?;
         let _fresh = Snapshot::fresh();
@@ -119,9 +119,9 @@ fn replace(dataset: &Dataset, source: Table, mut definition: Definition) -> Resu
     if definition.path == former.path {
         definition.open()?;
     } else {
-        require_free(&definition)?;
+        require_unused_folder(&definition)?;
         delivery::leave_folder(dataset, &flow);
-        flow.set_state(&State::default());
+        flow.set_state(&ExportState::default());
         flow.is_loaded = false;
         flow.save_progress();
     }
@@ -129,8 +129,9 @@ fn replace(dataset: &Dataset, source: Table, mut definition: Definition) -> Resu
     Ok(())
 }
 
-/// The catalog and this transaction know of the exports that have yet to mark their folders.
-fn require_free(definition: &Definition) -> Result {
+/// Checks that no other export uses the folder. One that has published nothing has left no mark there, so the catalog
+/// and this transaction's deliveries are checked too.
+fn require_unused_folder(definition: &Definition) -> Result {
     let (storage, identity, path) = (definition.open()?, definition.identity, &definition.path);
     let _latest = Snapshot::latest();
     // Readers look into subfolders, and would mix the two exports' files.
@@ -147,10 +148,4 @@ fn require_free(definition: &Definition) -> Result {
     }
     storage.wait(move |storage| Folder::new(storage)?.claim(identity))?;
     Ok(())
-}
-
-impl Definition {
-    fn source_columns(&self) -> Vec<String> {
-        self.carried.iter().map(|(name, _)| name.clone()).collect()
-    }
 }

@@ -1,7 +1,7 @@
-//! Publishing what this transaction has staged once it has committed, and discarding it if it hasn't.
+//! Publishing the files that this transaction has staged when it commits, and discarding them if it rolls back.
 //!
-//! Whatever keeps that from happening, a crash or a prepared transaction too, the export's next run does it first, or
-//! the statement that takes the export away from its folder.
+//! After a crash or a prepared transaction, the files are still staged. The export's next run then publishes them
+//! first, and so does a statement that drops the export or changes its path.
 
 use std::cell::RefCell;
 use std::time::Duration;
@@ -9,18 +9,18 @@ use std::time::Duration;
 use weir_files::ErrorKind;
 use weir_files::export::{Delivery, Folder};
 
-use super::{Definition, State};
+use super::{Definition, ExportState, warning};
 use crate::catalog::{Dataset, Flow};
-use crate::error::{Error, Result, SqlState};
+use crate::error::{Error, Result};
 use crate::pg::transaction::{self, Ending, Event};
 use crate::pg::{Role, Snapshot, Sql, session, thread};
 use crate::storage::Opened;
 
-/// A rollback waits no longer for a store that may be what caused it. The next delivery sweeps up what is left.
+/// How long a rollback waits for the store, whose failure may have caused it. The next delivery deletes what is left.
 const TIME_TO_DISCARD: Duration = Duration::from_secs(2);
 
 struct Pending {
-    /// That of the savepoint that it belongs to. `None` once that is rolled back.
+    /// The nesting level of the savepoint that staged the files, or `None` once that is rolled back.
     level: Option<i32>,
     storage: Opened,
     delivery: Delivery,
@@ -34,31 +34,31 @@ pub fn pending_in(path: &str) -> Option<Delivery> {
     PENDING.with_borrow(|all| all.iter().rfind(is_there).map(|it| it.delivery.clone()))
 }
 
-/// Comes before files are added to the delivery.
+/// Registers a delivery. Call this before staging any file, so that a rollback discards the files.
 pub fn begin(storage: Opened, delivery: Delivery) {
     static LISTENER: transaction::Listener = transaction::Listener::new(on_event);
     LISTENER.listen();
-    // Files must not outlast a commit that a crash takes back.
+    // Published files can't be taken back, so the commit must be on disk first.
     transaction::force_synchronous_commit();
     let pending = Pending { level: Some(transaction::nesting_level()), storage, delivery };
     PENDING.with_borrow_mut(|all| all.push(pending));
 }
 
-/// Comes after they were.
-pub fn extend(delivery: &Delivery) {
+/// Updates a registered delivery with the files that have been staged.
+pub fn update(delivery: &Delivery) {
     PENDING.with_borrow_mut(|all| {
         let begun = all.iter_mut().rfind(|it| it.delivery.mark.token == delivery.mark.token);
         begun.expect("it has begun").delivery = delivery.clone();
     });
 }
 
-/// Does what the export's next run in its folder would begin with, as there will be none. A store that is gone for good
-/// must not keep the export from being dropped or moved, so a failure is only a warning.
+/// Makes sure that the last delivery is published, because no next run will. A failure is only a warning: a store that
+/// is gone for good must not keep the export from being dropped or moved.
 pub fn leave_folder(dataset: &Dataset, flow: &Flow) {
-    let (definition, state): (Definition, State) = (flow.definition(), flow.state());
+    let (definition, state): (Definition, ExportState) = (flow.definition(), flow.state());
     let Some(last) = state.delivery.filter(|_| pending_in(&definition.path).is_none()) else { return };
     let publish = || -> Result {
-        // The table may have gone with its schema. If its last writer has too, the role that drops it stands in.
+        // The table may have been dropped with its schema. Then use the role that last wrote, or else the current one.
         let owner =
             dataset.table.exists().then(|| dataset.table.owner()).or_else(|| Role::find(&state.owner));
         let _owner = session::become_role(owner.unwrap_or_else(Role::current));
@@ -70,16 +70,17 @@ pub fn leave_folder(dataset: &Dataset, flow: &Flow) {
     };
     if let Err(error) = transaction::attempt(publish) {
         let message = format!("could not check that the last files in \"{}\" are published", definition.path);
-        Error::new(SqlState::ERRCODE_WARNING, format!("{message}: {}", error.message))
+        warning(format!("{message}: {}", error.message))
             .detail("Any that are not remain in its _weir folder.")
             .warn();
     }
 }
 
-/// No one is there to publish when a prepared transaction commits, so that must be left to a next run.
+/// No callback runs when a prepared transaction commits, so only a later run can publish its files. Refuses to prepare
+/// if there can be no such run.
 fn require_next_runs() -> Result {
-    let standing = |it: &Pending| it.level.map(|_| it.delivery.mark.token.to_string());
-    for token in PENDING.with_borrow(|all| all.iter().filter_map(standing).collect::<Vec<_>>()) {
+    let live_token = |it: &Pending| it.level.map(|_| it.delivery.mark.token.to_string());
+    for token in PENDING.with_borrow(|all| all.iter().filter_map(live_token).collect::<Vec<_>>()) {
         let _latest = Snapshot::latest();
         let is_kept = "SELECT EXISTS (SELECT FROM weir_internal.flows
                                       WHERE kind = 'export' AND state #>> '{delivery,mark,token}' = $1)";
@@ -102,21 +103,21 @@ fn on_event(event: Event) {
         Event::SavepointReleased { level } => move_level(level, Some(level - 1)),
         Event::SavepointRolledBack { level } => move_level(level, None),
         Event::Ended(Ending::Prepared) => _ = PENDING.take(),
-        Event::Ended(ending) => settle(PENDING.take(), ending == Ending::Committed),
+        Event::Ended(ending) => publish_or_discard(PENDING.take(), ending),
         Event::BeforePrepare => require_next_runs().unwrap_or_else(|error| error.raise()),
         _ => {}
     }
 }
 
-fn settle(mut all: Vec<Pending>, is_committed: bool) {
-    // Of several runs that added to one delivery, the last that stands has all the files.
+fn publish_or_discard(mut all: Vec<Pending>, ending: Ending) {
+    // If several runs added to one delivery, the last one that was not rolled back has all the files.
     all.sort_by_key(|it| (it.delivery.mark.token, it.level.is_some()));
     all.reverse();
     all.dedup_by_key(|it| it.delivery.mark.token);
     all.sort_by_key(|it| (it.level.is_none(), it.delivery.mark.file));
     for Pending { level, storage, delivery } in all {
         let folder = Folder::new(&storage);
-        if !is_committed || level.is_none() {
+        if ending != Ending::Committed || level.is_none() {
             thread::wait_quietly(TIME_TO_DISCARD, move || folder?.discard(&delivery));
             continue;
         }
@@ -125,9 +126,10 @@ fn settle(mut all: Vec<Pending>, is_committed: bool) {
             Some(Err(error)) => error.message,
             None => "the wait was interrupted".to_owned(),
         };
-        // An error now would stop the server, as would a NUL from the store, or a letter that the client's encoding lacks.
+        // An error after the commit would stop the server. A NUL, or a character that the client's encoding lacks,
+        // would cause one.
         let cause = cause.replace(|it: char| it != ' ' && !it.is_ascii_graphic(), "?");
-        Error::new(SqlState::ERRCODE_WARNING, format!("could not publish an export's files: {cause}"))
+        warning(format!("could not publish an export's files: {cause}"))
             .detail("The transaction has committed, and the export's next run tries again.")
             .warn();
     }

@@ -56,13 +56,11 @@ impl Kind for Export {
     fn define(&self, work: Work, target: &Name, _: String, options: &CreateOptions) -> Result {
         let Work::Export { source, files } = work else { unreachable!("another kind's clause") };
         let name = target.to_string();
-        // `weir.create_export` would go on under another name.
+        // `weir.create_export` would pick another name for the manifest, but a script needs the name that it declares.
         if Table::find(&define::target_name(&name)?).is_some_and(|it| Dataset::of(it).is_none()) {
-            return Err(Error::new(
-                SqlState::ERRCODE_DUPLICATE_TABLE,
-                format!("relation {name} already exists"),
-            )
-            .hint("Give the export a name that no table has."));
+            let message = format!("relation {name} already exists");
+            return Err(Error::new(SqlState::ERRCODE_DUPLICATE_TABLE, message)
+                .hint("Give the export a name that no table has."));
         }
         let arguments = Arguments { path: files.path, options: files.options.into() };
         super::create(&name, require(&source), arguments, options).map(drop)

@@ -1,4 +1,4 @@
-//! The export's table, with a row for each file. Nothing reads it back, so its owner may trim it.
+//! The manifest: the export's own table, with a row for each file. We never read it, so its owner may delete rows.
 
 use weir_core::sql::{QualifiedName, sql};
 use weir_files::export::Written;
@@ -29,14 +29,12 @@ pub fn create(name: &QualifiedName) -> Result<Table> {
 
 /// `contents` is `rows` or `changes`.
 pub fn add(table: Table, folder: &str, contents: &str, snapshot: u32, files: &[Written]) -> Result {
-    let (mut writer, contents) = (Writer::open(table, &names())?, contents.to_row());
+    let mut writer = Writer::open(table, &names())?;
     for Written { name, rows, size, versions: [first, last] } in files {
-        let (path, figures) =
-            (format!("{folder}/{name}").to_row(), [*rows as i64, *size as i64, *first, *last]);
-        let labels = [path.value(0), contents.value(0), Value::int4(snapshot as i32)];
-        writer.insert(
-            &[&labels[..], &figures.map(Value::int8), &[Value::timestamp(Timestamp::now())]].concat(),
-        )?;
+        let [path, contents] = [&format!("{folder}/{name}"), contents].map(|it| it.to_row());
+        let [rows, size, first, last] = [*rows as i64, *size as i64, *first, *last].map(Value::int8);
+        let (snapshot, now) = (Value::int4(snapshot as i32), Value::timestamp(Timestamp::now()));
+        writer.insert(&[path.value(0), contents.value(0), snapshot, rows, size, first, last, now])?;
     }
     writer.finish().map(drop)
 }

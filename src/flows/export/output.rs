@@ -6,9 +6,9 @@ use std::thread::JoinHandle;
 use weir_files::export::{self, Batch, Delivery, Encoder, Folder, Written};
 
 use super::columns::ColumnWriter;
-use super::{Definition, METADATA};
+use super::{Definition, METADATA, warning};
 use crate::catalog::Stamp;
-use crate::error::{Error, Result, SqlState};
+use crate::error::Result;
 use crate::pg::{Column, Type, Value, thread};
 use crate::storage::Opened;
 
@@ -19,16 +19,17 @@ const QUEUED: usize = 4;
 
 type Staged = (Delivery, Vec<Written>);
 
-/// Dropping it, as an error does too, stops the helper and waits for it.
-pub struct Output {
+/// When it is dropped, also by an error, it stops the helper and waits for it.
+pub struct FileWriter {
     /// The source's columns, and then those of [`METADATA`].
     writers: Vec<ColumnWriter>,
     batch: Batch,
     batch_rows: usize,
     rows: u64,
-    /// How many values were not written as they are, and the column of the first.
-    exceptions: (u64, usize),
-    /// `None` asks the helper to finish. It answers each.
+    /// How many values Parquet can't hold exactly, and the column of the first.
+    inexact_values: u64,
+    first_inexact_column: Option<usize>,
+    /// Sending `None` asks the helper to finish. The helper answers every request.
     requests: Option<Sender<Option<Batch>>>,
     answers: Receiver<weir_files::Result<Option<Staged>>>,
     unanswered: usize,
@@ -36,8 +37,8 @@ pub struct Output {
     storage: Opened,
 }
 
-impl Output {
-    /// `columns` bear the names that they have in the files.
+impl FileWriter {
+    /// `columns` have the names that the files use.
     pub fn open(definition: &Definition, delivery: Delivery, columns: &[Column]) -> Result<Self> {
         let metadata = METADATA.into_iter().zip([Type::TEXT, Type::INT8, Type::TIMESTAMPTZ]);
         let columns = columns.iter().cloned().chain(metadata.map(|(name, it)| Column::new(name, it)));
@@ -62,7 +63,8 @@ impl Output {
             writers,
             batch_rows: 0,
             rows: 0,
-            exceptions: (0, 0),
+            inexact_values: 0,
+            first_inexact_column: None,
             requests: Some(requests),
             answers,
             unanswered: 0,
@@ -79,8 +81,8 @@ impl Output {
         let mut size = 0;
         for (at, ((writer, column), &value)) in self.writers.iter_mut().zip(columns).zip(values).enumerate() {
             if !writer.push(value, column) {
-                self.exceptions =
-                    (self.exceptions.0 + 1, if self.exceptions.0 == 0 { at } else { self.exceptions.1 });
+                self.inexact_values += 1;
+                self.first_inexact_column.get_or_insert(at);
             }
             size += column.size();
         }
@@ -93,7 +95,7 @@ impl Output {
         if self.batch_rows < BATCH_ROWS && size < BATCH_SIZE { Ok(()) } else { self.send_batch() }
     }
 
-    /// Writes a file even if there are no rows, which then has this version.
+    /// Like [`Self::finish`], but if there are no rows it writes an empty file with this version.
     pub fn finish_at(mut self, version: i64) -> Result<Staged> {
         if self.rows == 0 {
             self.batch.versions = [version; 2];
@@ -107,9 +109,8 @@ impl Output {
             self.send_batch()?;
         }
         self.send(None)?;
-        if let (count @ 1.., at) = self.exceptions {
-            let message = format!("some values have no exact form in Parquet: {count}");
-            Error::new(SqlState::ERRCODE_WARNING, message)
+        if let Some(at) = self.first_inexact_column {
+            warning(format!("some values have no exact form in Parquet: {}", self.inexact_values))
                 .detail(format!(
                     "The first is in column \"{}\". A file flow reads them as they are, and others as NULL or a flat list.",
                     self.writers[at].field.name
@@ -133,7 +134,7 @@ impl Output {
         if self.unanswered == QUEUED {
             self.answer()?;
         }
-        // A helper that has stopped has said why, in an answer that is yet to be taken.
+        // If the helper has stopped, its error is waiting among the answers.
         _ = self.requests.as_ref().expect("it is open").send(request);
         self.unanswered += 1;
         Ok(())
@@ -150,7 +151,7 @@ fn empty_batch(writers: &[ColumnWriter]) -> Batch {
     Batch { columns, versions: [i64::MAX, i64::MIN] }
 }
 
-impl Drop for Output {
+impl Drop for FileWriter {
     fn drop(&mut self) {
         self.storage.cancel();
         self.requests = None;

@@ -5,11 +5,11 @@ use weir_core::text::comma_list;
 use weir_files::export::{Delivery, Folder, Written};
 use weir_files::{ErrorKind, Result as FileResult};
 
-use super::appearance::Appearance;
-use super::output::Output;
-use super::{Definition, State, delivery, manifest};
+use super::follow::RowDependencies;
+use super::output::FileWriter;
+use super::{Definition, ExportState, delivery, manifest, warning};
 use crate::catalog::{Dataset, Feed, Flow, Stamp};
-use crate::error::{Error, Result, SqlState};
+use crate::error::Result;
 use crate::feed::capture::ChangeKind;
 use crate::feed::capture::log::STEP;
 use crate::feed::changes::{Changes, TIME, VERSION};
@@ -19,29 +19,31 @@ use crate::flow::{Outcome, Run, Strategy, source};
 use crate::pg::{Column, Scratch, Sql, Table, Value};
 use crate::progress;
 
-/// The first row of every snapshot but the first: all that came before it is void.
+/// The change type of the row that starts each snapshot but the first. It tells readers to discard all earlier rows.
 const TRUNCATE: &str = "truncate";
 
-/// Runs as the flow.
+/// The caller has entered the flow.
 pub fn refresh(dataset: &Dataset, run: &mut Run, is_full: bool) -> Result<Outcome> {
-    let (definition, state): (Definition, State) = (run.flow.definition(), run.flow.state());
+    let (definition, state): (Definition, ExportState) = (run.flow.definition(), run.flow.state());
     let (storage, source) = (definition.open()?, &run.sources[0]);
     let (identity, last) = (definition.identity, state.delivery);
     let (delivery, is_continued) = match delivery::pending_in(&definition.path) {
-        // Without a last one, the export has been elsewhere in between.
+        // If there is no last delivery, this transaction has moved the export to another folder and back.
         Some(own) => (own, last.is_some()),
-        None => storage.wait(move |storage| go_on(&Folder::new(storage)?, identity, last, is_full))?,
+        None => {
+            storage.wait(move |storage| next_delivery(&Folder::new(storage)?, identity, last, is_full))?
+        }
     };
-    let columns = definition.carried.iter().map(|(name, _)| source.table().column(name));
+    let columns = definition.columns.iter().map(|(name, _)| source.table().column(name));
     let columns: Vec<_> = columns.collect::<Result<_>>()?;
-    let written: Vec<_> =
-        columns.iter().zip(&definition.carried).map(|(it, (_, name))| it.named(name)).collect();
-    let appearance = Appearance::of(source.table(), &written);
+    let file_columns: Vec<_> =
+        columns.iter().zip(&definition.columns).map(|(it, (_, name))| it.named(name)).collect();
+    let dependencies = RowDependencies::of(source.table(), &file_columns);
     let reason = match () {
         () if is_full => Some("full_refresh".to_owned()),
         () if !is_continued => Some("first load".to_owned()),
         () if !source.is_complete() => Some("some changes of the source were not recorded".to_owned()),
-        () => state.restart.or_else(|| appearance.break_with(&state.appearance?)),
+        () => state.restart.or_else(|| dependencies.conflict_with(&state.dependencies?)),
     };
     let changes = source.changes().filter(|_| is_continued && source.pending() > 0);
     if changes.is_none() && reason.is_none() {
@@ -53,33 +55,39 @@ pub fn refresh(dataset: &Dataset, run: &mut Run, is_full: bool) -> Result<Outcom
     }
 
     delivery::begin(storage, delivery.clone());
-    let mut writing =
-        Writing { manifest: dataset.table, definition: &definition, columns, written, delivery, rows: 0 };
-    changes.map_or(Ok(()), |changes| writing.changes(changes))?;
+    let mut writer = DeliveryWriter {
+        manifest: dataset.table,
+        definition: &definition,
+        columns,
+        file_columns,
+        delivery,
+        rows: 0,
+    };
+    changes.map_or(Ok(()), |changes| writer.changes(changes))?;
     if reason.is_some() {
-        writing.snapshot(source.feed().expect("an export's source is captured"))?;
+        writer.snapshot(source.feed().expect("an export's source is captured"))?;
     }
     if let Some(reason) = reason.as_ref().filter(|_| is_continued && !is_full) {
-        Error::new(SqlState::ERRCODE_WARNING, format!("export {} starts a new snapshot", dataset.table))
+        warning(format!("export {} starts a new snapshot", dataset.table))
             .detail(format!("Its files no longer added up to the table: {reason}."))
             .warn();
     }
-    let mut outcome = Outcome { rows_read: writing.rows, ..Outcome::default() };
-    outcome.written.inserted = writing.rows;
-    outcome.strategy = if reason.is_some() { Strategy::Full } else { Strategy::Incremental };
-    delivery::extend(&writing.delivery);
-    run.flow.set_state(&State {
-        delivery: Some(writing.delivery),
+    let strategy = if reason.is_some() { Strategy::Full } else { Strategy::Incremental };
+    let mut outcome = Outcome { strategy, rows_read: writer.rows, ..Outcome::default() };
+    outcome.written.inserted = writer.rows;
+    delivery::update(&writer.delivery);
+    run.flow.set_state(&ExportState {
+        delivery: Some(writer.delivery),
         owner: dataset.table.owner().name(),
         restart: None,
-        appearance: Some(appearance),
+        dependencies: Some(dependencies),
     });
-    // A schedule then looks once more, in case the files could not be published.
+    // `is_polled` makes a schedule run once more, in case the files could not be published.
     Ok(Outcome { reason, is_polled: true, ..outcome })
 }
 
-/// Makes sure that the last delivery is published, and begins the next. Says whether it follows on from the last.
-fn go_on(
+/// Makes sure that the last delivery is published, and returns the next. The flag is true if it continues the last.
+fn next_delivery(
     folder: &Folder,
     identity: u64,
     last: Option<Delivery>,
@@ -97,19 +105,19 @@ fn go_on(
     Ok((Delivery::after(mark), false))
 }
 
-struct Writing<'a> {
+struct DeliveryWriter<'a> {
     manifest: Table,
     definition: &'a Definition,
-    /// The source's.
+    /// The source's columns that are exported.
     columns: Vec<Column>,
-    /// The same, with their names in the files.
-    written: Vec<Column>,
+    /// The same columns, with the names that the files use.
+    file_columns: Vec<Column>,
     delivery: Delivery,
     rows: u64,
 }
 
-impl Writing<'_> {
-    /// In the order of their commits, and within each as they happened.
+impl DeliveryWriter<'_> {
+    /// Writes the changes in commit order, and within a transaction in the order that they were made.
     fn changes(&mut self, changes: Changes) -> Result {
         let (mut output, _exact) = (self.output()?, exact_text_settings());
         if changes.are_in_order()? {
@@ -118,20 +126,20 @@ impl Writing<'_> {
                 scratch.run(|| output.push(change.values, change.kind().name(), change.stamp))
             })?;
         } else {
-            let names = list(
-                [VERSION, TIME, STEP].map(Ident).into_iter().chain(self.columns.iter().map(Column::ident)),
-            );
+            let own = [VERSION, TIME, STEP].map(Ident);
+            let names = list(own.into_iter().chain(self.columns.iter().map(Column::ident)));
             let rows = security::visible(changes, &self.columns)?;
             let select = sql!("SELECT {names} FROM __weir_change ORDER BY {VERSION}, {STEP}");
             Sql::new(select).with("__weir_change", &rows).for_each(|row| {
-                let stamp = Stamp { version: row[0].get(), time: row[1].get() };
-                output.push(&row[3..], ChangeKind::of_step(row[2].get()).name(), stamp)
+                let [version, time, step, values @ ..] = row else { unreachable!("our columns come first") };
+                let stamp = Stamp { version: version.get(), time: time.get() };
+                output.push(values, ChangeKind::of_step(step.get()).name(), stamp)
             })?;
         }
         self.record("changes", output.finish()?)
     }
 
-    /// The rows are inserts, of a version below that of every change that is yet to be read.
+    /// Writes all rows as inserts. Their version is lower than that of any change that is still unread.
     fn snapshot(&mut self, feed: &Feed) -> Result {
         self.delivery.mark.snapshot += 1;
         let (mut output, _exact) = (self.output()?, exact_text_settings());
@@ -147,8 +155,8 @@ impl Writing<'_> {
         self.record("rows", output.finish_at(stamp.version)?)
     }
 
-    fn output(&self) -> Result<Output> {
-        Output::open(self.definition, self.delivery.clone(), &self.written)
+    fn output(&self) -> Result<FileWriter> {
+        FileWriter::open(self.definition, self.delivery.clone(), &self.file_columns)
     }
 
     fn record(&mut self, contents: &str, (delivery, files): (Delivery, Vec<Written>)) -> Result {
@@ -159,7 +167,7 @@ impl Writing<'_> {
 }
 
 pub fn explain(dataset: &Dataset, flow: &Flow) -> String {
-    let (definition, state): (Definition, State) = (flow.definition(), flow.state());
+    let (definition, state): (Definition, ExportState) = (flow.definition(), flow.state());
     let next = match (&state.delivery, state.restart) {
         (None, _) => "the first snapshot".to_owned(),
         (_, Some(reason)) => format!("a new snapshot, as {reason}"),
@@ -171,6 +179,6 @@ pub fn explain(dataset: &Dataset, flow: &Flow) -> String {
         dataset.table,
         definition.path,
         source::source_of(flow).expect("it has one"),
-        comma_list(definition.carried.iter().map(|(_, name)| name.as_str()).chain(super::METADATA)),
+        comma_list(definition.columns.iter().map(|(_, name)| name.as_str()).chain(super::METADATA)),
     )
 }

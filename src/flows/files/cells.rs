@@ -1,4 +1,4 @@
-//! The cells that files are decoded into, as values of the server's types.
+//! Converting the cells that files are decoded into to values of the server's types.
 
 use weir_files::{Cell, Cells, ColumnType};
 
@@ -30,13 +30,17 @@ fn kind_of(data_type: Type) -> Option<ColumnType> {
 }
 
 impl Type {
-    /// `None` for the kinds that stand for many types.
+    /// `None` for `Array` and `Other`, which stand for many types.
     pub(super) fn of_cells(kind: ColumnType) -> Option<Self> {
         TYPES.iter().find(|it| it.0 == kind).map(|it| it.1)
     }
 }
 
 impl Column {
+    pub(super) fn of_cells(name: &str, kind: ColumnType) -> Self {
+        Self::new(name, Type::of_cells(kind).expect("the kind stands for one type"))
+    }
+
     /// What a file's values are fitted to on their way into this column.
     pub(super) fn cell_type(&self) -> ColumnType {
         match self.data_type.base() {
@@ -61,7 +65,8 @@ impl<'a> Value<'a> {
     }
 }
 
-/// The type of the dates or times in an array or a range. Its input function would guess at ambiguous ones.
+/// The type of the dates or times inside an array or a range. We check those ourselves, as the input function would
+/// guess at ambiguous ones.
 fn inner_time_type(data_type: Type) -> Option<ColumnType> {
     let element = data_type.element().unwrap_or(data_type).base();
     let inner = element.range_subtype().unwrap_or(element).base();
@@ -69,7 +74,8 @@ fn inner_time_type(data_type: Type) -> Option<ColumnType> {
     kind_of(inner).filter(|_| is_time && inner != data_type)
 }
 
-/// Does for a column what a helper thread can't: input functions, encodings, lengths, precisions and domains.
+/// Finishes a column's cells with the steps that need the server: input functions, encodings, lengths, precisions and
+/// domains.
 pub struct Converter {
     /// The type that the cells were fitted to.
     source: Type,
@@ -106,18 +112,14 @@ impl Converter {
         }
     }
 
-    /// Whether the column is of a domain, or has a modifier.
-    pub fn has_cast(&self) -> bool {
-        self.cast.is_some()
-    }
-
-    /// The cells as the column stores them. Those that it would refuse or change are NULL, and join `refused`.
+    /// Returns the cells as the column stores them. A value that the column would refuse or change becomes NULL, and
+    /// its row is added to `refused`.
     pub fn convert(&mut self, cells: Cells, refused: &mut Vec<usize>) -> Cells {
-        if !(cells.has_inputs() || self.is_recoded || self.has_cast()) {
+        if !(cells.has_inputs() || self.is_recoded || self.cast.is_some()) {
             return cells;
         }
         let mut converted = Cells::with_capacity(cells.len());
-        // Version 15 has no way to try an input function but a subtransaction. One lasts until a value is refused.
+        // PostgreSQL 15 can catch an input function's error only in a subtransaction. Each lasts until a value fails.
         while converted.len() < cells.len() {
             let rest = transaction::attempt(|| {
                 check_for_interrupts();
@@ -138,7 +140,7 @@ impl Converter {
         converted
     }
 
-    /// False if the value would not stay as it is.
+    /// Returns false, and adds nothing, if the column would change the value.
     fn push(&mut self, cell: Cell, converted: &mut Cells) -> bool {
         if let (Cell::Input(literal), Some(inner)) = (cell, self.inner_time_type)
             && !weir_files::text::do_elements_fit(literal, inner)

@@ -3,7 +3,8 @@
 use weir_core::script::{self, Name, Rename, Work};
 use weir_core::sql::{Fragment, sql};
 
-use super::{Arguments, Definition, query, schema};
+use super::source::{Arguments, FLOW_KIND, FileSource, file_flows};
+use super::{ledger, load, query, schema};
 use crate::catalog::{Dataset, Flow};
 use crate::error::Result;
 use crate::flow::appended::{self, Appender, Sink, Unverifiable};
@@ -12,7 +13,6 @@ use crate::flow::findings::Visit;
 use crate::flow::{ColumnChanges, Kind, Outcome, Profile, RefreshOptions, Run, declaration};
 use crate::pg::{Column, Query};
 
-pub const FLOW_KIND: &str = "file";
 const PROFILE: Profile = Profile { flow_kinds: &[FLOW_KIND], reads_files: true, ..appended::PROFILE };
 
 pub struct Files;
@@ -52,7 +52,7 @@ impl Kind for Files {
     }
 
     fn filled_columns(&self, dataset: &Dataset, flow: &Flow) -> Vec<Rename> {
-        schema::placed(dataset, flow)
+        schema::filled_columns(dataset, flow)
     }
 
     fn declares(&self, work: &Work) -> bool {
@@ -64,37 +64,41 @@ impl Kind for Files {
         let script::Files { path, format, options: given } = files;
         let arguments =
             Arguments { path, format, options: given.into(), query: query.map(|it| it.to_string()) };
-        super::create(&define::target_name(&target.to_string())?, Some(name), arguments, options).map(drop)
+        let target = define::target_name(&target.to_string())?;
+        super::define::create(&target, Some(name), arguments, options).map(drop)
     }
 
     fn describe(&self, _: &Dataset, flow: &Flow) -> Work {
-        let Arguments { path, format, options, query } = flow.definition::<Definition>().arguments;
+        let Arguments { path, format, options, query } = Arguments::of(flow);
         let options = options.as_object().cloned().unwrap_or_default();
         Work::Files { files: script::Files { path, format, options }, query: declaration::text(query) }
     }
 
-    /// No rename reaches the files' fields, but one may reach the tables and functions that the query uses.
+    /// Fields of files are never renamed, but the tables and functions that the query uses may be.
     fn follow_renames(&self, work: &mut Work, dataset: &Dataset, flow: &Flow) -> Result {
         if let (Work::Files { query: Some(given), .. }, Some(fields)) =
-            (work, query::fields_table(dataset, flow))
+            (work, schema::fields_table(dataset, flow))
         {
             let select = script::deparsed::Select::parse(&Query::of_view(flow.query).text());
             let bound = select.and_then(|it| it.subquery(0)).and_then(|mut it| it.subqueries.pop());
-            let frame = |text: &Fragment| query::framed(fields, text, &[sql!("q.*")]);
+            let frame = |text: &Fragment| query::view_text(fields, text, &[sql!("q.*")]);
             declaration::update(given, bound.map(|(query, _)| Fragment::from_server(query)), frame);
         }
         Ok(())
     }
 
     fn target_changed(&self, dataset: &mut Dataset, changes: &ColumnChanges) -> Result {
-        for mut flow in Flow::of(dataset).into_iter().filter(|flow| flow.kind == FLOW_KIND) {
-            schema::target_changed(dataset, &mut flow, changes);
-        }
+        file_flows(dataset).for_each(|mut flow| schema::target_changed(dataset, &mut flow, changes));
         Ok(())
     }
 
     fn before_drop(&self, _: &Dataset, flow: &Flow) {
-        super::define::forget(flow);
+        ledger::forget(flow);
+        if let Some(mut dataset) = Dataset::with_id(flow.dataset)
+            && let Some(fields) = schema::fields_table(&dataset, flow)
+        {
+            dataset.drop_state_table(fields);
+        }
     }
 }
 
@@ -106,11 +110,13 @@ impl Appender for Files {
         sink: &mut Sink,
         options: RefreshOptions,
     ) -> Result<Outcome> {
-        super::refresh(dataset, &mut run.flow, sink, options.is_scheduled)
+        let source = FileSource::new(&Arguments::of(&run.flow))?;
+        let source = FileSource { is_scheduled: options.is_scheduled, ..source };
+        load::refresh(dataset, &mut run.flow, &source, sink)
     }
 
     fn explain_flow(&self, _: &Dataset, flow: &Flow) -> Result<String> {
-        let Arguments { path, query, .. } = flow.definition::<Definition>().arguments;
+        let Arguments { path, query, .. } = Arguments::of(flow);
         let shaping = query.map(|query| format!(" Their rows go through:\n\n{query};")).unwrap_or_default();
         Ok(format!(
             "lists {path}, and loads the files and the ends of files that weir.files doesn't have yet.{shaping}"
@@ -119,8 +125,7 @@ impl Appender for Files {
 
     fn unverifiable(&self, dataset: &Dataset, _: &Run) -> Unverifiable {
         let mut columns: Vec<_> = dataset.table.columns().into_iter().map(|column| column.name).collect();
-        columns
-            .retain(|name| [schema::FILE_PATH, schema::MODIFIED_AT, schema::INGESTED_AT].contains(&&**name));
+        columns.retain(|name| name != schema::RESCUED && schema::is_own(name));
         Unverifiable { columns, rows: None }
     }
 }

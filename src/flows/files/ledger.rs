@@ -1,4 +1,5 @@
-//! The ledger, `weir_internal.files`: a record for each file that a flow has met.
+//! The ledger, `weir_internal.files`: a record for each file that a flow has seen. `sql/40_files.sql` describes its
+//! columns.
 
 use hashbrown::HashSet;
 use serde::Deserialize;
@@ -6,13 +7,13 @@ use weir_files::load::{self, Ending, Progress, Tail};
 use weir_files::storage::Entry;
 use weir_files::{Error, ErrorKind};
 
-use super::storable;
+use super::source::storable;
 use crate::catalog::{Flow, objects, stored};
 use crate::error::Result;
 use crate::pg::{Scratch, Sql, Table, Timestamp, ToValue, Value, session};
 use crate::writer::Writer;
 
-/// As [`Record::write`] gives them.
+/// In the order in which [`Record::write`] gives their values.
 const COLUMNS: [&str; 15] = [
     "flow",
     "stamp",
@@ -33,7 +34,7 @@ const COLUMNS: [&str; 15] = [
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum State {
+pub enum FileState {
     #[default]
     Pending,
     Loaded,
@@ -48,7 +49,7 @@ pub struct Record {
     pub size: u64,
     pub modified: i64,
     pub identity: String,
-    pub state: State,
+    pub state: FileState,
     pub is_due: bool,
     pub is_replacing: bool,
     pub has_lost_rows: bool,
@@ -61,16 +62,16 @@ pub struct Record {
 }
 
 impl Record {
-    /// The same, for the file as it is now listed.
+    /// Updates the record with the file's current path, size, time and identity.
     pub fn listed_as(self, entry: &Entry) -> Self {
         let (path, identity) = (storable(&entry.path), storable(&entry.identity));
         Self { stamp: load::stamp(entry), path, size: entry.size, modified: entry.modified, identity, ..self }
     }
 
-    /// The paths that its rows were loaded under. That of the newest comes last.
+    /// The values of `_file_path` that the file's rows were loaded with, from oldest to newest.
     pub fn paths_of_rows(&self) -> Vec<String> {
-        let bear_own = self.row_paths.is_empty() && (self.rows > 0 || self.has_lost_rows);
-        if bear_own { vec![self.path.clone()] } else { self.row_paths.clone() }
+        let never_renamed = self.row_paths.is_empty() && (self.rows > 0 || self.has_lost_rows);
+        if never_renamed { vec![self.path.clone()] } else { self.row_paths.clone() }
     }
 
     pub fn rename(&mut self, path: String) {
@@ -82,20 +83,18 @@ impl Record {
     pub fn after_reading(mut self, ending: Ending, rows: u64) -> Self {
         let next_line = ending.progress.position.line + 1;
         let (state, error) = match ending.tail {
-            Tail::None => (State::Loaded, ending.warning.as_deref().map(describe)),
-            Tail::Fresh => (
-                State::Partial,
-                Some(
-                    "its last line may be cut off, and waits for a line end or for the file to stay still"
-                        .to_owned(),
-                ),
-            ),
-            Tail::Unfinished => (
-                State::Partial,
-                Some(format!("the file stops in the middle of a row, at or after line {next_line}")),
-            ),
+            Tail::None => (FileState::Loaded, ending.warning.as_deref().map(describe)),
+            Tail::Fresh => {
+                let reason =
+                    "its last line may be cut off, and waits for a line end or for the file to stay still";
+                (FileState::Partial, Some(reason.to_owned()))
+            }
+            Tail::Unfinished => {
+                let reason = format!("the file stops in the middle of a row, at or after line {next_line}");
+                (FileState::Partial, Some(reason))
+            }
         };
-        let is_anew = ending.is_rewritten || self.is_replacing;
+        let starts_over = ending.is_rewritten || self.is_replacing;
         if self.is_replacing {
             self.row_paths.clear();
         } else if rows > 0 && !self.row_paths.is_empty() {
@@ -108,7 +107,7 @@ impl Record {
             is_due: ending.tail == Tail::Fresh,
             is_replacing: false,
             has_lost_rows: self.has_lost_rows || (ending.is_rewritten && self.rows > 0),
-            rows: rows + if is_anew { 0 } else { self.rows },
+            rows: rows + if starts_over { 0 } else { self.rows },
             progress: Some(ending.progress),
             ..self
         }
@@ -139,10 +138,10 @@ impl Record {
         ])
     }
 
-    /// What was loaded of it before stays.
+    /// Rows that were loaded from the file earlier stay in the table.
     pub fn after_failing(self, error: &Error) -> Self {
         Self {
-            state: State::Failed,
+            state: FileState::Failed,
             error: Some(describe(error)),
             is_due: !matches!(
                 error.kind,
@@ -160,7 +159,7 @@ fn describe(error: &Error) -> String {
     storable(&format!("{line}{}{hint}", error.message))
 }
 
-/// The stamps of the records that don't settle a listed file.
+/// The stamps of the records that are due, or that match no listed file.
 #[derive(Default)]
 pub struct Unmatched {
     pub kept: Vec<i64>,
@@ -168,16 +167,17 @@ pub struct Unmatched {
     pub obsolete: Vec<i64>,
 }
 
-/// Takes out of `listed` the stamps of the files that need no reading.
-pub fn strike_off(flow: &Flow, listed: &mut HashSet<i64>) -> Unmatched {
+/// Removes from `listed` the stamps of the files that need no reading.
+pub fn remove_loaded(flow: &Flow, listed: &mut HashSet<i64>) -> Unmatched {
     let mut unmatched = Unmatched::default();
     let select = Sql::catalog(
         "SELECT stamp, is_due, state = 'failed' AND rows = 0 AND NOT has_lost_rows FROM weir_internal.files WHERE flow = $1",
     );
     select.bind(flow.id).visit(|row| {
-        let (stamp, is_due) = (row[0].get(), row[1].get());
+        let [stamp, is_due, is_empty_failure] = row else { unreachable!("three columns are selected") };
+        let (stamp, is_due) = (stamp.get(), is_due.get());
         let is_listed = if is_due { listed.contains(&stamp) } else { listed.remove(&stamp) };
-        if !is_listed && row[2].get() {
+        if !is_listed && is_empty_failure.get() {
             unmatched.obsolete.push(stamp);
         } else if !is_listed || is_due {
             unmatched.kept.push(stamp);
@@ -186,8 +186,8 @@ pub fn strike_off(flow: &Flow, listed: &mut HashSet<i64>) -> Unmatched {
     unmatched
 }
 
-/// Those of the records with these stamps that may be about one of `entries`.
-pub fn concerning(flow: &Flow, stamps: Vec<i64>, entries: &[Entry]) -> Vec<Record> {
+/// The records with these stamps that share a path, an identity or a size with one of `entries`.
+pub fn candidate_records(flow: &Flow, stamps: Vec<i64>, entries: &[Entry]) -> Vec<Record> {
     if stamps.is_empty() || entries.is_empty() {
         return Vec::new();
     }
@@ -209,7 +209,10 @@ pub fn all(flow: &Flow) -> Vec<Record> {
 
 fn read(select: Sql) -> Vec<Record> {
     let mut records = Vec::new();
-    select.visit(|row| records.push(stored::parse(&row[0].get::<String>())));
+    select.visit(|row| {
+        let [json] = row else { unreachable!("one column is selected") };
+        records.push(stored::parse(&json.get::<String>()));
+    });
     records
 }
 
@@ -230,7 +233,7 @@ pub fn replace(flow: &Flow, former: Vec<i64>, records: &[Record]) -> Result {
     writer.finish().map(drop)
 }
 
-/// Has the files with these paths read again from their start, and gives their records.
+/// Marks the files with these paths to be read again from their start, and returns their records.
 pub fn request_reload(flow: &Flow, paths: Vec<String>) -> Vec<Record> {
     let select = "SELECT to_json(f)::text FROM weir_internal.files f WHERE flow = $1 AND path = ANY ($2)";
     let records = read(Sql::catalog(select).bind(flow.id).bind(paths));
@@ -247,7 +250,7 @@ pub fn retry_failures(flow: &Flow) {
     Sql::catalog(update).bind(flow.id).run();
 }
 
-/// Whether another file's rows in the table may have the `_file_path` that some of this one's have.
+/// Whether rows of another file may have the same `_file_path` as some of this file's rows.
 pub fn shares_a_path(flow: &Flow, record: &Record) -> bool {
     Sql::catalog(
         "SELECT EXISTS (
@@ -262,7 +265,7 @@ pub fn shares_a_path(flow: &Flow, record: &Record) -> bool {
     .value()
 }
 
-pub fn shared_path() -> Error {
+pub fn shared_path_error() -> Error {
     Error::new(ErrorKind::Taken, "the file's rows cannot be replaced, as another file has had the same name")
         .hint("_file_path may mean either. Refresh with full_refresh => true.")
 }

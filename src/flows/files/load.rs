@@ -1,28 +1,33 @@
-//! Loading one refresh's files.
+//! One refresh of a file flow.
 //!
-//! Small files are decoded whole before they are written, many at a time. A large one is written as it comes, in a
-//! subtransaction, so that a file which fails leaves no rows.
+//! Small files are decoded whole before they are written, many at a time. A large one is written as it is decoded, in a
+//! subtransaction. Either way, a file that fails leaves no rows.
 //!
-//! The first try is hopeful: it takes a new column's type from the first values, and keeps no track of lines. If a
-//! later value is of another kind, or a row is refused, it is undone and the next try knows better.
+//! The first attempt is optimistic: it takes a new column's type from the first values, and writes many rows at once.
+//! If a later value is of another kind, the attempt is rolled back and repeated after a survey of all files. If a row
+//! is refused, it is repeated in a way that finds the row's line.
+
+use std::mem::take;
 
 use weir_core::sql::sql;
 use weir_files::ErrorKind;
 use weir_files::load::{Delivery, Ending, Rows};
 
+use super::batch::{MappedBatch, Origin};
 use super::cells::Converter;
-use super::ledger::{self, Record, State};
-use super::output::Output;
-use super::piece::{Origin, Placed};
-use super::plan::Task;
-use super::schema::{FILE_PATH, Schema};
+use super::ledger::{self, FileState, Record};
+use super::output::BatchWriter;
+use super::plan::{LoadPlan, Task};
+use super::query::{self, IfColumnMissing};
+use super::schema::{FILE_PATH, Schema, incoming_columns};
+use super::source::FileSource;
 use super::survey::survey;
-use super::threads::Threads;
-use super::{Source, query};
+use super::threads::{Purpose, Threads};
 use crate::catalog::{Dataset, Flow};
 use crate::error::{Error, Result, SqlState, remark};
 use crate::flow::appended::Sink;
-use crate::pg::{Sql, Timestamp};
+use crate::flow::{Outcome, Strategy};
+use crate::pg::{Sql, Table, Timestamp};
 use crate::progress;
 
 /// Small files wait to be written until they have about this many values.
@@ -30,154 +35,171 @@ const QUEUED_VALUES: usize = 50_000;
 
 const MAX_WARNINGS: usize = 10;
 
-/// What a load did.
-#[derive(Clone, Copy, Default)]
-pub struct Loaded {
-    pub rows: u64,
-    pub deleted: u64,
-    /// Whether the ledger has changed.
-    pub has_written: bool,
+/// Loads the files that are new, or all files in a rebuild. The caller has entered the flow.
+pub fn refresh(dataset: &Dataset, flow: &mut Flow, source: &FileSource, sink: &mut Sink) -> Result<Outcome> {
+    let (mut plan, entries) = LoadPlan::new(flow, source)?;
+    if sink.is_rebuild() {
+        let gone;
+        (plan, gone) = LoadPlan::for_rebuild(entries, ledger::all(flow));
+        if let Some(record) = gone.iter().find(|record| record.rows > 0 || record.has_lost_rows) {
+            sink.note_loss(&format!("File \"{}\" is gone.", record.path));
+        }
+        ledger::forget(flow);
+    } else {
+        plan.limit(source);
+    }
+
+    let mut totals = Totals::default();
+    if !plan.tasks.is_empty() {
+        (*flow, totals) = Load::run(Schema::of(dataset, flow, source), &plan.tasks, sink)?;
+    }
+    if plan.has_moves || totals.has_changed_ledger {
+        // This also makes a refresh fail if its snapshot is older than this change to the ledger.
+        flow.save_progress();
+    }
+    let mut outcome = Outcome { is_polled: true, has_backlog: plan.has_backlog, ..Outcome::default() };
+    (outcome.rows_read, outcome.written.deleted) = (totals.rows, totals.deleted);
+    if totals.rows + totals.deleted > 0 {
+        outcome.strategy = if flow.is_loaded { Strategy::Incremental } else { Strategy::Full };
+    }
+    Ok(outcome)
 }
 
-pub struct Load<'a> {
-    dataset: &'a Dataset,
-    source: &'a Source,
-    tasks: &'a [Task],
-    schema: Schema,
+#[derive(Clone, Copy, Default)]
+struct Totals {
+    rows: u64,
+    deleted: u64,
+    has_changed_ledger: bool,
+}
+
+/// Whether the types of new columns come from a survey of all the files.
+#[derive(Clone, Copy, PartialEq)]
+enum Survey {
+    NotNeeded,
+    Needed,
+    Done,
+}
+
+/// One attempt to load the files.
+struct Load<'a> {
+    schema: Schema<'a>,
     started_at: Timestamp,
     is_rebuild: bool,
-    /// Whether the types of new columns come from all of the files.
-    is_surveyed: bool,
-    needs_survey: bool,
-    /// Whether an error is traced to its line.
-    is_careful: bool,
+    survey: Survey,
+    /// Whether an error is traced to its line, which is slower.
+    finds_lines: bool,
     queue: Vec<(Origin<'a>, Rows)>,
-    /// What the ledger is yet to be told, and the stamps of the records that give way to it.
+    /// The records to write to the ledger, and the stamps of those that they replace.
     records: Vec<Record>,
     former: Vec<i64>,
-    loaded: Loaded,
+    totals: Totals,
 }
 
-/// What came of reading one file.
-struct Read {
+/// The result of reading one file.
+struct FileRead {
     ending: Ending,
     rows: u64,
-    /// How many that had been loaded were cut off.
+    /// How many rows of an earlier load turned out to be cut off.
     retracted: u64,
 }
 
 impl<'a> Load<'a> {
-    pub fn run(
-        dataset: &'a Dataset,
-        flow: &mut Flow,
-        source: &'a Source,
-        tasks: &'a [Task],
-        sink: &mut Sink,
-    ) -> Result<Loaded> {
-        let mut schema = Schema::of(dataset, flow, source);
-        // A query or an expectation may need a column that the first rows lack.
-        let needs_survey =
-            schema.state.is_deferred || super::schema::incoming_columns(dataset, flow).is_none();
-        let (mut is_surveyed, mut needs_survey, mut is_careful) = (false, needs_survey, false);
+    /// Returns the flow with its new state.
+    fn run(mut schema: Schema<'a>, tasks: &'a [Task], sink: &mut Sink) -> Result<(Flow, Totals)> {
+        // A query or an expectation that is not bound yet may need a column that the first rows lack.
+        let is_unbound = incoming_columns(schema.dataset, &schema.flow).is_none();
+        let mut status = if is_unbound { Survey::Needed } else { Survey::NotNeeded };
+        let mut finds_lines = false;
         loop {
-            if std::mem::take(&mut needs_survey) {
-                survey(&mut schema, source, tasks.iter().map(Task::job).collect(), None)?;
-                is_surveyed = true;
+            if status == Survey::Needed {
+                survey(&mut schema, tasks.iter().map(Task::job).collect(), None)?;
+                status = Survey::Done;
             }
             let mut load = Self {
-                dataset,
-                source,
-                tasks,
                 schema: schema.clone(),
                 started_at: Timestamp::now(),
                 is_rebuild: sink.is_rebuild(),
-                is_surveyed,
-                needs_survey,
-                is_careful,
+                survey: status,
+                finds_lines,
                 queue: Vec::new(),
                 records: Vec::new(),
                 former: Vec::new(),
-                loaded: Loaded::default(),
+                totals: Totals::default(),
             };
-            match sink.attempt(|sink| load.all(sink)) {
+            match sink.attempt(|sink| load.load_files(tasks, sink)) {
                 Ok(()) => {
-                    *flow = load.schema.into_flow(load.loaded.rows > 0);
-                    return Ok(load.loaded);
+                    if load.totals.rows > 0 {
+                        load.schema.confirm_guesses();
+                    }
+                    return Ok((load.schema.into_flow(), load.totals));
                 }
-                Err(_) if load.needs_survey => needs_survey = true,
-                Err(_) if !is_careful => is_careful = true,
+                Err(_) if load.survey == Survey::Needed => status = Survey::Needed,
+                Err(_) if !finds_lines => finds_lines = true,
                 Err(error) => return Err(error),
             }
         }
     }
 
-    fn all(&mut self, sink: &mut Sink) -> Result {
-        let jobs = self.tasks.iter().map(Task::job).collect();
-        let threads = Threads::start(self.source, Some(&self.schema), jobs, false)?;
-        let (mut troubled, mut queued_values) = (Vec::new(), 0);
-        for (done, task) in self.tasks.iter().enumerate() {
-            progress::files(done, self.tasks.len());
+    fn load_files(&mut self, tasks: &'a [Task], sink: &mut Sink) -> Result {
+        let threads = Threads::start(&self.schema, tasks.iter().map(Task::job).collect(), Purpose::Load)?;
+        let (mut warnings, mut queued_values) = (Vec::new(), 0);
+        for (done, task) in tasks.iter().enumerate() {
+            progress::files(done, tasks.len());
             let mut first = threads.next();
-            let is_plain = !self.is_careful && first.retracted.is_empty() && !task.is_replacing();
-            let read = match first.ending.take_if(|ending| is_plain || ending.is_err()) {
+            let may_queue = !self.finds_lines && first.retracted.is_empty() && !task.is_replacing();
+            let read = match first.ending.take_if(|ending| may_queue || ending.is_err()) {
                 Some(ending) => {
                     queued_values +=
                         first.rows.iter().map(|it| (it.len() + 16) * (it.fields.len() + 1)).sum::<usize>();
-                    ending.map(|ending| Read {
+                    ending.map(|ending| FileRead {
                         ending,
-                        rows: self.enqueue(self.origin(task), first.rows),
+                        rows: self.enqueue(task, first.rows),
                         retracted: 0,
                     })
                 }
                 None => {
-                    self.settle(sink, &threads)?;
+                    self.flush_with_ledger(sink, &threads)?;
                     self.stream(sink, &threads, task, first)?
                 }
             };
-            self.loaded.rows += read.as_ref().map_or(0, |read| read.rows);
+            self.totals.rows += read.as_ref().map_or(0, |read| read.rows);
             if let Some(record) = self.record(sink, task, read) {
                 self.former.extend(task.record.as_ref().map(|it| it.stamp));
-                let is_of_note = record.state != State::Partial || record.is_due;
-                if is_of_note && record.error.is_some() && troubled.len() < MAX_WARNINGS {
-                    troubled.push(record.clone());
+                let is_worth_reporting = record.state != FileState::Partial || record.is_due;
+                if is_worth_reporting && record.error.is_some() && warnings.len() < MAX_WARNINGS {
+                    warnings.push(record.clone());
                 }
                 self.records.push(record);
-                self.loaded.has_written = true;
+                self.totals.has_changed_ledger = true;
             }
-            if queued_values >= QUEUED_VALUES || done + 1 == self.tasks.len() {
-                self.settle(sink, &threads)?;
+            if queued_values >= QUEUED_VALUES || done + 1 == tasks.len() {
+                self.flush_with_ledger(sink, &threads)?;
                 queued_values = 0;
             }
         }
-        troubled.iter().for_each(warn_of);
+        warnings.iter().for_each(report_problem);
         Ok(())
     }
 
     /// Writes the rows and the records of the files that have been read.
-    fn settle(&mut self, sink: &mut Sink, threads: &Threads) -> Result {
+    fn flush_with_ledger(&mut self, sink: &mut Sink, threads: &Threads) -> Result {
         self.flush(sink, threads)?;
-        ledger::replace(
-            &self.schema.flow,
-            std::mem::take(&mut self.former),
-            &std::mem::take(&mut self.records),
-        )
+        ledger::replace(&self.schema.flow, take(&mut self.former), &take(&mut self.records))
     }
 
-    /// What the ledger is to say of the file, unless it says so already.
-    fn record(&self, sink: &mut Sink, task: &'a Task, read: weir_files::Result<Read>) -> Option<Record> {
+    /// The file's new record, or `None` if the ledger needs no change.
+    fn record(&self, sink: &mut Sink, task: &'a Task, read: weir_files::Result<FileRead>) -> Option<Record> {
         let mut record = task.record.clone().unwrap_or_default().listed_as(&task.entry);
         if sink.is_rebuild() {
             let is_changed = read.as_ref().map_or(true, |read| read.ending.is_rewritten);
             if record.has_lost_rows || (is_changed && record.rows > 0) {
-                sink.note_loss(&format!(
-                    "File \"{}\" no longer has the rows that were loaded from it.",
-                    record.path
-                ));
+                let path = &record.path;
+                sink.note_loss(&format!("File \"{path}\" no longer has the rows that were loaded from it."));
             }
             record = Record::default().listed_as(&task.entry);
         }
         let record = match read {
-            Ok(Read { ending, rows, retracted }) => {
+            Ok(FileRead { ending, rows, retracted }) => {
                 if rows > 0 {
                     record.ingested_at = self.origin(task).ingested_at;
                 }
@@ -198,7 +220,8 @@ impl<'a> Load<'a> {
         Origin { entry: &task.entry, ingested_at: former.unwrap_or(self.started_at) }
     }
 
-    fn enqueue(&mut self, origin: Origin<'a>, batches: Vec<Rows>) -> u64 {
+    fn enqueue(&mut self, task: &'a Task, batches: Vec<Rows>) -> u64 {
+        let origin = self.origin(task);
         let count = batches.iter().map(|rows| (rows.len() - rows.skipped) as u64).sum();
         progress::read(count);
         self.queue.extend(batches.into_iter().map(|rows| (origin, rows)));
@@ -212,17 +235,18 @@ impl<'a> Load<'a> {
         threads: &Threads,
         task: &'a Task,
         first: Delivery,
-    ) -> Result<weir_files::Result<Read>> {
-        let replaced =
-            task.record.as_ref().filter(|it| it.is_replacing && self.dataset.table.column(FILE_PATH).is_ok());
+    ) -> Result<weir_files::Result<FileRead>> {
+        let table = self.schema.dataset.table;
+        let replaced = task.record.as_ref().filter(|it| it.is_replacing && table.column(FILE_PATH).is_ok());
         if replaced.is_some_and(|record| ledger::shares_a_path(&self.schema.flow, record)) {
-            threads.pass_over(first.ending);
-            return Ok(Err(ledger::shared_path()));
+            threads.skip_file(first.ending);
+            return Ok(Err(ledger::shared_path_error()));
         }
-        let (before, mut ending, mut rows) = ((self.schema.clone(), self.loaded), None, 0);
-        let mut retracted = 0;
+        let before = (self.schema.clone(), self.totals);
+        let mut ending = None;
+        let (mut rows, mut retracted) = (0, 0);
         let written = sink.attempt(|sink| {
-            self.loaded.deleted += replaced.map_or(0, |record| self.delete_rows_of(record));
+            self.totals.deleted += replaced.map_or(0, |record| delete_rows_of(record, table));
             let mut delivery = first;
             loop {
                 ending = delivery.ending;
@@ -233,7 +257,7 @@ impl<'a> Load<'a> {
                     retracted += (rows.len() - rows.skipped) as u64;
                     self.retract(sink, task, rows)?;
                 }
-                rows += self.enqueue(self.origin(task), delivery.rows);
+                rows += self.enqueue(task, delivery.rows);
                 self.flush(sink, threads)?;
                 if ending.is_some() {
                     return Ok(());
@@ -242,62 +266,60 @@ impl<'a> Load<'a> {
             }
         });
         let failure = match (written, ending) {
-            (Ok(()), Some(Ok(ending))) => return Ok(Ok(Read { ending, rows, retracted })),
+            (Ok(()), Some(Ok(ending))) => return Ok(Ok(FileRead { ending, rows, retracted })),
             (_, Some(Err(error))) => error,
-            // A row that no table can hold.
+            // A row that is too large for any table fails only its file.
             (Err(error), ending)
-                if self.is_careful && error.state == SqlState::ERRCODE_PROGRAM_LIMIT_EXCEEDED =>
+                if self.finds_lines && error.state == SqlState::ERRCODE_PROGRAM_LIMIT_EXCEEDED =>
             {
-                threads.pass_over(ending);
-                weir_files::Error {
-                    hint: error.detail,
-                    ..weir_files::Error::new(ErrorKind::Limit, error.message)
-                }
+                threads.skip_file(ending);
+                let failure = weir_files::Error::new(ErrorKind::Limit, error.message);
+                weir_files::Error { hint: error.detail, ..failure }
             }
             (written, _) => return Err(written.expect_err("only an error leaves a file unended")),
         };
-        (self.schema, self.loaded) = before;
-        threads.follow(&self.schema);
+        (self.schema, self.totals) = before;
+        threads.expect_types(&self.schema);
         Ok(Err(failure))
     }
 
-    /// Writes what is queued, after changing the columns as it calls for.
+    /// Changes the columns as the queued rows need, and then writes those rows.
     fn flush(&mut self, sink: &mut Sink, threads: &Threads) -> Result {
         if self.queue.is_empty() {
             return Ok(());
         }
-        let (spelling, known_fields) = (&self.source.options.spelling, self.schema.field_count());
-        let mut placed = Vec::new();
-        for (origin, rows) in std::mem::take(&mut self.queue) {
-            let mut rows = Placed::new(&mut self.schema, origin, rows);
-            self.needs_survey = rows.plan(&mut self.schema, spelling)? && !self.is_surveyed;
-            if self.needs_survey {
+        let known_fields = self.schema.field_count();
+        let mut mapped = Vec::new();
+        for (origin, rows) in take(&mut self.queue) {
+            let mut rows = MappedBatch::new(&mut self.schema, origin, rows);
+            if rows.plan_types(&mut self.schema)? && self.survey != Survey::Done {
+                self.survey = Survey::Needed;
                 return Err(Error::wrong_state("a column's type was guessed wrongly"));
             }
-            placed.push(rows);
+            mapped.push(rows);
         }
-        self.schema.plan_own_columns(self.source)?;
-        let mut has_changed = self.schema.apply(self.dataset, self.source)?;
-        if self.schema.state.is_deferred && placed.iter().any(Placed::has_rows) {
-            query::bind_first(&mut self.schema, self.dataset, self.source, false)?;
+        self.schema.plan_own_columns()?;
+        let mut has_changed = self.schema.apply()?;
+        if self.schema.state.is_deferred && mapped.iter().any(MappedBatch::has_rows) {
+            query::bind_first(&mut self.schema, IfColumnMissing::Fail)?;
             has_changed = true;
         }
         if has_changed || self.schema.field_count() > known_fields {
-            threads.follow(&self.schema);
+            threads.expect_types(&self.schema);
         }
         let mut converters = self.converters();
-        let piece = |it: Placed<'a>| it.into_piece(&self.schema, &mut converters, spelling);
-        let pieces: Vec<_> = placed.into_iter().map(piece).filter(|piece| !piece.rows.is_empty()).collect();
-        if pieces.is_empty() {
+        let batches = mapped.into_iter().map(|it| it.convert(&self.schema, &mut converters));
+        let batches: Vec<_> = batches.filter(|batch| !batch.rows.is_empty()).collect();
+        if batches.is_empty() {
             return Ok(());
         }
-        let output = Output::new(self.dataset, &self.schema, self.source);
-        let mut spans = pieces.iter().map(|piece| (piece, piece.rows.clone()));
-        match self.is_careful {
-            true => spans.try_for_each(|span| output.write_carefully(sink, span))?,
+        let output = BatchWriter::new(&self.schema);
+        let mut spans = batches.iter().map(|batch| (batch, batch.rows.clone()));
+        match self.finds_lines {
+            true => spans.try_for_each(|span| output.write_finding_line(sink, span))?,
             false => output.write(sink, &spans.collect::<Vec<_>>())?,
         }
-        threads.recycle(pieces);
+        threads.recycle(batches);
         Ok(())
     }
 
@@ -305,35 +327,33 @@ impl<'a> Load<'a> {
         self.schema.slots.iter().map(|slot| Converter::new(slot.stored())).collect()
     }
 
+    /// Deletes rows of an earlier load that turned out to be cut off.
     fn retract(&mut self, sink: &Sink, task: &'a Task, rows: Rows) -> Result {
-        // The file as it was when they were loaded.
+        // The rows' metadata must describe the file as it was when they were loaded.
         let (record, mut entry) = (task.record.as_ref().expect("its rows were loaded"), task.entry.clone());
         entry.path = record.paths_of_rows().pop().unwrap_or(entry.path);
         (entry.size, entry.modified) = (record.progress.map_or(record.size, |it| it.size), record.modified);
         let origin = Origin { entry: &entry, ingested_at: record.ingested_at };
-        let placed = Placed::new(&mut self.schema, origin, rows);
-        self.schema.apply(self.dataset, self.source)?;
-        let spelling = &self.source.options.spelling;
-        let piece = placed.into_piece(&self.schema, &mut self.converters(), spelling);
-        self.loaded.deleted += Output::new(self.dataset, &self.schema, self.source).retract(sink, &piece)?;
+        let mapped = MappedBatch::new(&mut self.schema, origin, rows);
+        self.schema.apply()?;
+        let batch = mapped.convert(&self.schema, &mut self.converters());
+        self.totals.deleted += BatchWriter::new(&self.schema).retract(sink, &batch)?;
         Ok(())
-    }
-
-    fn delete_rows_of(&self, record: &Record) -> u64 {
-        let table = self.dataset.table;
-        let delete =
-            sql!("DELETE FROM {} WHERE {FILE_PATH} OPERATOR(pg_catalog.=) ANY ($1)", table.qualified());
-        Sql::new(delete).unforced(table).bind(record.paths_of_rows()).run()
     }
 }
 
-fn warn_of(Record { path, state, error, .. }: &Record) {
+fn delete_rows_of(record: &Record, table: Table) -> u64 {
+    let delete = sql!("DELETE FROM {} WHERE {FILE_PATH} OPERATOR(pg_catalog.=) ANY ($1)", table.qualified());
+    Sql::new(delete).unforced(table).bind(record.paths_of_rows()).run()
+}
+
+fn report_problem(Record { path, state, error, .. }: &Record) {
     let cause = error.as_deref().unwrap_or_default();
     match state {
-        State::Failed => remark(format!("could not load file \"{path}\": {cause}"))
+        FileState::Failed => remark(format!("could not load file \"{path}\": {cause}"))
             .hint("It is tried again when it changes, or when the flow is replaced. weir.files shows each file's state.")
             .warn(),
-        State::Partial => remark(format!("file \"{path}\" is not loaded to its end: {cause}")).notice(),
+        FileState::Partial => remark(format!("file \"{path}\" is not loaded to its end: {cause}")).notice(),
         _ => remark(format!("file \"{path}\" may have been misread: {cause}")).warn(),
     }
 }

@@ -1,51 +1,46 @@
 //! Reading files only to learn their columns and types.
 
 use weir_files::load::{Job, Rows};
-use weir_files::{ColumnType, Error};
+use weir_files::{ColumnType, Error, Spelling};
 
-use super::Source;
 use super::schema::Schema;
-use super::threads::Threads;
+use super::threads::{Purpose, Threads};
 use crate::error::Result;
 
-/// What a batch shows of one field.
+/// What one batch shows of one field.
 #[derive(PartialEq)]
-struct Seen {
+struct FieldSummary {
     key: String,
     kind: Option<ColumnType>,
-    is_telling: bool,
-    /// The type that its file names.
+    is_conclusive: bool,
+    /// The type that the file names for the field, if an export wrote the file.
     type_name: Option<String>,
 }
 
-/// Fields that come together.
-type Finding = Vec<Seen>;
-
-/// Plans the columns for what the jobs would read, or for the first rows of each until there are `sample` rows.
-/// Files that can't be read count for nothing. Gives the first one's error if none can.
-pub fn survey(
-    schema: &mut Schema,
-    source: &Source,
-    jobs: Vec<Job>,
-    sample: Option<usize>,
-) -> Result<Option<Error>> {
+/// Plans columns for all that the jobs would read. With `sample`, it reads only the first rows of each file, and
+/// stops after that many rows. Unreadable files are ignored, but if all are unreadable it returns the first error.
+pub fn survey(schema: &mut Schema, jobs: Vec<Job>, sample: Option<usize>) -> Result<Option<Error>> {
     let count = jobs.len();
-    let threads = Threads::start(source, None, jobs, sample.is_some())?;
+    let threads =
+        Threads::start(schema, jobs, if sample.is_some() { Purpose::Sample } else { Purpose::Survey })?;
     let (mut row_count, mut errors) = (0, Vec::new());
     for _ in 0..count {
-        let mut findings = Vec::new();
+        let mut summaries = Vec::new();
         let ending = loop {
             let mut delivery = threads.next();
             for rows in &mut delivery.rows {
                 row_count += rows.len();
-                note(&mut findings, rows, source);
+                let summary = summarize(rows, &schema.source.options.spelling);
+                if summaries.last() != Some(&summary) {
+                    summaries.push(summary);
+                }
             }
             if let Some(ending) = delivery.ending {
                 break ending;
             }
         };
         match ending {
-            Ok(_) => findings.iter().for_each(|finding| learn(schema, finding)),
+            Ok(_) => summaries.iter().for_each(|fields| plan_columns(schema, fields)),
             Err(error) => errors.push(error),
         }
         if sample.is_some_and(|enough| row_count >= enough) {
@@ -55,25 +50,21 @@ pub fn survey(
     Ok((errors.len() == count).then(|| errors.into_iter().next()).flatten())
 }
 
-fn note(findings: &mut Vec<Finding>, rows: &mut Rows, source: &Source) {
+fn summarize(rows: &mut Rows, spelling: &Spelling) -> Vec<FieldSummary> {
     let fields = rows.fields.iter_mut().filter(|field| !field.is_stray);
-    let finding = fields
-        .map(|it| Seen {
-            key: it.key.clone(),
-            kind: it.infer(&source.options.spelling),
-            is_telling: it.values.is_conclusive(&source.options.spelling),
-            type_name: it.values.type_name().map(str::to_owned),
-        })
-        .collect();
-    if findings.last() != Some(&finding) {
-        findings.push(finding);
-    }
+    let summaries = fields.map(|field| FieldSummary {
+        key: field.key.clone(),
+        kind: field.infer(spelling),
+        is_conclusive: field.values.is_conclusive(spelling),
+        type_name: field.values.type_name().map(str::to_owned),
+    });
+    summaries.collect()
 }
 
-fn learn(schema: &mut Schema, finding: &Finding) {
-    let places = schema.place(&finding.iter().map(|it| &*it.key).collect::<Vec<_>>());
-    for (at, seen) in places.into_iter().zip(finding).filter_map(|(at, it)| Some((at?, it))) {
-        seen.type_name.iter().for_each(|name| schema.take_recorded_type(at, name));
-        seen.kind.iter().for_each(|&kind| schema.guess(at, kind, seen.is_telling));
+fn plan_columns(schema: &mut Schema, fields: &[FieldSummary]) {
+    let slots = schema.map_fields(&fields.iter().map(|it| &*it.key).collect::<Vec<_>>());
+    for (at, field) in slots.into_iter().zip(fields).filter_map(|(at, it)| Some((at?, it))) {
+        field.type_name.iter().for_each(|name| schema.use_exported_type(at, name));
+        field.kind.iter().for_each(|&kind| schema.slots[at].guess(kind, field.is_conclusive));
     }
 }

@@ -5,21 +5,29 @@ use std::thread::JoinHandle;
 
 use weir_files::load::{Delivery, Ending, Job, Pool, Reader};
 
-use super::Source;
-use super::piece::Piece;
+use super::batch::ConvertedBatch;
 use super::schema::Schema;
 use crate::error::Result;
 use crate::pg::{check_for_interrupts, thread};
 use crate::storage::Opened;
 
-/// More would only wait for the backend.
+/// More threads would only wait for the backend.
 const MAX_DECODERS: usize = 4;
 
-/// Small objects cost a round trip each, and little else.
+/// Fetching a small object is mostly waiting for a round trip, so many threads can do it at once.
 const FETCHERS: usize = 24;
 const SMALL_OBJECT: u64 = 4 << 20;
 
-/// Delivers the files in order. Dropping it, as an error does too, stops the threads and waits for them.
+#[derive(PartialEq)]
+pub enum Purpose {
+    Load,
+    /// Only to learn the fields and their types.
+    Survey,
+    /// A survey of the first rows of each file.
+    Sample,
+}
+
+/// Delivers the files in order. When it is dropped, also by an error, it stops the threads and waits for them.
 pub struct Threads {
     pool: Arc<Pool<Delivery>>,
     reader: Arc<Reader>,
@@ -28,18 +36,19 @@ pub struct Threads {
 }
 
 impl Threads {
-    /// With `samples`, only the first rows of each file.
-    pub fn start(source: &Source, schema: Option<&Schema>, jobs: Vec<Job>, samples: bool) -> Result<Self> {
+    pub fn start(schema: &Schema, jobs: Vec<Job>, purpose: Purpose) -> Result<Self> {
+        let source = schema.source;
+        let types = if purpose == Purpose::Load { schema.expected() } else { Default::default() };
         let storage = source.open()?;
         let reader = Reader {
             storage: (*storage).clone(),
             options: source.options.clone(),
             waits: !source.is_scheduled,
-            samples,
-            types: Arc::new(schema.map(Schema::expected).unwrap_or_default()).into(),
+            samples: purpose == Purpose::Sample,
+            types: Arc::new(types).into(),
             spent: Default::default(),
         };
-        let count = if samples && source.location.is_local() {
+        let count = if reader.samples && source.location.is_local() {
             1
         } else if source.location.is_local() {
             std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_DECODERS))
@@ -69,19 +78,20 @@ impl Threads {
         }
     }
 
-    /// Drops the rest of the present file, whose last delivery so far had this `ending`.
-    pub fn pass_over(&self, mut ending: Option<weir_files::Result<Ending>>) {
+    /// Discards the rest of the current file. `ending` is that of the last delivery that was taken.
+    pub fn skip_file(&self, mut ending: Option<weir_files::Result<Ending>>) {
         while ending.is_none() {
             ending = self.next().ending;
         }
     }
 
-    pub fn recycle(&self, pieces: Vec<Piece>) {
-        self.reader.recycle(pieces.into_iter().map(Piece::into_memory).collect());
+    /// Hands written batches to the threads, which can free them more cheaply than the backend can.
+    pub fn recycle(&self, batches: Vec<ConvertedBatch>) {
+        self.reader.recycle(batches.into_iter().map(ConvertedBatch::into_memory).collect());
     }
 
-    /// Has later rows fitted to the columns as they are now.
-    pub fn follow(&self, schema: &Schema) {
+    /// Tells the threads the columns' current types, so that they fit later rows to those.
+    pub fn expect_types(&self, schema: &Schema) {
         self.reader.expect(schema.expected());
     }
 }

@@ -1,4 +1,4 @@
-//! Turning decoded rows into a cell for each column. What fits no column goes to `_rescued_data`.
+//! Turning a batch of decoded rows into cells for each column. A value that fits no column goes to `_rescued_data`.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -6,11 +6,11 @@ use std::ops::Range;
 use weir_files::load::{Field, Rows};
 use weir_files::storage::Entry;
 use weir_files::text::push_json_string;
-use weir_files::{Cell, Cells, Evolution, Fitted, Spelling};
+use weir_files::{Cell, Cells, Evolution, Fitted};
 
 use super::cells::Converter;
-use super::schema::{FILE_PATH, INGESTED_AT, MODIFIED_AT, RESCUED, Schema, Standing};
-use super::storable;
+use super::schema::{FILE_PATH, INGESTED_AT, MODIFIED_AT, RESCUED, Schema, TypeStatus};
+use super::source::storable;
 use crate::error::{Error, Result, SqlState};
 use crate::pg::{self, Timestamp};
 
@@ -36,29 +36,31 @@ impl Origin<'_> {
     }
 }
 
-/// Rows whose fields have been given their columns.
-pub struct Placed<'a> {
+/// A batch whose fields have been mapped to columns.
+pub struct MappedBatch<'a> {
     origin: Origin<'a>,
     rows: Rows,
-    /// For each field.
-    places: Vec<Option<usize>>,
+    /// The index of each field's slot, if it has one.
+    slots: Vec<Option<usize>>,
 }
 
-impl<'a> Placed<'a> {
+impl<'a> MappedBatch<'a> {
     pub fn new(schema: &mut Schema, origin: Origin<'a>, rows: Rows) -> Self {
         let keys: Vec<_> = rows.fields.iter().filter(|it| !it.is_stray).map(|it| &*it.key).collect();
-        let mut places = schema.place(&keys).into_iter();
-        let places = rows.fields.iter().map(|it| if it.is_stray { None } else { places.next().flatten() });
-        Self { origin, places: places.collect(), rows }
+        let mut slots = schema.map_fields(&keys).into_iter();
+        let slots = rows.fields.iter().map(|it| if it.is_stray { None } else { slots.next().flatten() });
+        Self { origin, slots: slots.collect(), rows }
     }
 
     pub fn has_rows(&self) -> bool {
         !self.rows.is_empty()
     }
 
-    /// Plans the types that the values call for. Says whether a guess has turned out to be of the wrong kind.
-    pub fn plan(&mut self, schema: &mut Schema, spelling: &Spelling) -> Result<bool> {
-        let (Rows { fields, lines, .. }, mut is_misguessed) = (&mut self.rows, false);
+    /// Plans the types that the values need. Returns true if a guessed type is wrong in a way that widening can't mend.
+    pub fn plan_types(&mut self, schema: &mut Schema) -> Result<bool> {
+        let spelling = &schema.source.options.spelling;
+        let Rows { fields, lines, .. } = &mut self.rows;
+        let mut is_misguessed = false;
         let refusal = |field: &Field, row: Option<usize>, what: String| {
             let line = row.map(|row| format!(", line {}", lines[row])).unwrap_or_default();
             let message =
@@ -67,8 +69,8 @@ impl<'a> Placed<'a> {
                 .detail("The flow's schema_evolution is \"fail\".")
                 .hint("Alter the table, or name the column in schema_hints, and refresh again.")
         };
-        for (field, place) in fields.iter_mut().zip(&self.places) {
-            let Some(at) = *place else {
+        for (field, slot) in fields.iter_mut().zip(&self.slots) {
+            let Some(at) = *slot else {
                 if !field.is_stray && schema.evolution == Evolution::Fail {
                     let row = (0..lines.len()).find(|&row| field.values.json(row).is_some());
                     let error = refusal(field, row, "is new".to_owned());
@@ -76,37 +78,34 @@ impl<'a> Placed<'a> {
                 }
                 continue;
             };
-            field.values.type_name().inspect(|name| schema.take_recorded_type(at, name));
-            if schema.slots[at].known.standing == Standing::Blank {
-                let kind = field.infer(spelling);
-                kind.into_iter()
-                    .for_each(|kind| schema.guess(at, kind, field.values.is_conclusive(spelling)));
-            }
+            field.values.type_name().inspect(|name| schema.use_exported_type(at, name));
             let slot = &mut schema.slots[at];
+            if slot.info.status == TypeStatus::Blank
+                && let Some(kind) = field.infer(spelling)
+            {
+                slot.guess(kind, field.values.is_conclusive(spelling));
+            }
             if !slot.is_inferred() {
                 continue;
             }
-            // `12.00` fits an integer, but would lose its digits.
+            // Misfits are not the only reason to widen: `12.00` fits an integer, but would lose its decimal places.
             let other =
-                slot.may_widen().then(|| field.infer(spelling)).flatten().filter(|it| *it != slot.known.kind);
+                slot.may_widen().then(|| field.infer(spelling)).flatten().filter(|it| *it != slot.info.kind);
             let common = other.filter(|_| field.values.is_conclusive(spelling)).map(|kind| (None, kind));
-            let misfits = field.misfits(slot.known.kind, spelling).to_vec();
+            let misfits = field.misfits(slot.info.kind, spelling).to_vec();
             let singles = misfits
                 .into_iter()
                 .filter_map(|row| Some((Some(row), field.values.infer_row(row, spelling)?)));
-            let is_guess = slot.known.standing == Standing::Guessed;
+            let is_guess = slot.info.status == TypeStatus::Guessed;
             for (row, found) in singles.chain(common) {
-                let (kind, needed) = (slot.known.kind, slot.known.kind.joined(found));
+                let (kind, needed) = (slot.info.kind, slot.info.kind.joined(found));
                 if kind.widened(needed) != Some(needed) {
                     is_misguessed |= is_guess;
                 } else if is_guess || schema.evolution == Evolution::AddColumns {
-                    slot.known.kind = needed;
+                    slot.info.kind = needed;
                 } else if schema.evolution == Evolution::Fail && needed != kind && row.is_some() {
-                    return Err(refusal(
-                        field,
-                        row,
-                        format!("needs a wider type than {}", slot.inferred().type_label()),
-                    ));
+                    let what = format!("needs a wider type than {}", slot.inferred().type_label());
+                    return Err(refusal(field, row, what));
                 }
             }
         }
@@ -114,17 +113,18 @@ impl<'a> Placed<'a> {
     }
 
     /// The schema's plan must have been applied. There is a converter for each of its columns.
-    pub fn into_piece(self, schema: &Schema, converters: &mut [Converter], spelling: &Spelling) -> Piece<'a> {
+    pub fn convert(self, schema: &Schema, converters: &mut [Converter]) -> ConvertedBatch<'a> {
+        let spelling = &schema.source.options.spelling;
         let Rows { lines, mut fields, corrupt, skipped } = self.rows;
         let mut columns: Vec<Option<Cells>> = schema.slots.iter().map(|_| None).collect();
         let mut rescued = Rescued::default();
         corrupt.iter().for_each(|(row, text)| rescued.add(*row, CORRUPT, json_string(text)));
-        for (field, place) in fields.iter_mut().zip(self.places) {
-            let misfits = match place {
+        for (field, slot) in fields.iter_mut().zip(self.slots) {
+            let misfits = match slot {
                 None => (0..lines.len()).collect(),
                 Some(at) => {
                     let Fitted { cells, mut misfits } =
-                        field.take_cells(schema.slots[at].known.kind, spelling);
+                        field.take_cells(schema.slots[at].info.kind, spelling);
                     let cells = converters[at].convert(cells, &mut misfits);
                     columns[at] = Some(match columns[at].take() {
                         Some(first) => merge(&first, &cells, &mut misfits),
@@ -138,62 +138,44 @@ impl<'a> Placed<'a> {
             }
         }
         let path = self.origin.path();
-        let rescued = rescued.into_json(&path);
-        let mut fill = |name, push: &dyn Fn(&mut Cells, usize)| {
+        if !rescued.0.is_empty()
+            && let Some(at) = schema.named(RESCUED)
+        {
+            columns[at] = Some(rescued.into_cells(&path, lines.len(), &mut converters[at]));
+        }
+        let mut fill = |name, push: &dyn Fn(&mut Cells)| {
             let Some(at) = schema.named(name) else { return };
             let mut cells = Cells::with_capacity(lines.len());
-            (0..lines.len()).for_each(|row| push(&mut cells, row));
-            let mut refused = Vec::new();
-            columns[at] = Some(converters[at].convert(cells, &mut refused));
-            if name == RESCUED && !refused.is_empty() {
-                // Too deep or too strange for jsonb, so it is kept as text.
-                let (mut retried, mut others) = (Cells::with_capacity(lines.len()), Vec::new());
-                for row in 0..lines.len() {
-                    let Some(json) = rescued.get(&row).filter(|_| refused.binary_search(&row).is_ok()) else {
-                        retried.push_null();
-                        continue;
-                    };
-                    retried.push_input(&format!(
-                        "{{\"{CORRUPT}\":{},\"{FILE_PATH}\":{}}}",
-                        json_string(json),
-                        json_string(&path)
-                    ));
-                }
-                let retried = converters[at].convert(retried, &mut others);
-                columns[at] = columns[at].as_ref().map(|cells| merge(cells, &retried, &mut others));
-            }
+            lines.iter().for_each(|_| push(&mut cells));
+            columns[at] = Some(converters[at].convert(cells, &mut Vec::new()));
         };
-        if !rescued.is_empty() {
-            fill(RESCUED, &|cells, row| {
-                cells.push(rescued.get(&row).map_or(Cell::Null, |it| Cell::Input(it)))
-            });
-        }
-        fill(FILE_PATH, &|cells, _| cells.push_varlena(path.as_bytes()));
-        fill(MODIFIED_AT, &|cells, _| cells.push_word(self.origin.modified_at().0));
-        fill(INGESTED_AT, &|cells, _| cells.push_word(self.origin.ingested_at.0));
-        Piece { origin: self.origin, rows: skipped..lines.len(), lines, columns, fields }
+        fill(FILE_PATH, &|cells| cells.push_varlena(path.as_bytes()));
+        fill(MODIFIED_AT, &|cells| cells.push_word(self.origin.modified_at().0));
+        fill(INGESTED_AT, &|cells| cells.push_word(self.origin.ingested_at.0));
+        ConvertedBatch { origin: self.origin, rows: skipped..lines.len(), lines, columns, fields }
     }
 }
 
 /// Some rows of one file, ready to be written.
-pub struct Piece<'a> {
+pub struct ConvertedBatch<'a> {
     pub origin: Origin<'a>,
     pub lines: Vec<u64>,
-    /// Those that are new.
+    /// The rows to write. Any before them are already in the table.
     pub rows: Range<usize>,
-    /// For each of the schema's columns, unless the rows lack it.
+    /// The cells for each slot, or `None` if the batch has no field for it.
     pub columns: Vec<Option<Cells>>,
-    /// Kept only to be freed with the rest.
+    /// Kept so that a helper thread frees them, and not the backend.
     fields: Vec<Field>,
 }
 
-impl Piece<'_> {
+impl ConvertedBatch<'_> {
     pub fn into_memory(self) -> Box<dyn Send> {
         Box::new((self.lines, self.columns, self.fields))
     }
 }
 
-/// For two fields of one column. Where they disagree, the second joins `misfits`.
+/// Merges two fields that go to one column. Where both have a value and they differ, the first wins, and the row is
+/// added to `misfits`.
 fn merge(first: &Cells, second: &Cells, misfits: &mut Vec<usize>) -> Cells {
     let mut merged = Cells::with_capacity(first.len());
     for row in 0..first.len() {
@@ -212,7 +194,7 @@ fn json_string(text: &str) -> String {
     json
 }
 
-/// For each row that has any, its values as JSON by field.
+/// The rescued values as JSON, by row and then by field.
 #[derive(Default)]
 struct Rescued(BTreeMap<usize, BTreeMap<String, String>>);
 
@@ -221,7 +203,8 @@ impl Rescued {
         pg::check_for_interrupts();
         let values = self.0.entry(row).or_default();
         let (mut name, mut number) = (field.to_owned(), values.len().max(1));
-        // `jsonb` keeps only one value for a key.
+        // `jsonb` keeps only one value for a key, so a repeated name gets a number. In a row with many values the
+        // numbers start high, so that thousands of repeats don't each search from 2.
         while name == FILE_PATH || values.contains_key(&name) {
             number = if name == field && number < 8 { 2 } else { number + 1 };
             name = format!("{field}_{number}");
@@ -229,13 +212,30 @@ impl Rescued {
         values.insert(name, json);
     }
 
-    fn into_json(self, path: &str) -> BTreeMap<usize, String> {
-        let object = |values: BTreeMap<String, String>| {
-            let members: String =
-                values.iter().map(|(name, json)| format!("{}:{json},", json_string(name))).collect();
-            let json = format!("{{{members}\"{FILE_PATH}\":{}}}", json_string(path));
-            pg::storable(&json, |it| format!("\\{}", it.escape_unicode()))
-        };
-        self.0.into_iter().map(|(row, values)| (row, object(values))).collect()
+    /// The column `_rescued_data`, for a batch of `rows` rows.
+    fn into_cells(self, path: &str, rows: usize, converter: &mut Converter) -> Cells {
+        let object = |members: String| format!("{{{members}\"{FILE_PATH}\":{}}}", json_string(path));
+        let member = |name: &str, json: &str| format!("{}:{json},", json_string(name));
+        let mut cells = Cells::with_capacity(rows);
+        let mut objects = vec![None; rows];
+        for (row, values) in self.0 {
+            let json = object(values.iter().map(|(name, json)| member(name, json)).collect());
+            objects[row] = Some(pg::storable(&json, |it| format!("\\{}", it.escape_unicode())));
+        }
+        objects.iter().for_each(|json| cells.push(json.as_deref().map_or(Cell::Null, Cell::Input)));
+        let mut refused = Vec::new();
+        let cells = converter.convert(cells, &mut refused);
+        if refused.is_empty() {
+            return cells;
+        }
+        // An object that `jsonb` refuses, for example as too deeply nested, is kept as a string.
+        let mut retried = Cells::with_capacity(rows);
+        for (row, json) in objects.iter().enumerate() {
+            match json.as_ref().filter(|_| refused.binary_search(&row).is_ok()) {
+                Some(json) => retried.push_input(&object(member(CORRUPT, &json_string(json)))),
+                None => retried.push_null(),
+            }
+        }
+        merge(&cells, &converter.convert(retried, &mut Vec::new()), &mut Vec::new())
     }
 }
