@@ -6,7 +6,7 @@ COMMENT ON SCHEMA weir IS 'pg_weir: change feeds, history tables and incremental
 CREATE SCHEMA weir_internal;
 COMMENT ON SCHEMA weir_internal IS 'pg_weir: catalog, change logs and flows'' state';
 
--- Datasets' owners read their own state tables here. Nothing else in it is theirs to use.
+-- Owners of datasets need weir_internal to read their own state tables. They get no right on its other tables.
 GRANT USAGE ON SCHEMA weir, weir_internal TO PUBLIC;
 
 -- The catalog holds no transaction ids, WAL positions or bare OIDs, so a dump carries it to any cluster.
@@ -21,20 +21,21 @@ CREATE TABLE weir_internal.feeds (
     has_discarded   boolean NOT NULL DEFAULT false,
     settled         bigint NOT NULL,                -- no version at or below it is in flight
     gaps            integer NOT NULL DEFAULT 0,     -- how often changes went unrecorded
-    -- Segments are numbered for ever, and share a ring of tables.
-    freed_segments  integer NOT NULL DEFAULT 0,     -- those below it are truncated
-    oldest_segment  integer NOT NULL DEFAULT 0,     -- those below it are no longer read
-    newest_segment  integer NOT NULL DEFAULT 0      -- the one being written
+    -- Segment numbers only grow. The segments reuse a fixed ring of tables.
+    freed_segments  integer NOT NULL DEFAULT 0,     -- segments below this number are truncated
+    oldest_segment  integer NOT NULL DEFAULT 0,     -- segments below this number are no longer read
+    newest_segment  integer NOT NULL DEFAULT 0      -- the segment being written
 );
 
--- Where a disabled feed stopped. The table's next feed goes on above that, and refuses pollers of the old one.
+-- Where a disabled feed stopped. The table's next feed starts at a higher version, so it can refuse a reader that
+-- still holds a version of the old one.
 CREATE TABLE weir_internal.ended_feeds (
     source          regclass PRIMARY KEY,
     version         bigint NOT NULL,
     ended_at        timestamptz NOT NULL
 );
 
--- The partitions and inheriting tables that a feed captures. Once one is dropped, nothing else says that it was.
+-- The partitions and inheriting tables that a feed captures. After one is dropped, only this shows that it belonged.
 CREATE TABLE weir_internal.children (
     child           regclass NOT NULL,
     feed            integer NOT NULL,
@@ -42,7 +43,7 @@ CREATE TABLE weir_internal.children (
 );
 CREATE INDEX ON weir_internal.children (feed);
 
--- A crash empties this table together with the unlogged sources that it lists.
+-- Lists unlogged sources. A crash empties them and this table alike, so a missing row shows that a source lost its rows.
 CREATE UNLOGGED TABLE weir_internal.crash_witnesses (
     feed            integer PRIMARY KEY
 );
@@ -76,7 +77,7 @@ CREATE TABLE weir_internal.inputs (
     source          regclass NOT NULL,
     is_captured     boolean NOT NULL,
     columns         text[],                         -- NULL for all, present and future
-    version         bigint,                         -- NULL if the flow holds no place in the feed
+    version         bigint,                         -- NULL if the flow has no cursor in the feed
     in_flight       bigint[] NOT NULL DEFAULT '{}', -- lower versions that are still to be read
     gaps            integer NOT NULL DEFAULT 0,
     PRIMARY KEY (flow, source)
@@ -98,10 +99,10 @@ CREATE TABLE weir_internal.refresh_log (
     checked         json,                           -- the counts of each expectation
     error           text,
     is_scheduled    boolean NOT NULL,
-    is_abandoned    boolean NOT NULL DEFAULT false  -- the error was the call's own, and the dataset is none the worse
+    is_abandoned    boolean NOT NULL DEFAULT false  -- the call failed, as by a cancel, but the dataset is healthy
 );
 CREATE INDEX ON weir_internal.refresh_log (dataset, started_at);
--- It has no key, and a publication FOR ALL TABLES would refuse to let it be trimmed.
+-- The log has no key. Without this, a publication FOR ALL TABLES would make deleting its old rows fail.
 ALTER TABLE weir_internal.refresh_log REPLICA IDENTITY FULL;
 
 -- For the event trigger that shows a database to be completely restored.

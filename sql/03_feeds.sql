@@ -28,7 +28,7 @@ CREATE FUNCTION weir.table_as_of(row_type anyelement, at timestamptz)
     RETURNS SETOF anyelement STABLE LANGUAGE c AS 'MODULE_PATHNAME', 'weir_table_as_of';
 COMMENT ON FUNCTION weir.table_as_of(anyelement, timestamptz) IS 'a table''s rows as of a retained time';
 
--- A quoted bound has no type yet, and would fit both of the above.
+-- A quoted argument has no type yet, so without this overload it would be ambiguous between the two above.
 CREATE FUNCTION weir.table_changes(source regclass, start_at text, end_at text DEFAULT NULL)
     RETURNS TABLE (_change_type text, _commit_version bigint, _commit_timestamp timestamptz, data jsonb)
     STABLE LANGUAGE c AS 'MODULE_PATHNAME', 'weir_table_changes';

@@ -1,4 +1,4 @@
--- What a mirror's conditions may name besides its source's columns.
+-- The columns that a mirror's conditions may use besides its source's columns.
 CREATE VIEW weir_internal.change_metadata AS
 SELECT NULL::text AS _change_type, NULL::bigint AS _commit_version, NULL::timestamptz AS _commit_timestamp;
 
@@ -6,7 +6,8 @@ SELECT NULL::text AS _change_type, NULL::bigint AS _commit_version, NULL::timest
 CREATE FUNCTION weir_internal.row_place(tid)
     RETURNS bigint IMMUTABLE STRICT PARALLEL SAFE LANGUAGE c AS 'MODULE_PATHNAME', 'weir_row_place';
 
--- One spelling for the keys that a collation takes for equal. Erased keys are known by it, so it must never change.
+-- Gives the same text for all keys that a collation treats as equal. Erased keys are recognized by that text, so the
+-- results must never change.
 CREATE FUNCTION weir_internal.fold_key(key text)
     RETURNS text IMMUTABLE STRICT PARALLEL SAFE LANGUAGE c AS 'MODULE_PATHNAME', 'weir_fold_key';
 

@@ -1,25 +1,25 @@
 -- The ledger: what each file flow has read. It commits with the rows.
 CREATE TABLE weir_internal.files (
     flow            integer NOT NULL,
-    stamp           bigint NOT NULL,                -- a hash of the next four, as a listing last gave them
+    stamp           bigint NOT NULL,                -- a hash of the next four columns, as last listed
     path            text NOT NULL,
     size            bigint NOT NULL,
     modified        bigint NOT NULL,                -- microseconds since 1970
     identity        text NOT NULL,                  -- an inode or an etag
     state           text NOT NULL,
     is_due          boolean NOT NULL,               -- to be read again even if it doesn't change
-    is_replacing    boolean NOT NULL,               -- its next rows take the place of its present ones
+    is_replacing    boolean NOT NULL,               -- the next rows read from it replace those already loaded
     has_lost_rows   boolean NOT NULL,               -- rows were loaded from content that it no longer has
     rows            bigint NOT NULL,
     error           text,
     progress        json,
-    row_paths       text[] NOT NULL,                -- once it is renamed, the paths that it gave rows under, in order
-    ingested_at     bigint NOT NULL,                -- of its newest rows, in microseconds since 2000
+    row_paths       text[] NOT NULL,                -- for a renamed file, the paths that its rows were loaded under
+    ingested_at     bigint NOT NULL,                -- when it last gave rows, in microseconds since 2000
     read_at         timestamptz NOT NULL DEFAULT now(),
     PRIMARY KEY (flow, stamp)
 );
 
--- What a file flow's query knows as _metadata.
+-- The fields of _metadata in a file flow's query.
 CREATE VIEW weir_internal.file_metadata AS
 SELECT NULL::text AS file_path, NULL::text AS file_name, NULL::bigint AS file_size,
        NULL::timestamptz AS file_modified_at, NULL::timestamptz AS file_modification_time,

@@ -75,7 +75,7 @@ FROM weir_internal.own_datasets d JOIN weir_internal.refresh_log l ON l.dataset 
      json_to_recordset(l.checked) c (expectation text, on_violation text, passed bigint, failed bigint);
 COMMENT ON VIEW weir.expectation_results IS 'how many rows met and missed each expectation, in each refresh of each flow';
 
--- It reads one table, so that owners can delete from it.
+-- This view has only one table in its FROM, so that owners can delete from it.
 CREATE VIEW weir.quarantine WITH (security_barrier) AS
 SELECT (SELECT d.target FROM weir_internal.datasets d WHERE d.id = q.dataset) AS dataset,
        q.expectations, q.data, q.flow, q.quarantined_at, q.id

@@ -38,7 +38,8 @@ CREATE FUNCTION weir_internal.schedule_state(dataset regclass)
     RETURNS TABLE (has_launcher boolean, next_refresh timestamptz)
     STABLE ROWS 1 LANGUAGE c AS 'MODULE_PATHNAME', 'weir_schedule_state';
 
--- The refreshes that tell how a dataset is. A failure ends with the last flow, as no success can follow it.
+-- The refreshes that count for a dataset's status. Failures stop counting once the dataset has no flow left, as no
+-- success could then clear them.
 CREATE VIEW weir_internal.outcomes AS
 SELECT * FROM weir_internal.refresh_log l
 WHERE error IS NULL OR (NOT is_abandoned AND EXISTS (SELECT FROM weir_internal.flows f WHERE f.dataset = l.dataset));

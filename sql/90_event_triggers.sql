@@ -14,7 +14,7 @@ CREATE EVENT TRIGGER pg_weir_after_ddl ON ddl_command_end
     EXECUTE FUNCTION weir_internal.after_ddl();
 CREATE EVENT TRIGGER pg_weir_after_drop ON sql_drop EXECUTE FUNCTION weir_internal.after_drop();
 
--- Under the replica role too.
+-- The triggers must also fire when session_replication_role is replica.
 ALTER EVENT TRIGGER pg_weir_before_ddl ENABLE ALWAYS;
 ALTER EVENT TRIGGER pg_weir_after_ddl ENABLE ALWAYS;
 ALTER EVENT TRIGGER pg_weir_after_drop ENABLE ALWAYS;

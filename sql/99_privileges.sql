@@ -29,6 +29,6 @@ GRANT EXECUTE ON ALL ROUTINES IN SCHEMA weir TO PUBLIC;
 REVOKE ALL ON ALL ROUTINES IN SCHEMA weir_internal FROM PUBLIC;
 GRANT EXECUTE ON FUNCTION weir_internal.row_hash, weir_internal.row_place, weir_internal.row_as_jsonb,
     weir_internal.fold_key, weir_internal.kind_label TO PUBLIC;
--- These check privileges themselves.
+-- These functions check privileges themselves.
 GRANT EXECUTE ON FUNCTION weir_internal.pending_changes, weir_internal.schedule_state, weir_internal.clean_up_feeds TO PUBLIC;
 GRANT EXECUTE ON FUNCTION weir_internal.running_flows TO PUBLIC;

@@ -30,7 +30,7 @@ export_entry_points!(
     init: install,
     launcher: scheduler::launcher::run,
     worker: scheduler::worker::run,
-    recorder: refresh::run_recorder,
+    recorder: refresh::run_failure_logger,
 );
 
 /// Runs when the library is loaded.

@@ -1,8 +1,7 @@
-//! `sql/03_feeds.sql`
+//! The functions that publish, read and clean up change feeds.
 
 use weir_core::sql::sql;
 
-use crate::catalog::readiness;
 use crate::error::{Error, Result};
 use crate::feed::bounds::{Bounds, Moment};
 use crate::feed::capture::ChangeKind;
@@ -10,17 +9,11 @@ use crate::feed::capture::log::STEP;
 use crate::feed::changes::{TIME, VERSION};
 use crate::feed::cleanup::Effort;
 use crate::feed::{as_of, public};
-use crate::pg::{Call, Column, Table, transaction};
+use crate::pg::{Call, Column, Row, Table, transaction};
 use crate::scheduler;
 
-crate::export!(
-    enable_change_feed,
-    disable_change_feed,
-    table_changes,
-    current_version,
-    table_as_of,
-    clean_up_feeds
-);
+crate::export!(enable_change_feed, disable_change_feed, clean_up_feeds);
+crate::export!(table_changes, current_version, table_as_of);
 
 fn enable_change_feed(call: &Call) -> Result {
     transaction::require_writable("weir.enable_change_feed()");
@@ -63,12 +56,11 @@ fn table_as_of(call: &Call) -> Result {
 }
 
 fn required_moment(call: &Call, name: &str) -> Result<Moment> {
-    call.required::<crate::pg::Row>(name)
-        .map(|row| Moment::of(row.value(0)).expect("declared as a version or a time"))
+    call.required::<Row>(name).map(|row| Moment::of(row.value(0)).expect("declared as a version or a time"))
 }
 
 fn clean_up_feeds(_: &Call) -> Result {
     transaction::require_writable("weir.clean_up()");
-    // Anyone may ask: only what is due gets freed.
-    if readiness::is_ready() { scheduler::clean_up(Effort::Thorough) } else { Ok(()) }
+    // This needs no privilege, as it frees only what is already due.
+    scheduler::clean_up(Effort::Thorough)
 }

@@ -1,17 +1,10 @@
-//! The functions that `sql/` declares. Each reads its arguments and hands over.
+//! The functions that `sql/` declares. Each reads its arguments, and calls the module that does the work.
 
-mod export;
+mod define;
 mod feed;
-mod files;
-mod history;
-mod kinds;
-mod observe;
+mod internal;
+mod monitoring;
 mod refresh;
 mod schedule;
 mod script;
-mod star;
 mod storage;
-mod streaming;
-mod triggers;
-mod update;
-mod view;

@@ -1,12 +1,13 @@
-//! `sql/04_refresh.sql`
+//! The functions that refresh a dataset, or otherwise change its rows.
 
-use crate::catalog::{Dataset, Flow};
-use crate::error::{Error, Result, SqlState};
-use crate::flow::{RefreshOptions, Run, define};
-use crate::pg::{Call, Snapshot, Table, ToValue, Value, transaction};
+use crate::catalog::Dataset;
+use crate::error::Result;
+use crate::flow::RefreshOptions;
+use crate::flows::{export, files, history};
+use crate::pg::{Call, ToValue, Value, transaction};
 use crate::refresh::{self, Report};
 
-crate::export!(refresh, refresh_all, drop_flow, pending_changes);
+crate::export!(refresh, refresh_all, run_export, reload_file, erase_key);
 
 fn refresh(call: &Call) -> Result {
     transaction::require_writable("weir.refresh()");
@@ -17,7 +18,7 @@ fn refresh(call: &Call) -> Result {
         cascade: call.required("cascade")?,
         is_scheduled: false,
     };
-    report(call, &refresh::run_by_hand(vec![Dataset::owned(call.required("dataset")?)?], options)?);
+    return_reports(call, &refresh::run_by_hand(vec![Dataset::owned(call.required("dataset")?)?], options)?);
     Ok(())
 }
 
@@ -25,66 +26,37 @@ fn refresh_all(call: &Call) -> Result {
     transaction::require_writable("weir.refresh_all()");
     let mut datasets = Dataset::all();
     datasets.retain(|dataset| dataset.table.exists() && dataset.table.is_owned());
-    report(
-        call,
-        &if datasets.is_empty() {
-            Vec::new()
-        } else {
-            refresh::run_by_hand(datasets, RefreshOptions::default())?
-        },
-    );
+    let options = RefreshOptions::default();
+    let reports = if datasets.is_empty() { Vec::new() } else { refresh::run_by_hand(datasets, options)? };
+    return_reports(call, &reports);
     Ok(())
 }
 
-pub(super) fn report(call: &Call, reports: &[Report]) {
+fn run_export(call: &Call) -> Result {
+    transaction::require_writable("weir.run_export()");
+    let dataset = export::named(&call.required::<String>("name")?)?;
+    let options = RefreshOptions { upstream: true, ..Default::default() };
+    return_reports(call, &refresh::run_by_hand(vec![dataset], options)?);
+    Ok(())
+}
+
+fn return_reports(call: &Call, reports: &[Report]) {
     let mut add_row = call.result_rows();
     for report in reports {
-        let [dataset, flow, strategy, duration] = [
-            report.dataset.to_row(),
-            report.flow.to_row(),
-            report.outcome.strategy.name().to_row(),
-            report.duration.to_row(),
-        ];
+        let (flow, duration) = (report.flow.to_row(), report.duration.to_row());
+        let strategy = report.outcome.strategy.name().to_row();
+        let labels = [report.dataset.to_value(), flow.value(0), strategy.value(0)];
         let (counts, ties) = (report.counts().map(Value::int8), Value::int8(report.outcome.ties as i64));
-        add_row(
-            &[dataset.values(), flow.values(), strategy.values(), &counts, duration.values(), &[ties]]
-                .concat(),
-        );
+        add_row(&[&labels[..], &counts, &[duration.value(0), ties]].concat());
     }
 }
 
-fn drop_flow(call: &Call) -> Result {
-    transaction::require_writable("weir.drop_flow()");
-    let (table, name): (Table, String) = (call.required("dataset")?, call.required("name")?);
-    Dataset::owned(table)?.lock();
-    let _latest = Snapshot::latest();
-    let dataset = Dataset::owned(table)?;
-    let flow = Flow::of(&dataset).into_iter().find(|flow| flow.name == name).ok_or_else(|| {
-        Error::new(SqlState::ERRCODE_UNDEFINED_OBJECT, format!("{table} has no flow \"{name}\""))
-            .hint("weir.flows lists the flows.")
-    })?;
-    define::drop_flow(&dataset, flow);
-    crate::catalog::readiness::tidy();
-    Ok(())
+fn reload_file(call: &Call) -> Result {
+    transaction::require_writable("weir.reload_file()");
+    files::reload(&Dataset::owned(call.required("dataset")?)?, &call.required::<String>("path")?)
 }
 
-/// How many changes the dataset has yet to read: from `source`, or from all its sources. NULL for a role that
-/// owns neither.
-fn pending_changes(call: &Call) -> Result<Option<i64>> {
-    let source: Option<Table> = call.optional("source");
-    let is_owned = |table: Table| table.exists() && table.is_owned();
-    let dataset = call.optional("dataset").and_then(Dataset::of);
-    let Some(dataset) = dataset.filter(|it| is_owned(it.table) || source.is_some_and(is_owned)) else {
-        return Ok(None);
-    };
-    let mut pending = 0;
-    for flow in Flow::of(&dataset) {
-        let sources = Run::of(flow)?.sources;
-        pending += sources
-            .iter()
-            .filter(|it| source.is_none_or(|table| it.table() == table))
-            .map(|it| it.pending())
-            .sum::<u64>();
-    }
-    Ok(Some(pending as i64))
+fn erase_key(call: &Call) -> Result<i64> {
+    transaction::require_writable("weir.erase_key()");
+    history::erase(Dataset::owned(call.required("dataset")?)?, &call.required("key")?)
 }

@@ -1,4 +1,4 @@
-//! `sql/81_schedules.sql`
+//! The functions that control when, and for how long, a dataset is refreshed.
 
 use weir_core::sql::sql;
 
@@ -6,7 +6,7 @@ use crate::catalog::{Dataset, Schedule, schedule};
 use crate::error::Result;
 use crate::pg::lock::Mode;
 use crate::pg::{Call, Sql, Table, Timestamp, ToValue, commit_counters, transaction};
-use crate::scheduler::failures::Failures;
+use crate::scheduler::Failures;
 
 crate::export!(set_schedule, pause, resume, set_time_limit, set_notify_channel, cancel, schedule_state);
 
@@ -35,7 +35,7 @@ fn set_notify_channel(call: &Call) -> Result {
     schedule::set_channel(&owned_dataset(call, "weir.set_notify_channel()")?, call.optional("channel"))
 }
 
-/// The server decides whose process the caller may cancel.
+/// `pg_cancel_backend` checks whether the caller may cancel that process.
 fn cancel(call: &Call) -> Result<bool> {
     let table = Dataset::owned(call.required("dataset")?)?.table;
     let running = "SELECT pid FROM weir.datasets WHERE dataset OPERATOR(pg_catalog.=) $1";
@@ -43,7 +43,7 @@ fn cancel(call: &Call) -> Result<bool> {
     Ok(Sql::new(cancel).bind(table).value())
 }
 
-/// Keeps it from being dropped, but doesn't wait for a refresh.
+/// Returns the argument `dataset`, locked so that it can't be dropped. The lock doesn't wait for a refresh.
 fn owned_dataset(call: &Call, function: &str) -> Result<Dataset> {
     transaction::require_writable(function);
     let table: Table = call.required("dataset")?;
@@ -52,7 +52,7 @@ fn owned_dataset(call: &Call, function: &str) -> Result<Dataset> {
     Dataset::owned(table)
 }
 
-/// No row for a role that doesn't own the dataset.
+/// Returns no row to a role that doesn't own the dataset.
 fn schedule_state(call: &Call) -> Result {
     let mut add_row = call.result_rows();
     let dataset = call.optional("dataset").and_then(Dataset::of);
@@ -61,6 +61,6 @@ fn schedule_state(call: &Call) -> Result {
     let schedule = schedule::of(&dataset).filter(|_| has_launcher && !schedule::is_paused(&dataset));
     let next = schedule
         .and_then(|it| Failures::of(&dataset).retry_at.or_else(|| it.timing().next(Timestamp::now())));
-    add_row(&[has_launcher.to_row().value(0), next.to_row().value(0)]);
+    add_row(&[has_launcher.to_value(), next.to_row().value(0)]);
     Ok(())
 }

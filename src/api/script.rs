@@ -1,4 +1,4 @@
-//! `sql/60_scripts.sql`
+//! The functions that apply a script and print one.
 
 use weir_core::script::{Dialect, parse};
 

@@ -1,4 +1,4 @@
-//! `sql/41_storage.sql`
+//! The functions that check the options of object stores, and grant access to locations.
 
 use pgrx::pg_sys::{ForeignServerRelationId, UserMappingRelationId};
 

@@ -131,7 +131,7 @@ pub fn after(before: Before, behavior: DropBehavior) -> Result {
         before.tables.iter().map(|(table, columns)| Ok((*table, ColumnChanges::since(*table, columns)?)));
     let changes = changes.collect::<Result<Vec<_>>>()?;
     for (table, changes) in &changes {
-        follow_dataset(*table, changes, before.alteration.disables_triggers)?;
+        follow_dataset(*table, changes, &before.alteration)?;
         follow_inputs(*table, changes);
     }
     for FeedBefore { id, members, rewrite } in before.feeds {
@@ -171,14 +171,14 @@ pub fn after(before: Before, behavior: DropBehavior) -> Result {
 pub fn after_dropped_columns(table: Table, dropped: Vec<String>) -> Result {
     let changes = ColumnChanges { dropped, ..ColumnChanges::default() };
     capture::close_batches();
-    follow_dataset(table, &changes, false)?;
+    follow_dataset(table, &changes, &Alteration::default())?;
     follow_inputs(table, &changes);
     Feed::of(table)
         .map_or(Ok(()), |feed| log::follow(&feed, &changes, Rewrite::default(), DropBehavior::Cascade))?;
     follow_readers(table, &changes)
 }
 
-fn follow_dataset(table: Table, changes: &ColumnChanges, disables_triggers: bool) -> Result {
+fn follow_dataset(table: Table, changes: &ColumnChanges, alteration: &Alteration) -> Result {
     let Some(mut dataset) = Dataset::of(table) else { return Ok(()) };
     if table.is_unlogged() {
         return Err(Error::unsupported(format!("{table} cannot be unlogged"))
@@ -196,7 +196,7 @@ fn follow_dataset(table: Table, changes: &ColumnChanges, disables_triggers: bool
     // Its owner may switch the guard off, and then only a recomputation can vouch for the rows.
     if kinds::equals_query(&dataset) && !writer::is_protected(table) {
         Input::of_dataset(&dataset).into_iter().for_each(Input::force_comparison);
-        if !disables_triggers {
+        if !alteration.disables_triggers {
             writer::protect(table);
         }
     }

@@ -11,7 +11,7 @@ use crate::flow::{define, expect, kinds, source};
 use crate::flows::{self, history};
 use crate::pg::ddl::DropBehavior;
 use crate::pg::lock::Mode;
-use crate::pg::{Row, Snapshot, Sql, Table, transaction};
+use crate::pg::{NamedRow, Snapshot, Sql, Table, transaction};
 use crate::writer;
 
 /// Clears the way for `DROP TABLE`. Gives the types that were made for these tables' sequences.
@@ -59,33 +59,43 @@ pub fn drop_unused_types(types: &[Table]) {
     }
 }
 
-/// Follows whatever the statement has dropped. `is_altering` says that the end of the statement sees to columns.
-pub fn after(behavior: DropBehavior, is_altering: bool) -> Result {
+/// When to follow the columns that a statement has dropped.
+#[derive(PartialEq)]
+pub enum FollowColumns {
+    Now,
+    /// The statement is an `ALTER TABLE`, and [`alter::after`] will compare its columns.
+    AfterAlter,
+}
+
+/// Follows whatever the statement has dropped.
+pub fn after(behavior: DropBehavior, follow_columns: FollowColumns) -> Result {
     let dropped = Sql::catalog(
-        "SELECT object_type, objid::regclass, address_names[1], address_names[2], address_names[3]
+        "SELECT object_type, objid::regclass, address_names[1] AS schema, address_names[2] AS relation, address_names[3] AS part
          FROM pg_event_trigger_dropped_objects()
          WHERE NOT is_temporary AND object_type IN ('table', 'view', 'foreign table', 'table column', 'trigger')",
     )
-    .rows();
-    let of_type =
-        |wanted: &'static [&str]| dropped.iter().filter(move |row| wanted.contains(&&*row.get::<String>(0)));
-    let relations: Vec<Table> = of_type(&["table", "view", "foreign table"]).map(|row| row.get(1)).collect();
+    .fetch_all();
+    let of_type = |wanted: &'static [&str]| {
+        dropped.iter().filter(move |row| wanted.contains(&&*row.get::<String>("object_type")))
+    };
+    let relations: Vec<Table> =
+        of_type(&["table", "view", "foreign table"]).map(|row| row.get("objid")).collect();
     let columns: Vec<_> = of_type(&["table column"])
-        .filter(|_| !is_altering)
-        .map(|row| (row.get::<Table>(1), row.get(4)))
+        .filter(|_| follow_columns == FollowColumns::Now)
+        .map(|row| (row.get::<Table>("objid"), row.get("part")))
         .collect();
     let narrowed = Feed::of_any(&columns.iter().map(|(table, _)| *table).collect::<Vec<_>>());
     if !relations.is_empty() {
         follow_relations(&relations, behavior)?;
         // A partition went with its schema or its owner, and its rows can no longer be read.
         Feed::forget_children(&relations).iter().try_for_each(gaps::record)?;
-        if dropped.iter().any(|row| row.get::<String>(2) == objects::SCHEMA) {
+        if dropped.iter().any(|row| row.get::<String>("schema") == objects::SCHEMA) {
             Feed::all().iter().try_for_each(require_log)?;
         }
     }
     for row in of_type(&["trigger"]) {
         let table = Table::find(&name_in(row));
-        match (triggers::feed_of(&row.get::<String>(4)).and_then(Feed::with_id), table) {
+        match (triggers::feed_of(&row.get::<String>("part")).and_then(Feed::with_id), table) {
             (Some(feed), Some(table)) if feed.source.leaves(Mode::AccessShare).contains(&table) => {
                 return Err(triggers::in_use(&feed));
             }
@@ -106,7 +116,7 @@ pub fn after(behavior: DropBehavior, is_altering: bool) -> Result {
         }
     }
     for feed in narrowed.iter().filter(|feed| feed.source.exists()) {
-        let lost_view = of_type(&["view"]).find(|row| Some(row.get(1)) == feed.changes_view);
+        let lost_view = of_type(&["view"]).find(|row| Some(row.get("objid")) == feed.changes_view);
         lost_view.map_or(Ok(()), |row| view::restore(feed, &name_in(row)))?;
     }
     readiness::tidy();
@@ -114,8 +124,8 @@ pub fn after(behavior: DropBehavior, is_altering: bool) -> Result {
 }
 
 /// The relation that a dropped object was, or was part of.
-fn name_in(dropped: &Row) -> QualifiedName {
-    QualifiedName::new(dropped.get::<String>(2), dropped.get::<String>(3))
+fn name_in(dropped: &NamedRow) -> QualifiedName {
+    QualifiedName::new(dropped.get::<String>("schema"), dropped.get::<String>("relation"))
 }
 
 fn follow_relations(relations: &[Table], behavior: DropBehavior) -> Result {

@@ -12,6 +12,7 @@ mod unread;
 use std::cell::RefCell;
 use std::mem::ManuallyDrop;
 
+use self::drops::FollowColumns;
 use crate::catalog::readiness;
 use crate::error::Result;
 use crate::feed::{capture, view};
@@ -95,7 +96,9 @@ pub fn after_drop(event: &Event) -> Result {
     let is_altering = PENDING.with_borrow(|all| {
         all.iter().any(|(id, it, _)| *id == event.statement_id() && matches!(**it, Pending::Alter(_)))
     });
-    drops::after(event.drop_behavior(), is_altering && event.alters_table())
+    let columns =
+        if is_altering && event.alters_table() { FollowColumns::AfterAlter } else { FollowColumns::Now };
+    drops::after(event.drop_behavior(), columns)
 }
 
 fn take_pending(event: &Event) -> Option<Pending> {

@@ -127,13 +127,14 @@ pub fn record(feed: &Feed, rewrite: Rewrite, changes: &ColumnChanges, filled: &[
     let tap = Recorder::of(member, feed.id)?.expect("the feed is there");
     let select = sql!("SELECT __weir_sign > 0, {is_update}, {names} FROM differences {order} __weir_sign");
     Sql::system(select).with("differences", &differences).for_each(|row| {
-        let kind = match (row[0].get(), row[1].get()) {
+        let [is_new, is_update, values @ ..] = row else { unreachable!("two columns come first") };
+        let kind = match (is_new.get(), is_update.get()) {
             (true, true) => ChangeKind::Postimage,
             (false, true) => ChangeKind::Preimage,
             (true, false) => ChangeKind::Insert,
             (false, false) => ChangeKind::Delete,
         };
-        tap.record_values(kind, &row[2..])
+        tap.record_values(kind, values)
     })?;
     Ok(true)
 }

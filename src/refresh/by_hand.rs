@@ -11,26 +11,26 @@ use crate::pg::{Timestamp, notify, one_shot_worker, report, transaction, worker}
 
 #[derive(Serialize, Deserialize)]
 struct Message {
-    /// The one that failed, and the one that was asked for.
+    /// The dataset that failed, and the one that the user asked to refresh.
     datasets: Vec<i32>,
     failure: Failure,
 }
 
-/// Like [`super::run`], and has a failure logged by the time that it is raised. The error's context names the dataset,
-/// so the caller must let it through.
+/// Like [`super::run`], but logs a failure before raising it. The caller must not catch the error, as the context that
+/// names the dataset has already been set for it.
 pub fn run_by_hand(requested: Vec<Dataset>, options: RefreshOptions) -> Result<Vec<Report>> {
     let started_at = Timestamp::now();
     let asked_for = (requested.len() == 1).then(|| requested[0].id);
     let outer = RefreshSite::replace(None);
     let record = |error: &Error| {
-        let place = RefreshSite::replace(outer);
-        let mut datasets: Vec<_> = place.map(|place| place.dataset).into_iter().chain(asked_for).collect();
+        let site = RefreshSite::replace(outer);
+        let mut datasets: Vec<_> = site.map(|site| site.dataset).into_iter().chain(asked_for).collect();
         datasets.dedup();
-        let failure = Failure::new(kind_of(error, place, options), place, started_at, error);
+        let failure = Failure::new(failure_kind(error, site, options), site, started_at, error);
         if !datasets.is_empty() {
             send(&Message { datasets, failure });
         }
-        if let Some(dataset) = place.and_then(|place| Dataset::with_id(place.dataset)) {
+        if let Some(dataset) = site.and_then(|site| Dataset::with_id(site.dataset)) {
             report::set_context(&format!("refresh of {}", dataset.table));
         }
         Ok(())
@@ -39,18 +39,18 @@ pub fn run_by_hand(requested: Vec<Dataset>, options: RefreshOptions) -> Result<V
         .inspect(|_| _ = RefreshSite::replace(outer))
 }
 
-/// Only an error that the next refresh would meet too tells of the dataset.
-fn kind_of(error: &Error, place: Option<RefreshSite>, options: RefreshOptions) -> FailureKind {
-    let is_the_calls_own = match error.state {
-        SqlState::ERRCODE_QUERY_CANCELED => !place.is_some_and(|place| place.is_overdue),
+/// An error marks the dataset as failed only if the next refresh would meet it too.
+fn failure_kind(error: &Error, site: Option<RefreshSite>, options: RefreshOptions) -> FailureKind {
+    let is_caused_by_call = match error.state {
+        SqlState::ERRCODE_QUERY_CANCELED => !site.is_some_and(|site| site.is_overdue),
         SqlState::ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE => options.full,
         SqlState::ERRCODE_LOCK_NOT_AVAILABLE | SqlState::ERRCODE_OBJECT_IN_USE => true,
         _ => error.is_of_class(SqlState::ERRCODE_TRANSACTION_ROLLBACK),
     };
-    if is_the_calls_own { FailureKind::Abandoned } else { FailureKind::ByHand }
+    if is_caused_by_call { FailureKind::Abandoned } else { FailureKind::ByHand }
 }
 
-/// The refresh's own error matters more than one in logging it.
+/// Hands the failure to the logging process. An error in doing so is ignored, so as not to hide the refresh's own.
 fn send(message: &Message) {
     if let Ok(false) = transaction::attempt_catching_all(|| Ok(one_shot_worker::send(message))) {
         Error::new(SqlState::ERRCODE_CONFIGURATION_LIMIT_EXCEEDED, "could not log that the refresh failed")
@@ -60,11 +60,12 @@ fn send(message: &Message) {
     }
 }
 
-/// The process that logs and notifies a failure. It leaves out a dataset that hasn't been committed.
-pub fn run_recorder() {
+/// The main function of the process that logs a failure and notifies of it. It can't see a dataset that has yet to be
+/// committed, and skips it.
+pub fn run_failure_logger() {
     worker::connect_as_worker();
     let Some(Message { datasets, failure }) = one_shot_worker::receive() else { return };
-    // The caller is waiting, with its transaction's locks.
+    // The caller waits for us while it holds its transaction's locks, so we must not wait long for anything.
     worker::override_setting("lock_timeout", "1s");
     worker::override_setting("synchronous_commit", "local");
     let record = || {
@@ -72,7 +73,8 @@ pub fn run_recorder() {
         for dataset in datasets.filter_map(|&id| Dataset::with_id(id)).filter(|it| it.table.exists()) {
             failure.record(&dataset);
             if failure.kind != FailureKind::Abandoned {
-                // Its schedule then tries it, and so ends the failure, even if it has nothing to read.
+                // The scheduler then retries the dataset even if it has nothing to read, and a success clears the
+                // failure.
                 Topic::Dataset(dataset.id).announce();
                 notifications::failed(&dataset);
             }

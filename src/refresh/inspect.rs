@@ -11,7 +11,8 @@ use crate::flows::declared::Declared;
 use crate::pg::lock::Mode;
 use crate::pg::{Snapshot, Value, transaction};
 
-/// A streaming table that has lost its flows is like one that never had any.
+/// The kind that explains and verifies the dataset. A streaming table that has lost its flows is treated like one that
+/// never had any.
 fn kind_of(dataset: &Dataset, first_flow: Option<&Flow>) -> &'static dyn Kind {
     match first_flow.map_or_else(|| kinds::of(dataset), kinds::of_flow) {
         kind if first_flow.is_none() && kind.profile().statement == script::Kind::StreamingTable => &Declared,
@@ -22,18 +23,14 @@ fn kind_of(dataset: &Dataset, first_flow: Option<&Flow>) -> &'static dyn Kind {
 pub fn explain(dataset: &Dataset) -> Result<String> {
     let flows = Flow::of(dataset);
     let mut parts = vec![kind_of(dataset, flows.first()).explain(dataset, &flows)?];
-    parts.extend(Expectation::of(dataset).iter().map(|it| {
-        format!(
-            "Expectation \"{}\" checks {} (on violation: {}).",
-            it.name,
-            it.condition,
-            format!("{:?}", it.on_violation).to_lowercase()
-        )
-    }));
+    for Expectation { name, condition, on_violation, .. } in Expectation::of(dataset) {
+        let action = format!("{on_violation:?}").to_lowercase();
+        parts.push(format!("Expectation \"{name}\" checks {condition} (on violation: {action})."));
+    }
     Ok(parts.join("\n\n"))
 }
 
-/// Shows `visit` each row that differs from a recomputation, with how it does and as `jsonb`.
+/// Calls `visit` for each row that differs from a recomputation, with the sort of difference and the row as `jsonb`.
 pub fn verify(dataset: &Dataset, visit: impl FnMut(&[Value])) -> Result {
     // A `TRUNCATE` or a rewrite after the snapshot would show as an empty table.
     Input::of_dataset(dataset).iter().for_each(|input| input.source.lock(Mode::AccessShare));
@@ -41,7 +38,7 @@ pub fn verify(dataset: &Dataset, visit: impl FnMut(&[Value])) -> Result {
     if Flow::of(dataset).iter().all(|flow| !kinds::of_flow(flow).profile().reads_files) {
         return compare(dataset, visit);
     }
-    // Reading files writes their ledger.
+    // Reading files updates their ledger, so the comparison is rolled back afterwards.
     transaction::require_writable("weir.verify() of a file flow");
     transaction::run_and_roll_back(|| {
         dataset.lock();
@@ -61,7 +58,7 @@ fn compare(dataset: &Dataset, mut visit: impl FnMut(&[Value])) -> Result {
             .hint("Refresh it first, and in the same REPEATABLE READ transaction if its sources are being written.")
             .notice();
     }
-    // These flows follow the log, which still counts the partition's rows.
+    // Such a dataset follows the log, which still has the rows of a partition that is half detached.
     if !kinds::equals_query(dataset) {
         let sources = runs.iter().flat_map(|run| &run.sources);
         sources.filter_map(|source| source.require_no_pending_detach().err()).for_each(Error::notice);

@@ -20,9 +20,9 @@ const ERROR_BYTES: usize = 3000;
 const TRIM_MICROSECONDS: i64 = 60_000_000;
 const TRIM_ROWS: u64 = 1000;
 
+/// What one flow did in a refresh.
 pub struct Report {
     pub dataset: Table,
-    dataset_id: i32,
     pub flow: String,
     started_at: Timestamp,
     pub duration: Interval,
@@ -30,16 +30,8 @@ pub struct Report {
 }
 
 impl Report {
-    pub(super) fn new(dataset: &Dataset, flow: &Flow, started_at: Timestamp, outcome: Outcome) -> Self {
-        let duration = Interval::from_microseconds(Timestamp::now().0 - started_at.0);
-        Self {
-            dataset: dataset.table,
-            dataset_id: dataset.id,
-            flow: flow.name.clone(),
-            started_at,
-            duration,
-            outcome,
-        }
+    pub(super) fn new(dataset: Table, flow: &Flow, started_at: Timestamp, outcome: Outcome) -> Self {
+        Self { dataset, flow: flow.name.clone(), started_at, duration: elapsed_since(started_at), outcome }
     }
 
     /// Rows read, inserted, updated and deleted.
@@ -48,11 +40,11 @@ impl Report {
         [self.outcome.rows_read, written.inserted, written.updated, written.deleted].map(|count| count as i64)
     }
 
-    pub fn log(&self) {
+    pub fn log(&self, dataset: &Dataset) {
         let insert = Sql::catalog(
             "INSERT INTO weir_internal.refresh_log VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12::json, NULL, $13)",
         )
-        .bind(self.dataset_id)
+        .bind(dataset.id)
         .bind(&self.flow)
         .bind(self.started_at)
         .bind(self.duration)
@@ -66,7 +58,7 @@ impl Report {
             .bind(worker::is_worker())
             .run();
         if !worker::is_worker() {
-            trim_if_due(self.dataset_id, self.started_at);
+            trim_if_due(dataset.id, self.started_at);
         }
     }
 }
@@ -75,32 +67,31 @@ impl Report {
 pub enum FailureKind {
     Scheduled,
     ByHand,
-    /// By hand, and for a cause that says nothing of the dataset's health.
+    /// A refresh by hand that failed for a reason of the call's own, such as a cancel. The dataset is still healthy.
     Abandoned,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Failure {
     pub kind: FailureKind,
-    place: Option<RefreshSite>,
+    site: Option<RefreshSite>,
     started_at: Timestamp,
     duration: Interval,
     error: String,
 }
 
 impl Failure {
-    pub fn new(kind: FailureKind, place: Option<RefreshSite>, started_at: Timestamp, error: &Error) -> Self {
+    pub fn new(kind: FailureKind, site: Option<RefreshSite>, started_at: Timestamp, error: &Error) -> Self {
         let mut text = error.message.clone();
         text.extend(error.detail.as_ref().map(|detail| format!("\nDETAIL: {detail}")));
         text.extend(error.hint.as_ref().map(|hint| format!("\nHINT: {hint}")));
         if text.len() > ERROR_BYTES {
             text.replace_range(text.floor_char_boundary(ERROR_BYTES).., "...");
         }
-        let duration = Interval::from_microseconds(Timestamp::now().0 - started_at.0);
-        Self { kind, place, started_at, duration, error: text }
+        Self { kind, site, started_at, duration: elapsed_since(started_at), error: text }
     }
 
-    /// Logs it for the dataset that failed, or for one that was being refreshed with that.
+    /// Logs the failure under `dataset`, which either failed itself or was refreshed together with the one that did.
     pub fn record(&self, dataset: &Dataset) {
         Sql::catalog(
             "INSERT INTO weir_internal.refresh_log (dataset, flow, started_at, duration, error, is_scheduled, is_abandoned)
@@ -110,19 +101,19 @@ impl Failure {
         .bind(dataset.id)
         .bind(self.started_at)
         .bind(self.duration)
-        .bind(self.error_for(dataset))
+        .bind(self.message_for(dataset))
         .bind(self.kind == FailureKind::Scheduled)
         .bind(self.kind == FailureKind::Abandoned)
-        .bind(self.place.filter(|place| place.dataset == dataset.id).and_then(|place| place.flow))
+        .bind(self.site.filter(|site| site.dataset == dataset.id).and_then(|site| site.flow))
         .run();
     }
 
-    /// Errors can quote rows, so another owner's stay with that owner.
-    fn error_for(&self, dataset: &Dataset) -> String {
-        let Some(place) = self.place.filter(|place| place.dataset != dataset.id) else {
+    /// An error can quote rows, so its text is left out if the dataset that failed has another owner.
+    fn message_for(&self, dataset: &Dataset) -> String {
+        let Some(site) = self.site.filter(|site| site.dataset != dataset.id) else {
             return self.error.clone();
         };
-        match Dataset::with_id(place.dataset).map(|failed| failed.table).filter(|table| table.exists()) {
+        match Dataset::with_id(site.dataset).map(|failed| failed.table).filter(|table| table.exists()) {
             Some(failed) if dataset.table.owner().has_privileges_of(failed.owner()) => {
                 format!("could not refresh {failed}: {}", self.error)
             }
@@ -135,7 +126,7 @@ impl Failure {
 /// Removes the rows that are past the retention, and writes nothing if none is.
 pub fn trim_all() {
     trim(i32::MIN..=i32::MAX, 1_000_000);
-    // A failure that was logged while its dataset was being dropped.
+    // A failure can be logged while its dataset is being dropped, which leaves a row without a dataset.
     Sql::catalog(
         "WITH RECURSIVE logged (dataset) AS (
              SELECT min(dataset) FROM weir_internal.refresh_log
@@ -150,7 +141,7 @@ pub fn trim_all() {
     .run();
 }
 
-/// So the log stays small where no worker runs.
+/// Refreshes by hand trim the log too, so that it stays small where no worker runs.
 fn trim_if_due(dataset: i32, now: Timestamp) {
     thread_local!(static TRIMMED_AT: RefCell<HashMap<i32, Timestamp>> = RefCell::default());
     let is_recent = |it: &Timestamp| now.0 - it.0 < TRIM_MICROSECONDS;
@@ -162,7 +153,8 @@ fn trim_if_due(dataset: i32, now: Timestamp) {
     }
 }
 
-/// A dataset's latest success stays, and so does a later failure: `weir.datasets` shows both.
+/// Deletes expired rows, and returns how many. Keeps each dataset's latest success, and the latest failure after it,
+/// because `weir.datasets` shows both.
 fn trim(datasets: std::ops::RangeInclusive<i32>, at_most: u64) -> u64 {
     Sql::catalog_by_index(
         "DELETE FROM weir_internal.refresh_log WHERE ctid = ANY (ARRAY(
@@ -186,4 +178,8 @@ fn trim(datasets: std::ops::RangeInclusive<i32>, at_most: u64) -> u64 {
 
 fn retention() -> Interval {
     Interval::from_microseconds(i64::from(RETENTION.get()) * 1_000_000)
+}
+
+fn elapsed_since(start: Timestamp) -> Interval {
+    Interval::from_microseconds(Timestamp::now().0 - start.0)
 }

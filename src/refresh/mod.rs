@@ -1,23 +1,21 @@
-//! The one refresh path. It plans, locks, takes one snapshot, runs the flows in order, and moves their cursors in
-//! the same transaction. Manual calls, first loads and workers all come through [`run`].
+//! The one refresh path. It orders and locks the datasets, takes one snapshot, runs the flows, and moves their cursors
+//! in the same transaction. Manual calls, first loads and workers all come through [`run`].
 
 mod by_hand;
 mod cascade;
 pub mod inspect;
 pub mod log;
-mod running;
 mod supervise;
 
-pub use by_hand::{run_by_hand, run_recorder};
+pub use by_hand::{run_by_hand, run_failure_logger};
 pub use log::Report;
-pub use running::is_running;
-pub use supervise::RefreshSite;
+pub use supervise::{RefreshSite, is_running};
 
 use crate::catalog::{Dataset, Feed, Flow, Topic, readiness, version};
 use crate::error::{Error, Result, SqlState};
 use crate::feed::capture::{self, gaps, setup, triggers};
 use crate::feed::cleanup::{self, Effort};
-use crate::flow::{Kind, Outcome, RefreshOptions, Run, Source, Strategy, engine, kinds, locks, order};
+use crate::flow::{Kind, RefreshOptions, Run, Source, Strategy, engine, kinds, locks, order};
 use crate::flows;
 use crate::pg::timer::DeadlockVictim;
 use crate::pg::{Snapshot, Table, Timestamp, transaction};
@@ -43,16 +41,17 @@ pub fn register_kinds() {
 pub fn run(mut requested: Vec<Dataset>, options: RefreshOptions) -> Result<Vec<Report>> {
     version::require_current()?;
     readiness::require_ready()?;
-    let (rebuilt, passed) =
-        if options.full && options.cascade { cascade::reach(&requested)? } else { Default::default() };
-    let wanted: Vec<_> = requested.iter().chain(&rebuilt).map(|dataset| dataset.id).collect();
-    let reached: Vec<_> = requested.iter().chain(&passed).map(|dataset| dataset.id).collect();
-    requested.extend(passed);
+    let (rebuilt, on_the_way) =
+        if options.full && options.cascade { cascade::datasets(&requested)? } else { Default::default() };
+    let to_rebuild: Vec<_> = requested.iter().chain(&rebuilt).map(|dataset| dataset.id).collect();
+    let in_cascade: Vec<_> = requested.iter().chain(&on_the_way).map(|dataset| dataset.id).collect();
+    requested.extend(on_the_way);
     let plan = if options.upstream { order::with_owned_upstream(requested) } else { order::of(requested) };
-    let _running = running::Running::begin(&plan)?;
+    let _running = supervise::Running::begin(&plan)?;
     let (sources, locked) = locks::take(&plan);
-    // Repairing capture, or following a change of a source, takes more locks, which writers may wait for.
-    let _losing = DeadlockVictim::begin();
+    // Repairing capture, or adapting to an altered source, takes more locks. In a deadlock over those, the refresh must
+    // fail and not a writer.
+    let _victim = DeadlockVictim::begin();
     let feeds = prepare(&plan, &sources, &locked)?;
 
     let (mut reports, mut cascaded) = (Vec::new(), Vec::new());
@@ -60,17 +59,17 @@ pub fn run(mut requested: Vec<Dataset>, options: RefreshOptions) -> Result<Vec<R
     // A dataset may have been dropped while we waited for it.
     for dataset in plan.iter().filter_map(|dataset| Dataset::with_id(dataset.id)) {
         if options.full
-            && reached.contains(&dataset.id)
+            && in_cascade.contains(&dataset.id)
             && cascade::carries_only_rebuild(&dataset, &cascaded)?
         {
             cascaded.push(dataset.table);
         }
-        let options = RefreshOptions { full: options.full && wanted.contains(&dataset.id), ..options };
+        let options = RefreshOptions { full: options.full && to_rebuild.contains(&dataset.id), ..options };
         let table = dataset.table;
         let may_widen = kinds::of(&dataset).profile().is_append_only && table.exists();
         let columns = if may_widen { table.columns() } else { Vec::new() };
-        reports.extend(supervise::dataset(dataset, |dataset| refresh_dataset(dataset, options, &cascaded))?);
-        // Widening rewrites tables and logs, which shows rows that were committed since to any snapshot.
+        reports.extend(supervise::run(dataset, |dataset| refresh_dataset(dataset, options, &cascaded))?);
+        // Widening a column rewrites tables and logs, and even an old snapshot sees every row of a rewritten table.
         if may_widen && !table.columns().starts_with(&columns) {
             drop(snapshot);
             snapshot = Snapshot::fresh();
@@ -84,11 +83,12 @@ pub fn run(mut requested: Vec<Dataset>, options: RefreshOptions) -> Result<Vec<R
     Ok(reports)
 }
 
-/// Does what must come between the locks and the snapshot, and gives the feeds that will be read.
+/// Checks and repairs the feeds that will be read, and returns them. Runs after the locks are taken, and before the
+/// snapshot is.
 fn prepare(plan: &[Dataset], sources: &[Table], locked: &[Dataset]) -> Result<Vec<Feed>> {
     let _fresh = Snapshot::fresh();
     if transaction::has_fixed_snapshot() {
-        // The rest of a star may have added members, or facts that refer to ours.
+        // Other tables of a star schema may have added members, or facts that refer to ours, after our snapshot.
         for other in locked.iter().filter(|it| plan.iter().all(|planned| planned.id != it.id)) {
             let is_new =
                 || Error::conflict(format!("{} was made after this transaction's snapshot", other.table));
@@ -111,9 +111,10 @@ fn prepare(plan: &[Dataset], sources: &[Table], locked: &[Dataset]) -> Result<Ve
     Ok(feeds)
 }
 
-/// `cascaded` are the datasets whose unread changes all come of this rebuild.
+/// `cascaded` are the datasets whose unread changes were all made by this full refresh.
 fn refresh_dataset(mut dataset: Dataset, options: RefreshOptions, cascaded: &[Table]) -> Result<Vec<Report>> {
-    // So this transaction's own changes, those of upstream flows too, take the same road as any others.
+    // This gives the transaction's own changes a version, so flows read them like any others. That includes what
+    // upstream flows have just written.
     capture::close_batches();
     if !dataset.table.exists() {
         return Err(match transaction::has_fixed_snapshot() {
@@ -133,17 +134,22 @@ fn refresh_dataset(mut dataset: Dataset, options: RefreshOptions, cascaded: &[Ta
     for source in runs.iter_mut().flat_map(|run| &mut run.sources) {
         source.is_cascaded = cascaded.contains(&source.table());
     }
-    // A rebuild needs all of the dataset's flows at once.
+    // A full refresh needs all of the dataset's flows at once.
     let group_size = if options.full { runs.len().max(1) } else { 1 };
     let mut reports = Vec::new();
     for runs in runs.chunks_mut(group_size) {
-        let (started_at, _shown) = (Timestamp::now(), supervise::flows(&dataset, runs));
+        let (started_at, _progress) = (Timestamp::now(), supervise::begin_flows(&dataset, runs));
         let outcomes = kinds::of_flow(&runs[0].flow).refresh(&mut dataset, runs, options)?;
         for (run, outcome) in runs.iter_mut().zip(outcomes) {
-            save_progress(run, &outcome);
-            let report = Report::new(&dataset, &run.flow, started_at, outcome);
-            if !(options.is_scheduled && report.outcome.strategy == Strategy::NoChanges) {
-                report.log();
+            run.sources.iter_mut().for_each(Source::advance);
+            let has_worked = outcome.strategy != Strategy::NoChanges;
+            if has_worked {
+                run.flow.is_loaded = true;
+                run.flow.save_progress();
+            }
+            let report = Report::new(dataset.table, &run.flow, started_at, outcome);
+            if has_worked || !options.is_scheduled {
+                report.log(&dataset);
             }
             reports.push(report);
         }
@@ -152,12 +158,4 @@ fn refresh_dataset(mut dataset: Dataset, options: RefreshOptions, cascaded: &[Ta
         cascade::refuse_doubling(&dataset, &reports)?;
     }
     Ok(reports)
-}
-
-fn save_progress(run: &mut Run, outcome: &Outcome) {
-    run.sources.iter_mut().for_each(Source::advance);
-    if outcome.strategy != Strategy::NoChanges {
-        run.flow.is_loaded = true;
-        run.flow.save_progress();
-    }
 }

@@ -2,72 +2,61 @@
 
 use std::time::Duration;
 
-use super::job::{Attempt, Job, Reply};
+use super::job::{Job, NextStep, Reply};
 use super::timetable::Timetable;
-use super::{Alarm, after, back_off};
+use super::{Alarm, after, backoff};
 use crate::catalog::Topic;
 use crate::pg::{Oid, Timestamp};
 
-/// Catches what no news tells of, such as a definition that a prepared transaction commits.
-const SURVEY_PERIOD: Duration = Duration::from_secs(300);
+/// The schedules are read this often even if no change is announced. A prepared transaction announces none.
+const REREAD_PERIOD: Duration = Duration::from_secs(300);
 
-/// How long refreshes wait for a survey, so that a stream of DDL can't stop them.
-const SURVEY_PATIENCE: Duration = Duration::from_secs(1);
+/// How long refreshes wait for outdated schedules to be read again. With no limit, a stream of DDL would stop them.
+const MAX_WAIT_FOR_READ: Duration = Duration::from_secs(1);
 
+#[derive(Default)]
 pub struct Database {
     oid: Oid,
     timetable: Timetable,
-    /// The count of catalog changes that the timetable reflects, and the one that a running survey will.
-    surveyed: Option<u32>,
-    surveying: Option<u32>,
-    survey_at: Option<Timestamp>,
+    /// The count of catalog changes that the timetable reflects, and the count that the read in progress will reflect.
+    changes_read: Option<u32>,
+    changes_being_read: Option<u32>,
+    read_at: Option<Timestamp>,
     outdated_since: Option<Timestamp>,
     clean_up_every: Option<Duration>,
     cleaned_up_at: Timestamp,
     is_cleaning_up: bool,
-    /// How many jobs in a row were lost, and how long the database rests for that.
-    losses: u32,
-    rests_until: Timestamp,
+    /// How many jobs in a row were lost. If a read of the schedules is lost, no job starts until `paused_until`.
+    lost_jobs: u32,
+    paused_until: Timestamp,
 }
 
 impl Database {
     pub fn new(oid: Oid) -> Self {
-        Self {
-            oid,
-            timetable: Timetable::default(),
-            surveyed: None,
-            surveying: None,
-            survey_at: None,
-            outdated_since: None,
-            clean_up_every: None,
-            cleaned_up_at: Timestamp::default(),
-            is_cleaning_up: false,
-            losses: 0,
-            rests_until: Timestamp::default(),
-        }
+        Self { oid, ..Self::default() }
     }
 
-    /// Only such a database is surveyed again without news.
+    /// Only a database that has the extension gets its schedules read periodically.
     pub fn has_extension(&self) -> bool {
-        self.survey_at.is_some()
+        self.read_at.is_some()
     }
 
-    /// What could start now, each with the time since when it has waited.
+    /// Returns the jobs that could start now, each with the time at which it began to wait.
     pub fn jobs(&mut self, alarm: &mut Alarm) -> Vec<(Timestamp, Job)> {
         let mut jobs = Vec::new();
-        if !alarm.has_reached(self.rests_until) {
+        if !alarm.has_reached(self.paused_until) {
             return jobs;
         }
-        let is_outdated = self.surveyed != Some(self.catalog_changes());
+        let is_outdated = self.changes_read != Some(self.catalog_changes());
         self.outdated_since = is_outdated.then(|| self.outdated_since.unwrap_or(alarm.now));
-        let survey_at = self.outdated_since.or(self.survey_at).filter(|_| self.surveying.is_none());
-        jobs.extend(survey_at.filter(|&time| alarm.has_reached(time)).map(|time| (time, Job::Survey)));
+        let read_at = self.outdated_since.or(self.read_at).filter(|_| self.changes_being_read.is_none());
+        jobs.extend(read_at.filter(|&time| alarm.has_reached(time)).map(|time| (time, Job::ReadSchedules)));
 
         let clean_up_at = self.clean_up_every.map(|period| after(self.cleaned_up_at, period));
         let clean_up_at = clean_up_at.filter(|&time| !self.is_cleaning_up && alarm.has_reached(time));
         jobs.extend(clean_up_at.map(|time| (time, Job::CleanUp)));
 
-        if self.outdated_since.is_none_or(|time| alarm.has_reached(after(time, SURVEY_PATIENCE))) {
+        if self.outdated_since.is_none_or(|time| alarm.has_reached(after(time, MAX_WAIT_FOR_READ))) {
             let ready = self.timetable.ready(alarm);
             jobs.extend(ready.into_iter().map(|(time, dataset)| (time, Job::Refresh { dataset })));
         }
@@ -76,7 +65,7 @@ impl Database {
 
     pub fn start(&mut self, job: Job) {
         match job {
-            Job::Survey => self.surveying = Some(self.catalog_changes()),
+            Job::ReadSchedules => self.changes_being_read = Some(self.catalog_changes()),
             Job::CleanUp => self.is_cleaning_up = true,
             Job::Refresh { dataset } => self.timetable.start(dataset),
         }
@@ -85,19 +74,19 @@ impl Database {
     pub fn finish(&mut self, job: Job, reply: Reply) {
         let now = Timestamp::now();
         let is_lost = matches!(reply, Reply::Lost);
-        self.losses = if is_lost { self.losses + 1 } else { 0 };
-        let retry_at = after(now, back_off(self.losses));
+        self.lost_jobs = if is_lost { self.lost_jobs + 1 } else { 0 };
+        let retry_at = after(now, backoff(self.lost_jobs));
         match (job, reply) {
-            (Job::Survey, Reply::Surveyed(survey)) => {
-                self.surveyed = self.surveying.take();
-                self.survey_at = survey.has_extension.then(|| after(now, SURVEY_PERIOD));
-                self.clean_up_every = survey.clean_up_every;
-                self.timetable.revise(self.oid, survey.entries);
+            (Job::ReadSchedules, Reply::Schedules(schedules)) => {
+                self.changes_read = self.changes_being_read.take();
+                self.read_at = schedules.has_extension.then(|| after(now, REREAD_PERIOD));
+                self.clean_up_every = schedules.clean_up_every;
+                self.timetable.update(self.oid, schedules.datasets);
             }
-            (Job::Survey, _) => (self.surveying, self.rests_until) = (None, retry_at),
+            (Job::ReadSchedules, _) => (self.changes_being_read, self.paused_until) = (None, retry_at),
             (Job::CleanUp, _) => (self.is_cleaning_up, self.cleaned_up_at) = (false, now),
-            (Job::Refresh { dataset }, Reply::Attempted(attempt)) => self.timetable.finish(dataset, attempt),
-            (Job::Refresh { dataset }, _) => self.timetable.finish(dataset, Attempt::RetryAt(retry_at)),
+            (Job::Refresh { dataset }, Reply::Refreshed(next)) => self.timetable.finish(dataset, next),
+            (Job::Refresh { dataset }, _) => self.timetable.finish(dataset, NextStep::RetryAt(retry_at)),
         }
     }
 

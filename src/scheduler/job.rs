@@ -9,49 +9,50 @@ use crate::pg::Timestamp;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Job {
-    Survey,
+    ReadSchedules,
     CleanUp,
     Refresh { dataset: i32 },
 }
 
 #[derive(Serialize, Deserialize)]
 pub enum Reply {
-    Surveyed(Survey),
+    Schedules(Schedules),
     CleanedUp,
-    Attempted(Attempt),
-    /// The job failed in a way that only the server log tells of, or its worker has gone.
+    Refreshed(NextStep),
+    /// The worker has exited, or the job failed and only the server log says why.
     Lost,
 }
 
 /// All that the launcher knows of a database's catalog.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Survey {
+pub struct Schedules {
     pub has_extension: bool,
     /// `None` if there is nothing to clean up.
     pub clean_up_every: Option<Duration>,
-    /// The datasets that schedules refresh, each after those that it reads.
-    pub entries: Vec<Entry>,
+    /// The datasets that schedules refresh, upstream ones first.
+    pub datasets: Vec<DatasetInfo>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Entry {
+pub struct DatasetInfo {
     pub dataset: i32,
-    /// `None` for one that is refreshed only for its dependants' sake.
+    /// `None` for a dataset that is refreshed only because a scheduled one reads it.
     pub schedule: Option<Schedule>,
     pub last_refresh: Option<Timestamp>,
     pub feeds: Vec<i32>,
     /// The datasets that it reads.
     pub upstream: Vec<i32>,
-    /// Those of them that its owner may refresh.
+    /// The upstream datasets that its owner may refresh.
     pub owned_upstream: Vec<i32>,
 }
 
+/// What the launcher should do with a dataset after an attempt to refresh it.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub enum Attempt {
-    /// News will tell of any further work.
+pub enum NextStep {
+    /// Nothing, until a commit counter shows that there is more work.
     Done,
-    /// There may be work that no news will tell of, from this time on.
-    LookAgain(Timestamp),
-    /// It failed, was locked, or has left some of its work.
+    /// From this time on, there may be work that no counter shows.
+    CheckAgainAt(Timestamp),
+    /// The refresh failed, found the dataset locked, or left some of its work.
     RetryAt(Timestamp),
 }

@@ -1,4 +1,5 @@
-//! The one process that decides. It is connected to no database, runs no user's code and never waits for a lock.
+//! The launcher is the one process that decides what runs. It is connected to no database, runs no user's code and
+//! never waits for a lock.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -52,11 +53,10 @@ impl Launcher {
 
     fn list_databases(&mut self, alarm: &mut Alarm) {
         let changes = Counter::any_catalog().watch();
-        if std::mem::replace(&mut self.catalog_changes, changes) == changes
-            && !alarm.has_reached(self.list_at)
-        {
+        if changes == self.catalog_changes && !alarm.has_reached(self.list_at) {
             return;
         }
+        self.catalog_changes = changes;
         self.list_at = after(alarm.now, LISTING_PERIOD);
         match worker::in_transaction(|| Ok(worker::databases())) {
             Ok(listed) => {

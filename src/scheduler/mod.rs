@@ -1,23 +1,19 @@
-//! Running schedules. One launcher decides what is due in every database, from what it keeps in memory and from
-//! the news that commits leave for it. Workers connect to a database and do one job at a time.
-//!
-//! ```text
-//! commits ──news──▶ launcher ▶ database ▶ timetable        worker ▶ survey │ attempt │ upkeep
-//!                       └────────▶ pool ──────── job ────────▶┘
-//! ```
+//! Runs schedules. One launcher decides what is due in every database, from what it keeps in memory and from shared
+//! counters that commits advance. Workers connect to a database and do one job at a time.
 
 mod attempt;
+mod cleanup;
 mod database;
-pub mod failures;
+mod failures;
 mod job;
 pub mod launcher;
 mod pool;
-mod survey;
+mod schedules;
 mod timetable;
-mod upkeep;
 pub mod worker;
 
-pub use upkeep::clean_up;
+pub use cleanup::clean_up;
+pub use failures::Failures;
 
 use std::time::Duration;
 
@@ -51,7 +47,7 @@ fn on_ddl(ddl: Ddl) {
     match ddl {
         // A restore ends by creating the event trigger that shows the database to be ready.
         Ddl::CreatedOrDroppedExtension | Ddl::CreatedEventTrigger => Topic::Catalog.announce(),
-        // `WITH (FORCE)` would refuse an ordinary owner the right to end a worker.
+        // `DROP DATABASE ... WITH (FORCE)` would not let an ordinary owner end our workers, so we end them.
         Ddl::DroppingDatabase(database) => {
             let workers =
                 "SELECT pid FROM pg_stat_activity WHERE datid = $1 AND backend_type = 'pg_weir worker'";
@@ -65,11 +61,11 @@ fn after(time: Timestamp, delay: Duration) -> Timestamp {
 }
 
 /// A second after the first failure, and twice as long after each further one, up to five minutes.
-fn back_off(failures: u32) -> Duration {
+fn backoff(failures: u32) -> Duration {
     Duration::from_secs(2u64.saturating_pow(failures.saturating_sub(1)).min(300))
 }
 
-/// The present, and the earliest later time that anything has asked about.
+/// Works out how long the launcher may sleep: until the earliest future time that anything has asked about.
 struct Alarm {
     now: Timestamp,
     rings_at: Timestamp,

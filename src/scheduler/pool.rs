@@ -1,5 +1,5 @@
-//! The workers of the whole cluster. One starts when a job needs it, and leaves when it has long had none or when
-//! another database needs its place.
+//! The workers of the whole cluster. A worker starts when a job needs it. It is dismissed when it has been idle for
+//! long, or when another database needs its slot.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -11,9 +11,9 @@ use crate::error::{Error, SqlState};
 use crate::pg::worker_channel::{Channel, Process};
 use crate::pg::{Oid, Timestamp, worker};
 
-/// How long a worker stays after a refresh, with its plans and caches, and how long after any other job.
-const STAY_AFTER_REFRESH: Duration = Duration::from_secs(60);
-const STAY: Duration = Duration::from_secs(2);
+/// How long a worker may be idle. It stays longer after a refresh, as its plans and caches are worth keeping.
+const IDLE_AFTER_REFRESH: Duration = Duration::from_secs(60);
+const IDLE_AFTER_OTHER_JOB: Duration = Duration::from_secs(2);
 
 /// How often to check for DDL on a database that waits for our workers to leave, and for a free slot.
 const POLL: Duration = Duration::from_millis(250);
@@ -26,10 +26,10 @@ pub struct Pool {
 struct Worker {
     database: Oid,
     process: Process,
-    /// `None` once it has been let go.
+    /// `None` once the worker is dismissed: closing the channel tells it to exit.
     channel: Option<Channel>,
     job: Option<Job>,
-    leaves_at: Timestamp,
+    idle_until: Timestamp,
 }
 
 impl Worker {
@@ -38,7 +38,7 @@ impl Worker {
     }
 
     fn reply(&mut self) -> Option<Reply> {
-        // Asked first: a worker may reply and exit between the two.
+        // This must be read before the channel, as a worker may reply and exit between the two.
         let has_exited = self.process.has_exited();
         match self.channel.as_mut().map(Channel::receive) {
             Some(Ok(Some(reply))) => Some(reply),
@@ -57,8 +57,12 @@ impl Pool {
         let mut finished = Vec::new();
         for worker in &mut self.workers {
             if let Some((reply, job)) = worker.reply().and_then(|reply| Some((reply, worker.job.take()?))) {
-                let stay = if matches!(job, Job::Refresh { .. }) { STAY_AFTER_REFRESH } else { STAY };
-                worker.leaves_at = worker.leaves_at.max(after(Timestamp::now(), stay));
+                let idle = if matches!(job, Job::Refresh { .. }) {
+                    IDLE_AFTER_REFRESH
+                } else {
+                    IDLE_AFTER_OTHER_JOB
+                };
+                worker.idle_until = worker.idle_until.max(after(Timestamp::now(), idle));
                 finished.push((worker.database, job, reply));
             }
         }
@@ -66,39 +70,44 @@ impl Pool {
         finished
     }
 
-    /// Lets go of those that are in the way, or that have nothing to do.
+    /// Dismisses the workers that have long been idle or are over the limit, and those whose database is gone or is
+    /// locked by DDL.
     pub fn dismiss(&mut self, databases: &HashMap<Oid, Database>, alarm: &mut Alarm) {
-        for (place, worker) in self.workers.iter_mut().enumerate() {
+        for (index, worker) in self.workers.iter_mut().enumerate() {
             alarm.ring_within(POLL);
-            match databases.get(&worker.database).filter(|_| !worker::is_database_locked(worker.database)) {
-                None if worker.job.is_some() => worker.process.terminate(),
-                _ if worker.job.is_some() => {}
-                Some(it) if it.has_extension() && place < limit() && !alarm.has_reached(worker.leaves_at) => {
+            let database =
+                databases.get(&worker.database).filter(|_| !worker::is_database_locked(worker.database));
+            if worker.job.is_none() {
+                let is_useful = database.is_some_and(Database::has_extension) && index < limit();
+                if !is_useful || alarm.has_reached(worker.idle_until) {
+                    worker.channel = None;
                 }
-                _ => worker.channel = None,
+            } else if database.is_none() {
+                worker.process.terminate();
             }
         }
     }
 
-    /// Hands out the jobs in order, for as long as there are workers, and tells `start` of each just before.
+    /// Hands out the jobs in order, for as long as there are workers. Calls `start` for each job just before it is
+    /// sent.
     pub fn assign(&mut self, jobs: &[(Oid, Job)], alarm: &mut Alarm, mut start: impl FnMut(Oid, Job)) {
         let mut leaving = self.workers.iter().filter(|worker| worker.channel.is_none()).count();
         for &(database, job) in jobs {
-            let mut place = self.workers.iter().position(|it| it.is_idle() && it.database == database);
-            if place.is_none() {
+            let mut index = self.workers.iter().position(|it| it.is_idle() && it.database == database);
+            if index.is_none() {
                 if worker::is_database_locked(database) {
                     alarm.ring_within(POLL);
                     continue;
                 }
-                place = self.add_worker(database, alarm);
+                index = self.add_worker(database, alarm);
             }
-            if let Some(worker) = place.map(|place| &mut self.workers[place]) {
+            if let Some(worker) = index.map(|index| &mut self.workers[index]) {
                 start(database, job);
                 worker.job = Some(job);
                 worker.channel.as_mut().expect("it is idle").send(&job);
             } else if leaving > 0 {
                 leaving -= 1;
-            } else if !self.make_room() {
+            } else if !self.dismiss_one_idle() {
                 break;
             }
         }
@@ -110,29 +119,22 @@ impl Pool {
         }
         let Some((process, channel)) = Process::start(database) else {
             alarm.ring_within(POLL);
-            Error::new(
-                SqlState::ERRCODE_CONFIGURATION_LIMIT_EXCEEDED,
-                "pg_weir is out of background worker slots",
-            )
-            .detail("Scheduled refreshes wait until one is free.")
-            .hint("Raise max_worker_processes, or lower pg_weir.max_workers.")
-            .log_hourly(0);
+            let message = "pg_weir is out of background worker slots";
+            Error::new(SqlState::ERRCODE_CONFIGURATION_LIMIT_EXCEEDED, message)
+                .detail("Scheduled refreshes wait until one is free.")
+                .hint("Raise max_worker_processes, or lower pg_weir.max_workers.")
+                .log_hourly(0);
             return None;
         };
-        self.workers.push(Worker {
-            database,
-            process,
-            channel: Some(channel),
-            job: None,
-            leaves_at: alarm.now,
-        });
+        let worker = Worker { database, process, channel: Some(channel), job: None, idle_until: alarm.now };
+        self.workers.push(worker);
         Some(self.workers.len() - 1)
     }
 
-    /// Lets go of the idle worker that would leave first, if there is one.
-    fn make_room(&mut self) -> bool {
+    /// Dismisses the idle worker that would have left first. Returns whether there was one.
+    fn dismiss_one_idle(&mut self) -> bool {
         let idle = self.workers.iter_mut().filter(|worker| worker.is_idle());
-        idle.min_by_key(|worker| worker.leaves_at).and_then(|worker| worker.channel.take()).is_some()
+        idle.min_by_key(|worker| worker.idle_until).and_then(|worker| worker.channel.take()).is_some()
     }
 }
 

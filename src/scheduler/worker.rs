@@ -1,10 +1,9 @@
-//! A worker: it connects to one database, and does the launcher's jobs until the launcher lets it go.
+//! A worker connects to one database, and does the launcher's jobs until the launcher closes its channel.
 
 use std::time::{Duration, Instant};
 
 use super::job::{Job, Reply};
-use super::{attempt, survey, upkeep};
-use crate::catalog::readiness;
+use super::{attempt, cleanup, schedules};
 use crate::error::{Error, Result};
 use crate::feed::cleanup::Effort;
 use crate::pg::worker_channel::Channel;
@@ -14,7 +13,7 @@ use crate::pg::{notify, session, worker};
 const LOCK_TIMEOUT: &str = "10s";
 
 /// After this long without a job, the statistics that the server has put off are flushed.
-const REST: Duration = Duration::from_secs(1);
+const IDLE_AFTER: Duration = Duration::from_secs(1);
 
 pub fn run() {
     worker::connect_as_worker();
@@ -31,27 +30,24 @@ pub fn run() {
             worker::report_activity(None);
             last_job = Instant::now();
         }
-        let has_rested = last_job.elapsed() >= REST;
-        worker::flush_statistics(has_rested);
+        let is_idle = last_job.elapsed() >= IDLE_AFTER;
+        worker::flush_statistics(is_idle);
         if job.is_none() {
-            worker::sleep(if has_rested { 60 * REST } else { REST });
+            worker::sleep(if is_idle { 60 * IDLE_AFTER } else { IDLE_AFTER });
         }
     }
 }
 
 fn work(job: Job) -> Result<Reply> {
     match job {
-        Job::Refresh { dataset } => attempt::run(dataset).map(Reply::Attempted),
-        Job::Survey => worker::in_transaction(|| {
+        Job::Refresh { dataset } => attempt::run(dataset).map(Reply::Refreshed),
+        Job::ReadSchedules => worker::in_transaction(|| {
             worker::report_activity(Some("read the schedules"));
-            Ok(Reply::Surveyed(survey::take()))
+            Ok(Reply::Schedules(schedules::read()))
         }),
         Job::CleanUp => worker::in_transaction(|| {
             worker::report_activity(Some("clean up"));
-            if readiness::is_ready() {
-                upkeep::clean_up(Effort::Routine)?;
-            }
-            Ok(Reply::CleanedUp)
+            cleanup::clean_up(Effort::Routine).map(|()| Reply::CleanedUp)
         }),
     }
 }

@@ -1,4 +1,4 @@
-//! A streaming table's declared columns, and the names that a table has for a flow's columns.
+//! A streaming table's declared columns and constraints, which SQL calls its elements, and the renaming of columns.
 
 use weir_core::script::{Text, split_list};
 use weir_core::sql::{Fragment, Ident, list, sql};
@@ -34,30 +34,31 @@ pub fn elements(table: Table) -> Vec<Text> {
     elements.bind(table).column().into_iter().map(Fragment::from_server).map(Text).collect()
 }
 
-/// As `weir.create_streaming_table` takes them.
-pub fn spell<'a>(elements: impl IntoIterator<Item = &'a Text>) -> Option<String> {
+/// Joins the elements into the argument `columns` of `weir.create_streaming_table`.
+pub fn to_sql<'a>(elements: impl IntoIterator<Item = &'a Text>) -> Option<String> {
     Some(list(elements).to_string()).filter(|columns| !columns.is_empty())
 }
 
-/// Adds the elements that the table lacks, and says whether there were any.
+/// Adds the elements that the table lacks, and returns whether there were any.
 ///
-/// `ALTER TABLE` may have made the former declaration untrue, so a script may also list what the table now has.
-pub fn converge(mut dataset: Dataset, wanted: &[Text]) -> Result<bool> {
+/// After an `ALTER TABLE` the previous declaration may be out of date, so a script may list an element either as it was
+/// declared or as it is now.
+pub fn reconcile(mut dataset: Dataset, wanted: &[Text]) -> Result<bool> {
     let (table, declaration) = (dataset.table, dataset.declaration.clone().unwrap_or_default());
-    let former: Vec<_> =
+    let previous: Vec<_> =
         declaration.columns.as_deref().and_then(split_list).into_iter().flatten().map(Text).collect();
-    if former == wanted {
+    if previous == wanted {
         return Ok(false);
     }
     let present = elements(table);
-    let is_there = |it: &&Text| {
+    let exists = |it: &&Text| {
         let namesake = || present.iter().find(|other| other.column() == it.column());
-        former.contains(it)
+        previous.contains(it)
             || present.contains(it)
-            || plain(it).is_some_and(|it| Some(it) == namesake().and_then(plain))
+            || plain_column(it).is_some_and(|it| Some(it) == namesake().and_then(plain_column))
     };
-    let kept: Vec<_> = wanted.iter().filter(is_there).collect();
-    let is_lost = |it: &&Text| match it.column() {
+    let kept: Vec<_> = wanted.iter().filter(exists).collect();
+    let is_omitted = |it: &&Text| match it.column() {
         Some(name) => {
             table.column(&name).is_ok() && kept.iter().all(|kept| kept.column().as_ref() != Some(&name))
         }
@@ -65,14 +66,16 @@ pub fn converge(mut dataset: Dataset, wanted: &[Text]) -> Result<bool> {
             !wanted.contains(it) && present.iter().any(|it| it.column().is_none() && !wanted.contains(it))
         }
     };
-    let lost: Vec<_> = former.iter().filter(is_lost).collect();
-    if kept.len() == wanted.len() && lost.is_empty() {
+    let omitted: Vec<_> = previous.iter().filter(is_omitted).collect();
+    if kept.len() == wanted.len() && omitted.is_empty() {
         return Ok(false);
     }
     dataset.lock();
-    dataset
-        .set_declaration(Declaration { columns: spell(kept.into_iter().chain(lost)), ..declaration.clone() });
-    declared::create(&table.qualified(), Declaration { columns: spell(wanted), ..declaration }, None, true)
+    dataset.set_declaration(Declaration {
+        columns: to_sql(kept.into_iter().chain(omitted)),
+        ..declaration.clone()
+    });
+    declared::create(&table.qualified(), Declaration { columns: to_sql(wanted), ..declaration }, None, true)
         .map(|_| true)
         .map_err(|error| {
             error.hint("Change it with ALTER TABLE, and then declare it as weir.definition does.")
@@ -80,24 +83,25 @@ pub fn converge(mut dataset: Dataset, wanted: &[Text]) -> Result<bool> {
 }
 
 /// The column, if the element gives only a name and a type.
-fn plain(element: &Text) -> Option<Column> {
+fn plain_column(element: &Text) -> Option<Column> {
     let select = sql!("SELECT * FROM pg_catalog.json_to_record(NULL) AS element ({element})");
     transaction::attempt(|| Ok(Query::analyze(&select, "columns")?.columns().pop())).ok()?
 }
 
-/// Renames columns all at once, so that they may swap names. Says whether there were any.
+/// Renames columns all at once, so that they may swap names. Returns whether any name changed.
 pub fn rename<'a>(table: Table, pairs: impl Iterator<Item = (&'a str, &'a str)>) -> bool {
-    let (pairs, name): (Vec<_>, _) = (pairs.filter(|(from, to)| from != to).collect(), table.qualified());
+    let pairs: Vec<_> = pairs.filter(|(from, to)| from != to).collect();
+    let name = table.qualified();
     let alter = |from: &str, to: &str| {
         _ = Sql::new(sql!("ALTER TABLE {name} RENAME {} TO {}", Ident(from), Ident(to))).run()
     };
     let is_in_the_way = |from: &str| pairs.iter().any(|(_, to)| *to == from);
-    let aside = |at: usize, from: &str| {
-        if is_in_the_way(from) { format!("renamed column {at}") } else { from.to_owned() }
+    let temporary_name = |index: usize, from: &str| {
+        if is_in_the_way(from) { format!("renamed column {index}") } else { from.to_owned() }
     };
-    for (at, (from, _)) in pairs.iter().enumerate().filter(|(_, (from, _))| is_in_the_way(from)) {
-        alter(from, &aside(at, from));
+    for (index, (from, _)) in pairs.iter().enumerate().filter(|(_, (from, _))| is_in_the_way(from)) {
+        alter(from, &temporary_name(index, from));
     }
-    pairs.iter().enumerate().for_each(|(at, (from, to))| alter(&aside(at, from), to));
+    pairs.iter().enumerate().for_each(|(index, (from, to))| alter(&temporary_name(index, from), to));
     !pairs.is_empty()
 }

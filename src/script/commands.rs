@@ -1,9 +1,9 @@
-//! The statements that declare nothing, and so act each time.
+//! The statements that declare nothing, and so run each time that the script is applied.
 
 use weir_core::script::{Command, DryRunAction, Effect, Kind, Name, Ordinary};
 use weir_core::sql::{Fragment, sql};
 
-use super::{Action, Progress, require_kind, settings};
+use super::{Action, Execution, require_kind, settings};
 use crate::catalog::{Dataset, Flow};
 use crate::error::{Error, Result, SqlState};
 use crate::feed::capture;
@@ -12,22 +12,22 @@ use crate::flow::declaration::{find, require};
 use crate::pg::{Snapshot, Sql};
 use crate::refresh;
 
-pub(super) fn run(command: &Command, progress: &mut Progress) -> Result {
+pub(super) fn run(command: &Command, execution: &mut Execution) -> Result {
     let _fresh = Snapshot::fresh();
     let step = match command {
         Command::Run(ordinary) => {
-            run_ordinary(ordinary, progress)?;
+            run_ordinary(ordinary, execution)?;
             (ordinary.summary.clone(), Action::Run)
         }
         Command::Refresh { kind, name, is_full } => {
-            let (dataset, options) = (
-                dataset(*kind, name)?,
-                RefreshOptions { full: *is_full, upstream: true, ..Default::default() },
-            );
-            if !progress.is_dry_run {
+            let dataset = dataset(*kind, name)?;
+            if !execution.is_dry_run {
                 let id = dataset.id;
-                refresh::run(vec![dataset], options)?;
-                progress.loaded.extend(progress.outdated.remove_entry(&id));
+                refresh::run(
+                    vec![dataset],
+                    RefreshOptions { full: *is_full, upstream: true, ..Default::default() },
+                )?;
+                execution.loaded.extend(execution.outdated.remove_entry(&id));
             }
             (name.to_string(), Action::Refresh)
         }
@@ -41,7 +41,7 @@ pub(super) fn run(command: &Command, progress: &mut Progress) -> Result {
         Command::DropFlow { name, target, if_exists } => (name.clone(), drop_flow(name, target, *if_exists)?),
         Command::Declare(_) | Command::CreateFlow { .. } => unreachable!("a declaration is no command"),
     };
-    progress.steps.push(step);
+    execution.steps.push(step);
     Ok(())
 }
 
@@ -59,44 +59,42 @@ fn drop_flow(name: &str, target: &Name, if_exists: bool) -> Result<Action> {
     Ok(Action::Drop)
 }
 
-fn run_ordinary(ordinary: &Ordinary, progress: &mut Progress) -> Result {
+fn run_ordinary(ordinary: &Ordinary, execution: &mut Execution) -> Result {
     if let (Some((name, _)), Effect::ReplacesTable) = (&ordinary.table, ordinary.effect) {
-        make_way(name)?;
+        drop_replaced_table(name)?;
     }
-    // So that its changes are a version of their own.
+    // The statement's changes get a version of their own.
     capture::close_batches();
     match &ordinary.sql {
-        Some(sql) if progress.is_dry_run => rehearse(sql, progress),
+        Some(sql) if execution.is_dry_run => dry_run(sql, execution),
         sql => sql.iter().for_each(|sql| Sql::new(sql).run_as_client()),
     }
     capture::close_batches();
     if ordinary.effect == Effect::Other {
-        progress.note_writes();
+        // The statement may have written to the sources of the datasets loaded so far.
+        execution.outdated.extend(std::mem::take(&mut execution.loaded));
     }
     let _fresh = Snapshot::fresh();
-    ordinary
-        .table
-        .iter()
-        .try_for_each(|(name, properties)| settings::set_properties(require(name), properties).map(drop))
+    let Some((name, properties)) = &ordinary.table else { return Ok(()) };
+    settings::set_properties(require(name), properties).map(drop)
 }
 
-fn rehearse(sql: &Fragment, progress: &mut Progress) {
+fn dry_run(sql: &Fragment, execution: &mut Execution) {
     match DryRunAction::of(sql) {
         DryRunAction::Run => return Sql::new(sql).run_as_client(),
         DryRunAction::Check(check) => Sql::new(check).run_as_client(),
         DryRunAction::Skip => {}
     }
-    progress.has_left_out = true;
+    execution.has_skipped = true;
 }
 
-/// For `CREATE OR REPLACE TABLE`. A namesake further down the search path is not in the new table's way.
-fn make_way(name: &Name) -> Result {
-    let schema = name
-        .schema
-        .clone()
-        .or_else(|| Sql::new("SELECT pg_catalog.current_schema()::pg_catalog.text").value());
+/// Drops the table that `CREATE OR REPLACE TABLE` replaces. A table of the same name further down the search path
+/// stays.
+fn drop_replaced_table(name: &Name) -> Result {
+    let current_schema = || Sql::new("SELECT pg_catalog.current_schema()::pg_catalog.text").value();
+    let schema = name.schema.clone().or_else(current_schema);
     let Some(table) = find(&Name { schema, name: name.name.clone() }) else { return Ok(()) };
-    // Taken first, so that no flow starts to read it after the check.
+    // The lock comes first, so that no flow starts to read the table after the check.
     Sql::new(sql!("LOCK TABLE {}", table.qualified())).run();
     let _latest = Snapshot::latest();
     let reason = match Flow::reading(&[table]).first() {

@@ -1,20 +1,20 @@
-//! An expectation's condition, in names that hold for all of its dataset's flows.
+//! Prints an expectation's condition, with column names that hold for all of its dataset's flows.
 //!
-//! A column may have been renamed in only some of their sources. The condition then calls it as the table does, or else as
-//! it did at first, and the declaration of each flow that has another name for it says so with `RENAME`.
+//! A column may have been renamed in only some of the flows' sources. The condition then uses the dataset's name for
+//! the column, or else its original name. Each flow that has another name for it says so with `RENAME`.
 
 use weir_core::script::deparsed::{self, Select};
 use weir_core::script::{Rename, Text};
 use weir_core::sql::{Fragment, list, sql};
 
-use super::describe::placed;
+use super::describe::column_mapping;
 use crate::catalog::{Binding, Dataset, Expectation, Flow};
 use crate::flow::declaration;
 use crate::pg::{Column, Query};
 
 /// A column that a condition reads.
-struct Read {
-    /// As it was when the condition was bound.
+struct ReadColumn {
+    /// The column as it was when the condition was bound.
     bound: Column,
     /// What the declaration calls it.
     name: String,
@@ -22,25 +22,30 @@ struct Read {
     in_flows: Vec<(i32, String)>,
 }
 
-/// With the first flow's binding, which has them in this order.
-fn columns_read(dataset: &Dataset, expectation: &Expectation) -> Option<(Binding, Vec<Read>)> {
+/// Returns the first flow's binding of the condition, and the columns that it reads, in the binding's order.
+fn columns_read(dataset: &Dataset, expectation: &Expectation) -> Option<(Binding, Vec<ReadColumn>)> {
     let mut bindings = Binding::of_dataset(dataset);
     bindings.retain(|it| it.expectation == expectation.id);
     let columns =
         |it: &Binding| Query::of_view(it.query).subquery_columns().into_iter().zip(it.columns.clone());
-    let all: Vec<_> =
-        bindings.iter().flat_map(|it| columns(it).map(|(bound, own)| (bound.name, it.flow, own))).collect();
-    let stored = |(flow, own): &(i32, String)| {
-        placed(dataset, Flow::with_id(*flow).as_ref()).into_iter().find(|it| it.0 == *own).map(|it| it.1)
+    let all: Vec<_> = bindings
+        .iter()
+        .flat_map(|it| columns(it).map(|(bound, in_flow)| (bound.name, it.flow, in_flow)))
+        .collect();
+    let stored = |(flow, in_flow): &(i32, String)| {
+        column_mapping(dataset, Flow::with_id(*flow).as_ref())
+            .into_iter()
+            .find(|it| it.0 == *in_flow)
+            .map(|it| it.1)
     };
-    let read = |(bound, own): (Column, String)| {
+    let read = |(bound, in_flow): (Column, String)| {
         let in_flows: Vec<_> =
             all.iter().filter(|it| it.0 == bound.name).map(|it| (it.1, it.2.clone())).collect();
-        let name = match in_flows.iter().all(|it| it.1 == own) {
-            true => own,
+        let name = match in_flows.iter().all(|it| it.1 == in_flow) {
+            true => in_flow,
             false => in_flows.iter().find_map(stored).unwrap_or_else(|| bound.name.clone()),
         };
-        Read { bound, name, in_flows }
+        ReadColumn { bound, name, in_flows }
     };
     bindings.first().map(|first| (first.clone(), columns(first).map(read).collect()))
 }
@@ -62,12 +67,12 @@ pub fn condition(dataset: &Dataset, expectation: &Expectation) -> Text {
     given
 }
 
-/// Each flow's id, with each of its columns that a [`condition`] calls otherwise.
+/// Returns the `RENAME` pairs that the flows need for the names in [`condition`], each with its flow's id.
 pub fn renames(dataset: &Dataset) -> Vec<(i32, Rename)> {
     let columns =
         Expectation::of(dataset).into_iter().filter_map(|it| columns_read(dataset, &it)).flat_map(|it| it.1);
-    let pairs = |Read { name, in_flows, .. }| {
-        in_flows.into_iter().map(move |(flow, own)| (flow, (own, name.clone())))
+    let pairs = |ReadColumn { name, in_flows, .. }| {
+        in_flows.into_iter().map(move |(flow, in_flow)| (flow, (in_flow, name.clone())))
     };
-    columns.flat_map(pairs).filter(|(_, (own, name))| own != name).collect()
+    columns.flat_map(pairs).filter(|(_, (in_flow, name))| in_flow != name).collect()
 }

@@ -1,8 +1,8 @@
-//! Making one dataset match all that a script says of it.
+//! Makes one dataset match all that a script says of it.
 
 use weir_core::script::{self, Command, Declaration, Kind, Name, Statement};
 
-use super::flow::Change;
+use super::flow::FlowChange;
 use super::{Action, Step, columns, require_kind, settings};
 use crate::catalog::{self, Dataset, Flow};
 use crate::error::{Error, Result, SqlState};
@@ -11,28 +11,30 @@ use crate::flow::define;
 use crate::flows::declared;
 use crate::pg::Snapshot;
 
-pub(super) struct Wanted<'a> {
+/// A script's statements about one dataset.
+pub(super) struct DeclaredDataset<'a> {
     pub name: &'a Name,
-    /// Of its declaration, or else of its first flow.
+    /// The line of its declaration, or else of its first flow.
     pub line: usize,
     /// `None` if the script only has flows into it.
     declaration: Option<&'a Declaration>,
-    flows: Vec<Listed<'a>>,
+    flows: Vec<DeclaredFlow<'a>>,
 }
 
-struct Listed<'a> {
+struct DeclaredFlow<'a> {
     flow: &'a script::Flow,
     line: usize,
+    /// Whether it is part of the dataset's declaration, and not a `CREATE FLOW`.
     is_inline: bool,
 }
 
-pub(super) struct Outcome {
+pub(super) struct Reconciled {
     pub steps: Vec<Step>,
     /// The dataset's id, if it has a flow that is new or changed and that is to run now.
     pub to_load: Option<i32>,
 }
 
-impl<'a> Wanted<'a> {
+impl<'a> DeclaredDataset<'a> {
     pub fn new(name: &'a Name, line: usize) -> Self {
         Self { name, line, declaration: None, flows: Vec::new() }
     }
@@ -54,14 +56,14 @@ impl<'a> Wanted<'a> {
             _ => unreachable!("a command has no target"),
         };
         let Some(flow) = flow else { return Ok(()) };
-        let is_it = |other: &&Listed| {
+        let is_same_flow = |other: &&DeclaredFlow| {
             other.flow.name == flow.name && (flow.name.is_some() || other.flow.work == flow.work)
         };
-        if let Some(other) = self.flows.iter().find(is_it) {
+        if let Some(other) = self.flows.iter().find(is_same_flow) {
             return Err(twice(format!("flow \"{}\"", self.name_of(flow)), other.line));
         }
-        let place = if is_inline { 0 } else { self.flows.len() };
-        self.flows.insert(place, Listed { flow, line: statement.line, is_inline });
+        let index = if is_inline { 0 } else { self.flows.len() };
+        self.flows.insert(index, DeclaredFlow { flow, line: statement.line, is_inline });
         Ok(())
     }
 
@@ -75,8 +77,8 @@ impl<'a> Wanted<'a> {
         self.flows.iter().flat_map(|it| it.flow.work.reads()).chain(lookups).collect()
     }
 
-    /// `line` is kept at the statement that is at work.
-    pub fn converge(&self, line: &mut usize) -> Result<Outcome> {
+    /// Creates or alters the dataset and its flows. Keeps `line` at the statement being applied, for error messages.
+    pub fn reconcile(&self, line: &mut usize) -> Result<Reconciled> {
         *line = self.line;
         let before = self.dataset()?;
         let declaration = self.declaration.filter(|it| !(it.if_not_exists && before.is_some()));
@@ -87,21 +89,17 @@ impl<'a> Wanted<'a> {
         let mut is_altered = declaration.map_or(Ok(false), |it| self.prepare(it, before.clone()))?;
 
         let flows: Vec<_> = self.flows.iter().filter(|it| !it.is_inline || declaration.is_some()).collect();
-        let changes = Change::plan(
-            self.name,
-            self.dataset()?.as_ref(),
-            flows.iter().map(|it| it.flow),
-            self.declaration.is_some(),
-        )?;
-        let aliases = changes.iter().map(Change::aliases).collect();
+        let (wanted, lists_all_flows) = (flows.iter().map(|it| it.flow), self.declaration.is_some());
+        let changes = FlowChange::plan(self.name, self.dataset()?.as_ref(), wanted, lists_all_flows)?;
+        let aliases = changes.iter().map(FlowChange::aliases).collect();
         let (mut steps, mut populates) = (Vec::new(), false);
-        for (listed, change) in flows.iter().zip(changes) {
-            *line = listed.line;
-            let (action, must_run) = change.make(self.name, self.dataset()?)?;
-            populates |= must_run && listed.flow.populate;
-            match listed.is_inline {
+        for (declared_flow, change) in flows.iter().zip(changes) {
+            *line = declared_flow.line;
+            let (action, must_run) = change.apply(self.name, self.dataset()?)?;
+            populates |= must_run && declared_flow.flow.populate;
+            match declared_flow.is_inline {
                 true => is_altered |= action != Action::Unchanged,
-                false => steps.push((self.name_of(listed.flow), action)),
+                false => steps.push((self.name_of(declared_flow.flow), action)),
             }
         }
 
@@ -109,7 +107,7 @@ impl<'a> Wanted<'a> {
         let dataset = self.dataset()?.expect("it has been defined");
         if let Some(declaration) = declaration {
             is_altered |= settings::set_expectations(&dataset, &declaration.expectations, Some(&aliases))?;
-            is_altered |= settings::converge(&dataset, declaration)?;
+            is_altered |= settings::reconcile(&dataset, declaration)?;
         }
         let action = match before {
             None => Action::Create,
@@ -117,7 +115,7 @@ impl<'a> Wanted<'a> {
             Some(_) => Action::Unchanged,
         };
         steps.splice(..0, self.declaration.map(|_| (self.name.to_string(), action)));
-        Ok(Outcome { steps, to_load: populates.then_some(dataset.id) })
+        Ok(Reconciled { steps, to_load: populates.then_some(dataset.id) })
     }
 
     fn dataset(&self) -> Result<Option<Dataset>> {
@@ -126,15 +124,16 @@ impl<'a> Wanted<'a> {
         table.require_ownership().map(|()| Dataset::of(table))
     }
 
-    /// What comes before the flows: the columns that they write, and the expectations that their rows must meet. Only a
-    /// flow that is there already can run while it is defined.
+    /// Sets up what the flows need: the columns that they write, and the expectations that their rows must meet.
+    /// Returns whether anything changed. Expectations are needed this early only for an existing flow, which may run
+    /// while it is redefined.
     fn prepare(&self, declaration: &Declaration, before: Option<Dataset>) -> Result<bool> {
         let has_new_columns = match before {
             _ if declaration.kind != Kind::StreamingTable => false,
-            Some(dataset) => columns::converge(dataset, &declaration.elements)?,
+            Some(dataset) => columns::reconcile(dataset, &declaration.elements)?,
             None => {
                 let (columns, comment) =
-                    (columns::spell(&declaration.elements), declaration.properties.comment.clone());
+                    (columns::to_sql(&declaration.elements), declaration.properties.comment.clone());
                 let name = define::table_name("name", &self.name.to_string())?;
                 declared::create(&name, catalog::Declaration { columns, comment }, None, false)
                     .map(|_| true)?

@@ -1,4 +1,4 @@
-//! Saying a dataset's declaration, with the names that things have now.
+//! Prints a dataset's declaration, with the names that its tables and columns have now.
 
 use weir_core::script::{self, Command, Declaration, Dialect, Kind, Name, Rename, Text, Work};
 use weir_core::sql::{Fragment, Ident};
@@ -12,7 +12,7 @@ use crate::pg::{ToValue, session};
 
 pub fn definition(dataset: &Dataset) -> Result<String> {
     let (table, controls) = (dataset.table, schedule::controls(dataset));
-    let mut it = Declaration::new(kind_of(dataset), name_of(table));
+    let mut result = Declaration::new(kind_of(dataset), name_of(table));
     let of_conditions = condition::renames(dataset);
     let describe = |work: Work, flow: Option<&Flow>| {
         let mut renames = renames(dataset, flow);
@@ -24,27 +24,30 @@ pub fn definition(dataset: &Dataset) -> Result<String> {
         script::Flow { name: flow.map(|it| it.name.clone()), work, renames, populate: true }
     };
     let stored = Flow::of(dataset);
-    let flows = stored.iter().map(|flow| Ok(describe(present(dataset, flow)?, Some(flow))));
+    let flows = stored.iter().map(|flow| Ok(describe(with_current_names(dataset, flow)?, Some(flow))));
     let mut flows = flows.collect::<Result<Vec<_>>>()?;
     if let Some((work, _)) = kinds::of(dataset).describe_table(dataset) {
-        it.flow = Some(describe(work, None));
-    } else if it.kind != Kind::StreamingTable || matches!(&stored[..], [only] if only.name == it.name.name) {
-        it.flow = flows.pop();
+        result.flow = Some(describe(work, None));
+    } else if result.kind != Kind::StreamingTable
+        || matches!(&stored[..], [only] if only.name == result.name.name)
+    {
+        result.flow = flows.pop();
     }
-    if it.kind == Kind::StreamingTable {
-        it.elements = listed_elements(dataset, &stored);
+    if result.kind == Kind::StreamingTable {
+        result.elements = listed_elements(dataset, &stored);
     }
     let comment = |name: String| settings::comment(table, Some(&name)).map(|text| (name, text));
-    // A view's list names the query's columns, and a comment the table's.
-    if it.kind == Kind::MaterializedView && it.flow.iter().all(|flow| flow.renames.is_empty()) {
-        let names: Vec<_> = placed(dataset, stored.first()).into_iter().map(|it| it.0).collect();
+    // A view's column list has the query's names, but comments are stored under the table's. So the list is printed
+    // only if the names are the same.
+    if result.kind == Kind::MaterializedView && result.flow.iter().all(|flow| flow.renames.is_empty()) {
+        let names: Vec<_> = column_mapping(dataset, stored.first()).into_iter().map(|it| it.0).collect();
         if names.iter().any(|name| comment(name.clone()).is_some()) {
-            it.elements = names.iter().map(|name| Text(Fragment::of(Ident(name)))).collect();
+            result.elements = names.iter().map(|name| Text(Fragment::of(Ident(name)))).collect();
         }
     }
-    it.properties = script::Properties {
+    result.properties = script::Properties {
         comment: settings::comment(table, None),
-        column_comments: it.elements.iter().filter_map(Text::column).filter_map(comment).collect(),
+        column_comments: result.elements.iter().filter_map(Text::column).filter_map(comment).collect(),
         has_change_feed: settings::has_change_feed(table).then_some(true),
     };
     let expectation = |it: &Expectation| script::Expectation {
@@ -52,25 +55,26 @@ pub fn definition(dataset: &Dataset) -> Result<String> {
         condition: condition::condition(dataset, it),
         on_violation: declaration::word(it.on_violation),
     };
-    it.expectations = Expectation::of(dataset).iter().map(expectation).collect();
-    it.schedule = schedule::of(dataset).map(|it| {
+    result.expectations = Expectation::of(dataset).iter().map(expectation).collect();
+    result.schedule = schedule::of(dataset).map(|it| {
         let needs_zone =
             weir_core::schedule::Cron::looks_like(&it.text) || it.time_zone != session::setting("TimeZone");
         script::Schedule { text: it.text, time_zone: needs_zone.then_some(it.time_zone) }
     });
-    (it.time_limit, it.channel) =
-        (controls.time_limit.map(|it| it.to_row().value(0).to_text()), controls.channel);
-    Ok(script::print(&it, &flows, &is_same))
+    result.time_limit = controls.time_limit.map(|it| it.to_row().value(0).to_text());
+    result.channel = controls.channel;
+    Ok(script::print(&result, &flows, &is_same_table))
 }
 
-fn is_same(a: &Name, b: &Name) -> bool {
+fn is_same_table(a: &Name, b: &Name) -> bool {
     a.name == b.name && find(a) == find(b)
 }
 
-/// The table's columns and constraints, unless its flows alone would make them.
+/// The table's columns and constraints, or nothing if its flows alone would create them.
 fn listed_elements(dataset: &Dataset, flows: &[Flow]) -> Vec<Text> {
     let TableColumns { are_chosen, added, undeclarable } = kinds::of(dataset).table_columns(dataset, flows);
-    let filled: Vec<_> = flows.iter().flat_map(|it| placed(dataset, Some(it))).map(|it| it.1).collect();
+    let filled: Vec<_> =
+        flows.iter().flat_map(|it| column_mapping(dataset, Some(it))).map(|it| it.1).collect();
     let has_others = flows.iter().all(|it| !kinds::of_flow(it).profile().reads_files)
         && dataset.table.columns().iter().any(|it| !added.contains(&it.name) && !filled.contains(&it.name));
     let is_declared = dataset.declaration.as_ref().is_some_and(|it| it.columns.is_some());
@@ -82,34 +86,36 @@ fn listed_elements(dataset: &Dataset, flows: &[Flow]) -> Vec<Text> {
     elements
 }
 
-/// The flow's arguments as they were given, but for its source's name.
+/// The flow's arguments as they were given, except that its source has its current name.
 pub(super) fn given(dataset: &Dataset, flow: &Flow) -> Work {
     kinds::of_flow(flow).describe(dataset, flow)
 }
 
-fn present(dataset: &Dataset, flow: &Flow) -> Result<Work> {
+fn with_current_names(dataset: &Dataset, flow: &Flow) -> Result<Work> {
     let mut work = given(dataset, flow);
     let _owner = declaration::enter(dataset);
     kinds::of_flow(flow).follow_renames(&mut work, dataset, flow).map(|()| work)
 }
 
-/// The flow as a script has it that was made with [`definition`].
-pub(super) fn read_back(dataset: &Dataset, flow: &Flow) -> Result<Work> {
-    let flow =
-        script::Flow { name: None, work: present(dataset, flow)?, renames: Vec::new(), populate: true };
+/// The flow as it would be read from a script that [`definition`] printed.
+pub(super) fn printed_and_parsed(dataset: &Dataset, flow: &Flow) -> Result<Work> {
+    let flow = script::Flow {
+        name: None,
+        work: with_current_names(dataset, flow)?,
+        renames: Vec::new(),
+        populate: true,
+    };
     let declaration =
         Declaration { flow: Some(flow), ..Declaration::new(kind_of(dataset), name_of(dataset.table)) };
-    match script::parse(&script::print(&declaration, &[], &is_same), Dialect::Postgres)?
-        .pop()
-        .map(|it| it.command)
-    {
+    let printed = script::print(&declaration, &[], &is_same_table);
+    match script::parse(&printed, Dialect::Postgres)?.pop().map(|it| it.command) {
         Some(Command::Declare(read)) => Ok(read.flow.expect("it was printed with one").work),
         _ => unreachable!("a declaration was printed"),
     }
 }
 
-/// Each column of the flow, or of a date dimension, and the table's name for it.
-pub(super) fn placed(dataset: &Dataset, flow: Option<&Flow>) -> Vec<Rename> {
+/// Pairs each column of the flow, or of a date dimension, with the table's name for it.
+pub(super) fn column_mapping(dataset: &Dataset, flow: Option<&Flow>) -> Vec<Rename> {
     match flow {
         Some(flow) => kinds::of_flow(flow).filled_columns(dataset, flow),
         None => kinds::of(dataset).describe_table(dataset).map(|(_, columns)| columns).unwrap_or_default(),
@@ -117,5 +123,5 @@ pub(super) fn placed(dataset: &Dataset, flow: Option<&Flow>) -> Vec<Rename> {
 }
 
 pub(super) fn renames(dataset: &Dataset, flow: Option<&Flow>) -> Vec<Rename> {
-    placed(dataset, flow).into_iter().filter(|(own, stored)| own != stored).collect()
+    column_mapping(dataset, flow).into_iter().filter(|(own, stored)| own != stored).collect()
 }

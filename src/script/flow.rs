@@ -1,4 +1,4 @@
-//! Matching a script's flows with a dataset's, and changing those that differ.
+//! Matches a script's flows with a dataset's, and changes those that differ.
 
 use weir_core::script::{self, Kind, Name, Rename, Work};
 use weir_core::sql::suffixed;
@@ -11,100 +11,104 @@ use crate::flow::define::CreateOptions;
 use crate::flow::{kinds, locks, source};
 use crate::pg::Snapshot;
 
-pub(super) struct Change<'a> {
+/// A flow of the script, and the existing flow that it stands for, if there is one.
+pub(super) struct FlowChange<'a> {
     wanted: &'a script::Flow,
-    /// With each table named as [`describe`] names it.
+    /// The flow's definition, with each table named as [`describe`] names it, so that the two can be compared.
     work: Work,
     name: String,
-    former: Option<Flow>,
+    existing: Option<Flow>,
 }
 
-/// What shows that a script's flow is one that the dataset has.
+/// The ways to recognize an existing flow in a script's flow.
 #[derive(Clone, Copy)]
-enum Likeness {
+enum MatchBy {
     Name,
-    /// It has only been given another name.
+    /// The definition is the same, so the flow has only been renamed.
     Work,
-    /// These three are for a flow with no name, which gets its table's. The table may have been renamed since.
-    SourceAndTablesName,
+    /// This and the next two are for a flow with no name, which is named after its table. The table may have been
+    /// renamed since.
+    SourceAndTableName,
     Source,
-    TablesName,
+    TableName,
 }
 
-impl Likeness {
+impl MatchBy {
     const STRONGEST_FIRST: [Self; 5] =
-        [Self::Name, Self::SourceAndTablesName, Self::Work, Self::Source, Self::TablesName];
+        [Self::Name, Self::SourceAndTableName, Self::Work, Self::Source, Self::TableName];
 }
 
-impl<'a> Change<'a> {
+impl<'a> FlowChange<'a> {
+    /// Matches and names the `wanted` flows. `lists_all_flows` says that the script declares the dataset too, and so was
+    /// meant to list every flow.
     pub fn plan(
         target: &Name,
         dataset: Option<&Dataset>,
         wanted: impl Iterator<Item = &'a script::Flow>,
-        is_declared: bool,
+        lists_all_flows: bool,
     ) -> Result<Vec<Self>> {
-        let mut spare: Vec<_> = dataset.into_iter().flat_map(Flow::of).collect();
-        let mut taken: Vec<_> = spare.iter().map(|flow| flow.name.clone()).collect();
+        let mut unmatched: Vec<_> = dataset.into_iter().flat_map(Flow::of).collect();
+        let mut taken: Vec<_> = unmatched.iter().map(|flow| flow.name.clone()).collect();
         let new = |wanted: &'a script::Flow| {
             let name = wanted.name.clone().unwrap_or_default();
             let mut work = wanted.work.clone();
             kinds::of_work(&work).normalize(&mut work)?;
-            Ok(Self { wanted, work, name, former: None })
+            Ok(Self { wanted, work, name, existing: None })
         };
         let mut changes = wanted.map(new).collect::<Result<Vec<_>>>()?;
         if let Some(dataset) = dataset {
-            for likeness in Likeness::STRONGEST_FIRST {
-                for change in changes.iter_mut().filter(|change| change.former.is_none()) {
-                    change.former = change.take_former(likeness, target, dataset, &mut spare)?;
+            for match_by in MatchBy::STRONGEST_FIRST {
+                for change in changes.iter_mut().filter(|change| change.existing.is_none()) {
+                    change.existing = change.take_match(match_by, target, dataset, &mut unmatched)?;
                 }
             }
         }
         taken.extend(changes.iter().map(|change| change.name.clone()));
-        // The flows whose source the script no longer reads under their name.
-        let mut abandoned = if is_declared { spare } else { Vec::new() };
+        // The existing flows that the script leaves out, or points at another source.
+        let mut abandoned = if lists_all_flows { unmatched } else { Vec::new() };
         for change in &changes {
-            let is_repointed = |former: &Flow| dataset.is_some_and(|it| !change.has_source_of(it, former));
-            abandoned.extend(change.former.clone().filter(is_repointed));
+            let is_repointed =
+                |existing: &Flow| dataset.is_some_and(|it| !change.has_source_of(it, existing));
+            abandoned.extend(change.existing.clone().filter(is_repointed));
         }
         for change in &mut changes {
-            match (&change.former, change.name.is_empty()) {
-                (Some(former), true) => change.name = former.name.clone(),
+            match (&change.existing, change.name.is_empty()) {
+                (Some(existing), true) => change.name = existing.name.clone(),
                 (None, true) => {
-                    let suffixes =
-                        [String::new()].into_iter().chain((2..).map(|number| format!("_{number}")));
-                    let mut names = suffixes.map(|suffix| suffixed(&target.name, &suffix));
+                    let numbered = (2..).map(|number| suffixed(&target.name, &format!("_{number}")));
+                    let mut names = [suffixed(&target.name, "")].into_iter().chain(numbered);
                     change.name = names.find(|name| !taken.contains(name)).expect("names never run out");
                     taken.push(change.name.clone());
                 }
-                (None, false) => dataset.map_or(Ok(()), |it| change.refuse_doubling(it, &abandoned))?,
+                (None, false) => dataset.map_or(Ok(()), |it| change.refuse_duplicate_rows(it, &abandoned))?,
                 (Some(_), false) => {}
             }
         }
         Ok(changes)
     }
 
-    fn take_former(
+    fn take_match(
         &self,
-        likeness: Likeness,
+        match_by: MatchBy,
         target: &Name,
         dataset: &Dataset,
-        spare: &mut Vec<Flow>,
+        unmatched: &mut Vec<Flow>,
     ) -> Result<Option<Flow>> {
         let has_one_flow = kinds::of(dataset).profile().has_one_flow;
-        for (at, flow) in spare.iter().enumerate() {
+        for (index, flow) in unmatched.iter().enumerate() {
             let has_same_source = || has_one_flow || self.has_source_of(dataset, flow);
-            let is_match = match (likeness, self.name.is_empty()) {
-                (Likeness::Name, false) => self.name == flow.name,
-                (Likeness::Work, false) => {
-                    has_one_flow || (has_same_source() && self.is_met_by(dataset, Some(flow))?)
+            let is_match = match (match_by, self.name.is_empty()) {
+                (MatchBy::Name, false) => self.name == flow.name,
+                (MatchBy::Work, false) => {
+                    has_one_flow || (has_same_source() && self.is_defined_as(dataset, Some(flow))?)
                 }
-                (Likeness::SourceAndTablesName, true) => flow.name == target.name && has_same_source(),
-                (Likeness::Source, true) => has_same_source(),
-                (Likeness::TablesName, true) => flow.name == target.name,
+                (MatchBy::SourceAndTableName, true) => flow.name == target.name && has_same_source(),
+                (MatchBy::Source, true) => has_same_source(),
+                (MatchBy::TableName, true) => flow.name == target.name,
                 _ => false,
             };
             if is_match {
-                return Ok(Some(spare.remove(at)));
+                return Ok(Some(unmatched.remove(index)));
             }
         }
         Ok(None)
@@ -114,8 +118,8 @@ impl<'a> Change<'a> {
         describe::given(dataset, flow).origin() == self.work.origin()
     }
 
-    /// A new flow from the source of an abandoned one is likely that flow, with more changed than its name.
-    fn refuse_doubling(&self, dataset: &Dataset, abandoned: &[Flow]) -> Result {
+    /// A new flow that reads the source of an abandoned one is probably that flow, renamed and changed at once.
+    fn refuse_duplicate_rows(&self, dataset: &Dataset, abandoned: &[Flow]) -> Result {
         let Some(flow) = abandoned.iter().find(|flow| self.has_source_of(dataset, flow)) else {
             return Ok(());
         };
@@ -125,78 +129,80 @@ impl<'a> Change<'a> {
         ))
     }
 
-    /// Whether it says what the flow was given, or what that has become through renames.
-    fn is_met_by(&self, dataset: &Dataset, flow: Option<&Flow>) -> Result<bool> {
+    /// Whether the script defines the flow as it was created, or as it reads now that tables and columns have been
+    /// renamed.
+    fn is_defined_as(&self, dataset: &Dataset, flow: Option<&Flow>) -> Result<bool> {
         let work = &self.work;
         let Some(flow) = flow else {
             return Ok(kinds::of(dataset).describe_table(dataset).is_some_and(|(own, _)| own == *work));
         };
-        match kinds::of_work(work).is_defined_as(work, dataset, flow)? {
-            Some(is_met) => Ok(is_met),
-            None => {
-                Ok(*work == describe::given(dataset, flow) || *work == describe::read_back(dataset, flow)?)
-            }
+        if let Some(is_same) = kinds::of_work(work).is_defined_as(work, dataset, flow)? {
+            return Ok(is_same);
         }
+        Ok(*work == describe::given(dataset, flow) || *work == describe::printed_and_parsed(dataset, flow)?)
     }
 
-    /// Also says whether the flow has been defined anew, and so has work to do.
-    pub fn make(self, target: &Name, dataset: Option<Dataset>) -> Result<(Action, bool)> {
+    /// Returns what was done, and whether the flow was created or redefined, and so has work to do.
+    pub fn apply(self, target: &Name, dataset: Option<Dataset>) -> Result<(Action, bool)> {
         let _fresh = Snapshot::fresh();
-        let is_met = dataset.as_ref().map_or(Ok(false), |it| self.is_met_by(it, self.former.as_ref()))?;
-        let has_new_name = dataset.as_ref().is_some_and(|it| self.rename_former(it));
-        let (renames, mut lent) = (&self.wanted.renames, Vec::new());
-        if !is_met {
-            let former = dataset.as_ref().zip(self.former.as_ref());
-            let kept =
-                former.map(|(dataset, former)| describe::renames(dataset, Some(former))).unwrap_or_default();
+        let is_unchanged =
+            dataset.as_ref().map_or(Ok(false), |it| self.is_defined_as(it, self.existing.as_ref()))?;
+        let has_new_name = dataset.as_ref().is_some_and(|it| self.rename_existing(it));
+        let (renames, mut reverted) = (&self.wanted.renames, Vec::new());
+        if !is_unchanged {
+            let existing = dataset.as_ref().zip(self.existing.as_ref());
+            let kept = existing
+                .map(|(dataset, existing)| describe::renames(dataset, Some(existing)))
+                .unwrap_or_default();
             let kind = kinds::of_work(&self.work);
-            let goes_by_name = matches!(kind.profile().statement, Kind::StreamingTable | Kind::Export);
-            // Such a flow finds its columns by name, so the table lends it those names for a moment.
-            if let Some(table) = find(target).filter(|_| goes_by_name) {
-                // It can't lend the name of a column that it has kept, but a flow that is replaced keeps its places.
+            let matches_by_name = matches!(kind.profile().statement, Kind::StreamingTable | Kind::Export);
+            // Such a flow finds the table's columns by name, so they take the flow's names until it is defined.
+            if let Some(table) = find(target).filter(|_| matches_by_name) {
+                // A column can't take a name that another column has. That is harmless for an existing flow, which
+                // remembers which columns it fills.
                 let is_taken =
                     |own: &String| table.column(own).is_ok() && renames.iter().all(|it| it.1 != *own);
-                let is_lent =
+                let can_revert =
                     |it: &&Rename| table.column(&it.1).is_ok() && !(kept.contains(it) && is_taken(&it.0));
-                lent.extend(renames.iter().filter(is_lent));
-                columns::rename(table, lent.iter().map(|(own, stored)| (&**stored, &**own)));
+                reverted.extend(renames.iter().filter(can_revert));
+                columns::rename(table, reverted.iter().map(|(own, stored)| (&**stored, &**own)));
             }
             let schedule = dataset.as_ref().and_then(schedule::of);
             let options = CreateOptions { schedule, populate: false, replace: true };
             kind.define(self.work.clone(), target, self.name.clone(), &options)?;
         }
-        let has_new_columns = !renames.is_empty() && self.rename_columns(target, renames, &lent)?;
-        let action = match (is_met, &self.former) {
+        let has_new_columns = !renames.is_empty() && self.rename_columns(target, renames, &reverted)?;
+        let action = match (is_unchanged, &self.existing) {
             (true, _) if !has_new_name && !has_new_columns => Action::Unchanged,
             (false, None) => Action::Create,
             _ => Action::Alter,
         };
-        Ok((action, !is_met))
+        Ok((action, !is_unchanged))
     }
 
-    /// Its name, and the other names that the dataset's expectations may use for its columns.
+    /// The flow's name, and the other names that the dataset's expectations may use for its columns.
     pub fn aliases(&self) -> (String, Vec<Rename>) {
         (self.name.clone(), self.wanted.renames.clone())
     }
 
-    /// Says whether it had another name.
-    fn rename_former(&self, dataset: &Dataset) -> bool {
-        let Some(former) = self.former.as_ref().filter(|it| it.name != self.name) else { return false };
+    /// Gives the existing flow the name that the script has for it. Returns whether the name changed.
+    fn rename_existing(&self, dataset: &Dataset) -> bool {
+        let Some(existing) = self.existing.as_ref().filter(|it| it.name != self.name) else { return false };
         locks::for_dataset(dataset);
         let _fresh = Snapshot::fresh();
-        Flow::with_id(former.id).map(|flow| flow.rename(&self.name)).is_some()
+        Flow::with_id(existing.id).map(|flow| flow.rename(&self.name)).is_some()
     }
 
-    fn rename_columns(&self, target: &Name, renames: &[Rename], lent: &[&Rename]) -> Result<bool> {
+    fn rename_columns(&self, target: &Name, renames: &[Rename], reverted: &[&Rename]) -> Result<bool> {
         let _fresh = Snapshot::fresh();
         let dataset = Dataset::owned(require(target))?;
         let flow = Flow::of(&dataset).into_iter().find(|flow| flow.name == self.name);
-        let placed = describe::placed(&dataset, flow.as_ref());
+        let column_mapping = describe::column_mapping(&dataset, flow.as_ref());
         let incoming = flow.and_then(|flow| source::incoming_columns(&dataset, &flow)).unwrap_or_default();
         let pairs = renames.iter().filter_map(|rename @ (own, wanted)| {
-            // Only expectations have a name for a column that the flow reads and doesn't store.
-            let is_unstored = incoming.iter().any(|it| it.name == *own) && !lent.contains(&rename);
-            let stored = placed.iter().find(|it| it.0 == *own).map(|it| &it.1);
+            // If the flow reads a column and doesn't store it, the new name is only for expectations.
+            let is_unstored = incoming.iter().any(|it| it.name == *own) && !reverted.contains(&rename);
+            let stored = column_mapping.iter().find(|it| it.0 == *own).map(|it| &it.1);
             Some((&**stored.or((!is_unstored).then_some(own))?, &**wanted))
         });
         Ok(columns::rename(dataset.table, pairs))

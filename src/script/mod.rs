@@ -1,4 +1,4 @@
-//! Making the database match a script, and saying a dataset's declaration. `weir_core::script` has the grammar.
+//! Applies a script, and prints a dataset's declaration. `weir_core::script` has the grammar.
 //!
 //! Nothing is defined here: a declaration that differs from the catalog goes to the code behind the `create_*`
 //! functions, as the caller. One that doesn't differ takes no dataset's lock and writes nothing.
@@ -42,28 +42,31 @@ impl Action {
     }
 }
 
-/// What became of a statement.
+/// The object that a statement is about, and what was done with it.
 pub type Step = (String, Action);
 
-/// Gives a step for each statement, in the order in which they took effect.
+/// Returns a step for each statement, in the order in which they took effect.
 pub fn apply(script: &str, statements: &[Statement], is_dry_run: bool) -> Result<Vec<Step>> {
     // Replicas of an application often deploy at the same moment.
     Object::Scripts(Role::current().oid().to_u32() as i32).lock(Mode::Exclusive);
     Watch::catch_up();
-    let progress = RefCell::new(Progress { is_dry_run, ..Progress::default() });
+    let execution = RefCell::new(Execution { is_dry_run, ..Execution::default() });
     let work = || {
-        let progress = &mut *progress.borrow_mut();
+        let execution = &mut *execution.borrow_mut();
         sections(statements)
-            .try_for_each(|statements| Section::plan(statements, progress)?.apply(progress))?;
-        progress.catch_up()
+            .try_for_each(|statements| Section::plan(statements, execution)?.apply(execution))?;
+        execution.unloaded.append(&mut execution.outdated);
+        execution.load()
     };
-    let located =
-        || transaction::on_failure(work, |error| progress.borrow_mut().locate(error, script, statements));
-    if is_dry_run { transaction::run_and_roll_back(located) } else { located() }?;
-    Ok(progress.into_inner().steps)
+    let located_work = || {
+        transaction::on_failure(work, |error| execution.borrow_mut().add_location(error, script, statements))
+    };
+    if is_dry_run { transaction::run_and_roll_back(located_work) } else { located_work() }?;
+    Ok(execution.into_inner().steps)
 }
 
-/// No declaration is moved past a statement that changes what its names mean, or that drops a declared dataset.
+/// Splits the script into sections, within which declarations may be reordered. A section ends at a statement that
+/// changes what names mean, such as `SET search_path`, or that drops a declared dataset.
 fn sections(statements: &[Statement]) -> impl Iterator<Item = &[Statement]> {
     let declared: HashSet<_> = statements.iter().filter_map(section::target).map(|it| &it.name).collect();
     let is_barrier = move |statement: &Statement| match &statement.command {
@@ -74,26 +77,34 @@ fn sections(statements: &[Statement]) -> impl Iterator<Item = &[Statement]> {
     statements.chunk_by(move |a, b| !is_barrier(a) && !is_barrier(b))
 }
 
+/// An error about a missing object, which a later statement may yet create.
+#[derive(Clone)]
+struct Blocker {
+    line: usize,
+    error: Error,
+}
+
+/// How far the script has got.
 #[derive(Default)]
-struct Progress {
+struct Execution {
     is_dry_run: bool,
-    /// Whether the dry run has passed over a statement, which a later one may miss.
-    has_left_out: bool,
+    /// Whether the dry run has skipped a statement, whose effect a later one may need.
+    has_skipped: bool,
     steps: Vec<Step>,
-    /// Of the statement at work.
+    /// The line of the statement that is running.
     line: usize,
     is_loading: bool,
-    /// The cause of the statement's failure, and its line, should a table be missing.
-    excuse: Option<(usize, Error)>,
-    /// The ids and lines of the datasets with a new or changed flow: before their first refresh, after it, and once
-    /// a statement may have changed their sources again.
+    /// Why a dataset that the running statement names could not be created. It is reported in place of a missing table.
+    likely_cause: Option<Blocker>,
+    /// These three map the id of each dataset with a new or changed flow to its line. A dataset is *unloaded* before
+    /// its first refresh, *loaded* after it, and *outdated* once a later statement may have changed its sources.
     unloaded: BTreeMap<i32, usize>,
     loaded: BTreeMap<i32, usize>,
     outdated: BTreeMap<i32, usize>,
 }
 
-impl Progress {
-    /// Runs the first refreshes that are due, all at one moment.
+impl Execution {
+    /// Runs the first refreshes that are due, under one snapshot.
     fn load(&mut self) -> Result {
         let _fresh = Snapshot::fresh();
         let datasets = self.unloaded.keys().filter_map(|&id| Dataset::with_id(id));
@@ -107,43 +118,36 @@ impl Progress {
         Ok(())
     }
 
-    fn note_writes(&mut self) {
-        self.outdated.extend(std::mem::take(&mut self.loaded));
-    }
-
-    fn catch_up(&mut self) -> Result {
-        self.unloaded.append(&mut self.outdated);
-        self.load()
-    }
-
-    /// Gives the error again, with the script's line, and for a syntax error its column.
-    fn locate(&mut self, error: &Error, script: &str, statements: &[Statement]) -> Result {
-        // A code that we don't know reads as this one, and only the original error has it.
+    /// Returns the error with the script's line in its message, and for a syntax error the column too.
+    fn add_location(&mut self, error: &Error, script: &str, statements: &[Statement]) -> Result {
+        // An SQLSTATE that we don't know is decoded as this one. The original error must go on unchanged to keep it.
         if error.state == SqlState::ERRCODE_INTERNAL_ERROR {
             return Ok(());
         }
         let failed = self.is_loading.then(|| RefreshSite::replace(None)).flatten();
-        let line = failed.and_then(|place| self.unloaded.get(&place.dataset).copied()).unwrap_or(self.line);
-        let excuse = self.excuse.take().filter(|_| error.state == SqlState::ERRCODE_UNDEFINED_TABLE);
-        let (line, error) = excuse.unwrap_or((line, error.clone()));
-        let doubt = "A dry run writes no rows and runs no SELECT, DO or CALL. This may need one that stands above it.";
-        let hint = error.hint.clone().or(self.has_left_out.then(|| doubt.to_owned()));
+        let line = failed.and_then(|site| self.unloaded.get(&site.dataset).copied()).unwrap_or(self.line);
+        let likely_cause =
+            self.likely_cause.take().filter(|_| error.state == SqlState::ERRCODE_UNDEFINED_TABLE);
+        let Blocker { line, error } = likely_cause.unwrap_or(Blocker { line, error: error.clone() });
+        let dry_run_hint = "A dry run writes no rows and runs no SELECT, DO or CALL. This may need one that stands above it.";
+        let hint = error.hint.clone().or(self.has_skipped.then(|| dry_run_hint.to_owned()));
         let last = statements.iter().map(|it| it.line).find(|&next| next > line).unwrap_or(usize::MAX);
-        let place =
-            match syntax_place(&error).and_then(|place| script::find_position(script, line..=last, place)) {
-                Some((line, column)) => format!("line {line}, column {column}"),
-                None => format!("line {line}"),
-            };
-        Err(Error { message: format!("{place}: {}", error.message), hint, ..error })
+        let position =
+            syntax_error_split(&error).and_then(|split| script::find_position(script, line..=last, split));
+        let location = match position {
+            Some((line, column)) => format!("line {line}, column {column}"),
+            None => format!("line {line}"),
+        };
+        Err(Error { message: format!("{location}: {}", error.message), hint, ..error })
     }
 }
 
-/// For a function's body, the server may count from the start of the client's statement instead. The word that the
-/// message quotes tells.
-fn syntax_place(error: &Error) -> Option<&[String; 2]> {
-    let place = error.split_statement.as_deref().filter(|_| error.state == SqlState::ERRCODE_SYNTAX_ERROR)?;
+/// Returns the failed SQL, split at a syntax error. In a function's body the server may count the position from the
+/// start of the client's statement, so the split is trusted only if the word that the message quotes follows it.
+fn syntax_error_split(error: &Error) -> Option<&[String; 2]> {
+    let split = error.split_statement.as_deref().filter(|_| error.state == SqlState::ERRCODE_SYNTAX_ERROR)?;
     let word = error.message.strip_suffix('"').and_then(|message| message.rsplit('"').next());
-    word.is_none_or(|word| place[1].starts_with(word)).then_some(place)
+    word.is_none_or(|word| split[1].starts_with(word)).then_some(split)
 }
 
 impl From<script::Error> for Error {
@@ -162,13 +166,16 @@ fn kind_of(dataset: &Dataset) -> Kind {
 }
 
 fn require_kind(dataset: &Dataset, kind: Kind) -> Result {
-    let spell = |kind: Kind| {
+    let with_article = |kind: Kind| {
         format!("{} {}", if kind == Kind::Export { "an" } else { "a" }, kind.keywords().to_lowercase())
     };
     match kind_of(dataset) {
         same if same == kind => Ok(()),
-        other => {
-            Err(Error::wrong_kind(format!("{} is {}, not {}", dataset.table, spell(other), spell(kind))))
-        }
+        other => Err(Error::wrong_kind(format!(
+            "{} is {}, not {}",
+            dataset.table,
+            with_article(other),
+            with_article(kind)
+        ))),
     }
 }

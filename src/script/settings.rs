@@ -1,6 +1,6 @@
-//! What a declaration says of a dataset besides its columns and flows. None of it rebuilds anything.
+//! What a declaration says of a dataset besides its columns and flows. Changing these rebuilds nothing.
 //!
-//! Each function says whether it has changed something.
+//! Each function that sets something returns whether it made a change.
 
 use weir_core::script::{self, Declaration, Properties, Text};
 use weir_core::sql::{Ident, Literal, sql};
@@ -36,31 +36,25 @@ pub fn has_change_feed(table: Table) -> bool {
     Feed::of(table).is_some_and(|feed| feed.is_published())
 }
 
-/// Leaves alone what they don't mention.
+/// Sets comments and the change feed. Leaves alone what `properties` doesn't mention.
 pub fn set_properties(table: Table, properties: &Properties) -> Result<bool> {
     let own = properties.comment.iter().map(|text| (None, text));
     let comments = own.chain(properties.column_comments.iter().map(|(column, text)| (Some(&**column), text)));
     let changed = comments.filter(|(column, text)| set_comment(table, *column, Some(text))).count();
     let switch = properties.has_change_feed.filter(|&is_wanted| is_wanted != has_change_feed(table));
     if let Some(is_wanted) = switch {
-        let call = if is_wanted {
-            "SELECT weir.enable_change_feed($1)"
-        } else {
-            "SELECT weir.disable_change_feed($1)"
-        };
-        Sql::new(call).bind(table).run();
+        let function = if is_wanted { "enable_change_feed" } else { "disable_change_feed" };
+        Sql::new(sql!("SELECT weir.{function}($1)")).bind(table).run();
     }
     Ok(changed > 0 || switch.is_some())
 }
 
 /// A comment, a schedule, a time limit or a channel that the declaration lacks is removed.
-pub fn converge(dataset: &Dataset, wanted: &Declaration) -> Result<bool> {
+pub fn reconcile(dataset: &Dataset, wanted: &Declaration) -> Result<bool> {
     let lost_comment = wanted.properties.comment.is_none() && set_comment(dataset.table, None, None);
     let controls = schedule::controls(dataset);
-    let time_limit = wanted
-        .time_limit
-        .as_ref()
-        .map(|text| Sql::catalog("SELECT $1::interval").bind(text).value::<Interval>());
+    let parse = |text: &String| Sql::catalog("SELECT $1::interval").bind(text).value::<Interval>();
+    let time_limit = wanted.time_limit.as_ref().map(parse);
     if time_limit != controls.time_limit {
         schedule::set_time_limit(dataset, time_limit)?;
     }
@@ -74,7 +68,7 @@ pub fn converge(dataset: &Dataset, wanted: &Declaration) -> Result<bool> {
         | has_new_controls)
 }
 
-/// One that names no time zone keeps the zone that it has, whichever connection applies it.
+/// A schedule that names no time zone keeps the zone that it has, whichever connection applies the script.
 fn set_schedule(dataset: &Dataset, wanted: Option<&script::Schedule>) -> Result<bool> {
     let present = schedule::of(dataset);
     let is_same = match (&present, wanted) {
@@ -91,8 +85,8 @@ fn set_schedule(dataset: &Dataset, wanted: Option<&script::Schedule>) -> Result<
     Ok(!is_same)
 }
 
-/// Adds, replaces and drops expectations. Without `aliases` the flows have yet to change, so one that names a column which
-/// they don't bring is left out, for a second call.
+/// Adds, replaces and drops expectations. `aliases` is `None` in the call before the flows change. That call leaves out
+/// an expectation on a column which the flows don't have yet, and the call after them adds it.
 pub fn set_expectations(
     dataset: &Dataset,
     wanted: &[script::Expectation],
@@ -106,14 +100,14 @@ pub fn set_expectations(
         has_changed = true;
     }
     for it in wanted {
-        let (former, on_violation) =
-            (present.iter().find(|former| former.name == it.name), OnViolation::named(&it.on_violation)?);
-        let is_same = |former: &Expectation| {
-            former.on_violation == on_violation
-                && (Text::trimmed(&former.condition) == it.condition
-                    || super::condition::condition(dataset, former) == it.condition)
+        let existing = present.iter().find(|existing| existing.name == it.name);
+        let on_violation = OnViolation::named(&it.on_violation)?;
+        let is_same = |existing: &Expectation| {
+            existing.on_violation == on_violation
+                && (Text::trimmed(&existing.condition) == it.condition
+                    || super::condition::condition(dataset, existing) == it.condition)
         };
-        if former.is_some_and(is_same) {
+        if existing.is_some_and(is_same) {
             continue;
         }
         has_changed = true;
@@ -121,7 +115,7 @@ pub fn set_expectations(
         let add = || expect::add(table, name, condition, on_violation, true, aliases.unwrap_or(&none));
         match transaction::attempt(add) {
             Err(error) if aliases.is_none() && error.state == SqlState::ERRCODE_UNDEFINED_COLUMN => {
-                former.map_or(Ok(()), |former| expect::drop(table, &former.name))?;
+                existing.map_or(Ok(()), |existing| expect::drop(table, &existing.name))?;
             }
             result => result?,
         }

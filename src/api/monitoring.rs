@@ -1,14 +1,15 @@
-//! `sql/80_monitoring.sql` and `sql/82_inspection.sql`
+//! The functions that show how datasets work and how they are doing.
 
 use weir_core::report::{graph, page};
 
-use crate::catalog::Dataset;
+use crate::catalog::{Dataset, Flow};
 use crate::error::{Error, Result};
-use crate::pg::{Call, ToValue, Value};
+use crate::flow::Run;
+use crate::pg::{Call, Table, ToValue, Value};
 use crate::refresh::inspect;
 use crate::{progress, report};
 
-crate::export!(explain, verify, graph, report, running_flows);
+crate::export!(explain, verify, graph, report, running_flows, pending_changes);
 
 fn explain(call: &Call) -> Result<String> {
     inspect::explain(&Dataset::owned(call.required("dataset")?)?)
@@ -39,13 +40,30 @@ fn report(_: &Call) -> Result<String> {
 fn running_flows(call: &Call) -> Result {
     let mut add_row = call.result_rows();
     for it in progress::running() {
-        let table = it.table.to_row();
-        let place =
-            [Value::int4(it.pid), table.value(0), Value::int4(it.flow), Value::timestamp(it.started_at)];
+        let labels =
+            [Value::int4(it.pid), it.table.to_value(), Value::int4(it.flow), it.started_at.to_value()];
         let counts = [it.changes, it.rows_read, it.rows_written].map(|count| Value::int8(count as i64));
         let files =
             it.files.map_or([Value::NULL; 2], |(done, total)| [done, total].map(|it| Value::int8(it.into())));
-        add_row(&[&place[..], &counts, &files].concat());
+        add_row(&[&labels[..], &counts, &files].concat());
     }
     Ok(())
+}
+
+/// Counts the changes that the dataset has yet to read from `source`, or from all its sources. Returns NULL to a role
+/// that owns neither the dataset nor `source`.
+fn pending_changes(call: &Call) -> Result<Option<i64>> {
+    let source: Option<Table> = call.optional("source");
+    let is_owned = |table: Table| table.exists() && table.is_owned();
+    let dataset = call.optional("dataset").and_then(Dataset::of);
+    let Some(dataset) = dataset.filter(|it| is_owned(it.table) || source.is_some_and(is_owned)) else {
+        return Ok(None);
+    };
+    let mut pending = 0;
+    for flow in Flow::of(&dataset) {
+        let mut sources = Run::of(flow)?.sources;
+        sources.retain(|it| source.is_none_or(|table| it.table() == table));
+        pending += sources.iter().map(|it| it.pending()).sum::<u64>();
+    }
+    Ok(Some(pending as i64))
 }
