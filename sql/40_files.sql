@@ -13,7 +13,7 @@ CREATE TABLE weir_internal.files (
     rows            bigint NOT NULL,
     error           text,
     progress        json,
-    row_paths       text[] NOT NULL,                -- for a renamed file, the paths that its rows were loaded under
+    row_paths       text[] NOT NULL,                -- for a renamed file, the paths of its loaded rows, in order
     ingested_at     bigint NOT NULL,                -- when it last gave rows, in microseconds since 2000
     read_at         timestamptz NOT NULL DEFAULT now(),
     PRIMARY KEY (flow, stamp)

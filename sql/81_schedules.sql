@@ -46,7 +46,7 @@ WHERE error IS NULL OR (NOT is_abandoned AND EXISTS (SELECT FROM weir_internal.f
 
 CREATE VIEW weir.datasets WITH (security_barrier) AS
 WITH RECURSIVE refreshing AS MATERIALIZED (
-    -- The lock that src/pg/lock.rs takes on a dataset.
+    -- The lock that a refresh holds on its dataset.
     SELECT objid::bigint AS dataset, min(pid) AS pid FROM pg_locks
     WHERE locktype = 'object' AND classid = 'pg_extension'::regclass AND objsubid = 1 AND granted
       AND database = (SELECT oid FROM pg_database WHERE datname = current_database())

@@ -13,13 +13,8 @@ use crate::flows::{calendar, declared, export, fact, files, history, view};
 use crate::pg::{Call, Row, Snapshot, Sql, Table, transaction};
 
 crate::export!(create_materialized_view, create_streaming_table, create_date_dimension, create_export);
-crate::export!(
-    create_append_flow,
-    create_file_flow,
-    create_auto_cdc_flow,
-    create_snapshot_flow,
-    create_fact_flow
-);
+crate::export!(create_append_flow, create_file_flow, create_fact_flow);
+crate::export!(create_auto_cdc_flow, create_snapshot_flow);
 crate::export!(add_expectation, drop_expectation, drop_export, drop_flow);
 
 fn create_materialized_view(call: &Call) -> Result {

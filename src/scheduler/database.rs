@@ -8,7 +8,7 @@ use super::{Alarm, after, backoff};
 use crate::catalog::Topic;
 use crate::pg::{Oid, Timestamp};
 
-/// The schedules are read this often even if no change is announced. A prepared transaction announces none.
+/// The schedules are read this often to catch changes that no counter shows, such as those of prepared transactions.
 const REREAD_PERIOD: Duration = Duration::from_secs(300);
 
 /// How long refreshes wait for outdated schedules to be read again. With no limit, a stream of DDL would stop them.
@@ -73,8 +73,7 @@ impl Database {
 
     pub fn finish(&mut self, job: Job, reply: Reply) {
         let now = Timestamp::now();
-        let is_lost = matches!(reply, Reply::Lost);
-        self.lost_jobs = if is_lost { self.lost_jobs + 1 } else { 0 };
+        self.lost_jobs = if matches!(reply, Reply::Lost) { self.lost_jobs + 1 } else { 0 };
         let retry_at = after(now, backoff(self.lost_jobs));
         match (job, reply) {
             (Job::ReadSchedules, Reply::Schedules(schedules)) => {

@@ -58,7 +58,7 @@ struct RunState {
 impl Timetable {
     /// Replaces the entries with those just read from the catalog. A dataset that stays keeps its state.
     pub fn update(&mut self, database: Oid, datasets: Vec<DatasetInfo>) {
-        let former: HashMap<_, _> = self.entries.drain(..).map(|entry| (entry.dataset, entry)).collect();
+        let previous: HashMap<_, _> = self.entries.drain(..).map(|entry| (entry.dataset, entry)).collect();
         let mut indexes = HashMap::new();
         for info in datasets {
             let find = |datasets: &[i32]| datasets.iter().filter_map(|it| indexes.get(it).copied()).collect();
@@ -71,7 +71,7 @@ impl Timetable {
                 own_counter: Topic::Dataset(info.dataset).counter(database),
                 state: RunState::default(),
             };
-            entry.inherit_state(former.get(&info.dataset), info.last_refresh);
+            entry.inherit_state(previous.get(&info.dataset), info.last_refresh);
             indexes.insert(info.dataset, self.entries.len());
             self.entries.push(entry);
         }
@@ -87,9 +87,7 @@ impl Timetable {
         for entry in &mut self.entries {
             let oldest_upstream = entry.upstream.iter().filter_map(|&index| open[index]).min();
             // A later request upstream doesn't count, or a busy source would starve its dependants.
-            let has_turn = |requested_at: &Timestamp| {
-                oldest_upstream.is_none_or(|oldest_upstream| oldest_upstream > *requested_at)
-            };
+            let has_turn = |request: &Timestamp| oldest_upstream.is_none_or(|oldest| oldest > *request);
             let state = &mut entry.state;
             if let Some(requested_at) = state.requested_at.filter(has_turn)
                 && state.running_request.is_none()
@@ -113,8 +111,7 @@ impl Timetable {
         }
         let mut is_requested = vec![false; self.entries.len()];
         for (index, is_requested) in is_requested.iter_mut().enumerate() {
-            // Another owner's dataset upstream may be due at the same time, and its refresh will make work for this
-            // one.
+            // Another owner's dataset upstream may be due at the same time, and will then make work for this one.
             let is_upstream_due =
                 self.entries[index].upstream.iter().any(|&it| self.entries[it].state.due_at.is_some());
             *is_requested = self.entries[index].is_due(work[index], is_upstream_due, alarm);
@@ -129,8 +126,8 @@ impl Timetable {
 
     pub fn start(&mut self, dataset: i32) {
         let Some(entry) = self.entry(dataset) else { return };
-        (entry.state.seen_feeds, entry.state.seen_own) =
-            (entry.feed_commits(Counter::read), entry.own_counter.read());
+        entry.state.seen_feeds = entry.feed_commits(Counter::read);
+        entry.state.seen_own = entry.own_counter.read();
         (entry.state.running_request, entry.state.work_at) = (entry.state.requested_at.take(), None);
     }
 
@@ -154,13 +151,15 @@ impl Timetable {
 }
 
 impl Entry {
-    fn inherit_state(&mut self, former: Option<&Entry>, last_refresh: Option<Timestamp>) {
-        self.state = former.map(|former| former.state).unwrap_or_default();
-        if former.is_none_or(|former| former.feeds != self.feeds) {
+    fn inherit_state(&mut self, previous: Option<&Entry>, last_refresh: Option<Timestamp>) {
+        self.state = previous.map(|previous| previous.state).unwrap_or_default();
+        if previous.is_none_or(|previous| previous.feeds != self.feeds) {
             self.state.work_at = Some(LONG_AGO);
         }
         let schedule = self.schedule.as_ref().map(|(schedule, _)| schedule);
-        if former.is_none_or(|former| former.schedule.as_ref().map(|(schedule, _)| schedule) != schedule) {
+        if previous
+            .is_none_or(|previous| previous.schedule.as_ref().map(|(schedule, _)| schedule) != schedule)
+        {
             // However many scheduled times have passed since the last refresh, it runs once.
             self.state.due_at = self.schedule.as_ref().and_then(|(schedule, timing)| {
                 timing.next(schedule.since.max(last_refresh.unwrap_or(LONG_AGO)))
@@ -195,8 +194,8 @@ impl Entry {
                 .map(|it| it.max(after(state.last_due_at, SHORTEST_GAP))),
             Some((_, timing)) => {
                 if state.due_at.is_none() && (work_at.is_some() || is_upstream_due) {
-                    state.due_at = timing
-                        .next(state.last_due_at.max(Timestamp(alarm.now.0 - COUNTER_DELAY_MICROSECONDS)));
+                    let a_moment_ago = Timestamp(alarm.now.0 - COUNTER_DELAY_MICROSECONDS);
+                    state.due_at = timing.next(state.last_due_at.max(a_moment_ago));
                 }
                 state.due_at
             }

@@ -71,10 +71,8 @@ pub fn reconcile(mut dataset: Dataset, wanted: &[Text]) -> Result<bool> {
         return Ok(false);
     }
     dataset.lock();
-    dataset.set_declaration(Declaration {
-        columns: to_sql(kept.into_iter().chain(omitted)),
-        ..declaration.clone()
-    });
+    let columns = to_sql(kept.into_iter().chain(omitted));
+    dataset.set_declaration(Declaration { columns, ..declaration.clone() });
     declared::create(&table.qualified(), Declaration { columns: to_sql(wanted), ..declaration }, None, true)
         .map(|_| true)
         .map_err(|error| {

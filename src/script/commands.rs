@@ -22,12 +22,9 @@ pub(super) fn run(command: &Command, execution: &mut Execution) -> Result {
         Command::Refresh { kind, name, is_full } => {
             let dataset = dataset(*kind, name)?;
             if !execution.is_dry_run {
-                let id = dataset.id;
-                refresh::run(
-                    vec![dataset],
-                    RefreshOptions { full: *is_full, upstream: true, ..Default::default() },
-                )?;
-                execution.loaded.extend(execution.outdated.remove_entry(&id));
+                let options = RefreshOptions { full: *is_full, upstream: true, ..Default::default() };
+                refresh::run(vec![dataset.clone()], options)?;
+                execution.loaded.extend(execution.outdated.remove_entry(&dataset.id));
             }
             (name.to_string(), Action::Refresh)
         }
@@ -88,8 +85,7 @@ fn dry_run(sql: &Fragment, execution: &mut Execution) {
     execution.has_skipped = true;
 }
 
-/// Drops the table that `CREATE OR REPLACE TABLE` replaces. A table of the same name further down the search path
-/// stays.
+/// Drops the table that `CREATE OR REPLACE TABLE` replaces, but not one further down the search path.
 fn drop_replaced_table(name: &Name) -> Result {
     let current_schema = || Sql::new("SELECT pg_catalog.current_schema()::pg_catalog.text").value();
     let schema = name.schema.clone().or_else(current_schema);

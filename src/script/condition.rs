@@ -3,6 +3,8 @@
 //! A column may have been renamed in only some of the flows' sources. The condition then uses the dataset's name for
 //! the column, or else its original name. Each flow that has another name for it says so with `RENAME`.
 
+use std::collections::HashMap;
+
 use weir_core::script::deparsed::{self, Select};
 use weir_core::script::{Rename, Text};
 use weir_core::sql::{Fragment, list, sql};
@@ -28,21 +30,21 @@ fn columns_read(dataset: &Dataset, expectation: &Expectation) -> Option<(Binding
     bindings.retain(|it| it.expectation == expectation.id);
     let columns =
         |it: &Binding| Query::of_view(it.query).subquery_columns().into_iter().zip(it.columns.clone());
-    let all: Vec<_> = bindings
-        .iter()
-        .flat_map(|it| columns(it).map(|(bound, in_flow)| (bound.name, it.flow, in_flow)))
-        .collect();
-    let stored = |(flow, in_flow): &(i32, String)| {
-        column_mapping(dataset, Flow::with_id(*flow).as_ref())
-            .into_iter()
-            .find(|it| it.0 == *in_flow)
-            .map(|it| it.1)
+    // Keyed by the name that each column had when the condition was bound.
+    let mut names_in_flows = HashMap::<_, Vec<_>>::new();
+    for binding in &bindings {
+        for (bound, own) in columns(binding) {
+            names_in_flows.entry(bound.name).or_default().push((binding.flow, own));
+        }
+    }
+    let stored = |(flow, own): &(i32, String)| {
+        let mapping = column_mapping(dataset, Flow::with_id(*flow).as_ref());
+        mapping.into_iter().find(|it| it.0 == *own).map(|it| it.1)
     };
-    let read = |(bound, in_flow): (Column, String)| {
-        let in_flows: Vec<_> =
-            all.iter().filter(|it| it.0 == bound.name).map(|it| (it.1, it.2.clone())).collect();
-        let name = match in_flows.iter().all(|it| it.1 == in_flow) {
-            true => in_flow,
+    let read = |(bound, own): (Column, String)| {
+        let in_flows = names_in_flows[&bound.name].clone();
+        let name = match in_flows.iter().all(|it| it.1 == own) {
+            true => own,
             false => in_flows.iter().find_map(stored).unwrap_or_else(|| bound.name.clone()),
         };
         ReadColumn { bound, name, in_flows }
@@ -72,7 +74,7 @@ pub fn renames(dataset: &Dataset) -> Vec<(i32, Rename)> {
     let columns =
         Expectation::of(dataset).into_iter().filter_map(|it| columns_read(dataset, &it)).flat_map(|it| it.1);
     let pairs = |ReadColumn { name, in_flows, .. }| {
-        in_flows.into_iter().map(move |(flow, in_flow)| (flow, (in_flow, name.clone())))
+        in_flows.into_iter().map(move |(flow, own)| (flow, (own, name.clone())))
     };
-    columns.flat_map(pairs).filter(|(_, (in_flow, name))| in_flow != name).collect()
+    columns.flat_map(pairs).filter(|(_, (own, name))| own != name).collect()
 }

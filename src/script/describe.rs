@@ -99,12 +99,8 @@ fn with_current_names(dataset: &Dataset, flow: &Flow) -> Result<Work> {
 
 /// The flow as it would be read from a script that [`definition`] printed.
 pub(super) fn printed_and_parsed(dataset: &Dataset, flow: &Flow) -> Result<Work> {
-    let flow = script::Flow {
-        name: None,
-        work: with_current_names(dataset, flow)?,
-        renames: Vec::new(),
-        populate: true,
-    };
+    let work = with_current_names(dataset, flow)?;
+    let flow = script::Flow { name: None, work, renames: Vec::new(), populate: true };
     let declaration =
         Declaration { flow: Some(flow), ..Declaration::new(kind_of(dataset), name_of(dataset.table)) };
     let printed = script::print(&declaration, &[], &is_same_table);

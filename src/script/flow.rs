@@ -26,8 +26,7 @@ enum MatchBy {
     Name,
     /// The definition is the same, so the flow has only been renamed.
     Work,
-    /// This and the next two are for a flow with no name, which is named after its table. The table may have been
-    /// renamed since.
+    /// This and the next two are for an unnamed flow, which got its table's name. The table may have a new one.
     SourceAndTableName,
     Source,
     TableName,
@@ -67,8 +66,7 @@ impl<'a> FlowChange<'a> {
         // The existing flows that the script leaves out, or points at another source.
         let mut abandoned = if lists_all_flows { unmatched } else { Vec::new() };
         for change in &changes {
-            let is_repointed =
-                |existing: &Flow| dataset.is_some_and(|it| !change.has_source_of(it, existing));
+            let is_repointed = |flow: &Flow| dataset.is_some_and(|it| !change.has_source_of(it, flow));
             abandoned.extend(change.existing.clone().filter(is_repointed));
         }
         for change in &mut changes {
@@ -129,8 +127,7 @@ impl<'a> FlowChange<'a> {
         ))
     }
 
-    /// Whether the script defines the flow as it was created, or as it reads now that tables and columns have been
-    /// renamed.
+    /// Whether the script defines the flow as it was created, or as it reads after renames.
     fn is_defined_as(&self, dataset: &Dataset, flow: Option<&Flow>) -> Result<bool> {
         let work = &self.work;
         let Some(flow) = flow else {
@@ -151,9 +148,7 @@ impl<'a> FlowChange<'a> {
         let (renames, mut reverted) = (&self.wanted.renames, Vec::new());
         if !is_unchanged {
             let existing = dataset.as_ref().zip(self.existing.as_ref());
-            let kept = existing
-                .map(|(dataset, existing)| describe::renames(dataset, Some(existing)))
-                .unwrap_or_default();
+            let kept = existing.map_or_else(Vec::new, |(it, flow)| describe::renames(it, Some(flow)));
             let kind = kinds::of_work(&self.work);
             let matches_by_name = matches!(kind.profile().statement, Kind::StreamingTable | Kind::Export);
             // Such a flow finds the table's columns by name, so they take the flow's names until it is defined.

@@ -58,10 +58,9 @@ pub fn apply(script: &str, statements: &[Statement], is_dry_run: bool) -> Result
         execution.unloaded.append(&mut execution.outdated);
         execution.load()
     };
-    let located_work = || {
-        transaction::on_failure(work, |error| execution.borrow_mut().add_location(error, script, statements))
-    };
-    if is_dry_run { transaction::run_and_roll_back(located_work) } else { located_work() }?;
+    let on_error = |error: &Error| execution.borrow_mut().add_location(error, script, statements);
+    let run = || transaction::on_failure(work, on_error);
+    if is_dry_run { transaction::run_and_roll_back(run) } else { run() }?;
     Ok(execution.into_inner().steps)
 }
 
@@ -169,13 +168,9 @@ fn require_kind(dataset: &Dataset, kind: Kind) -> Result {
     let with_article = |kind: Kind| {
         format!("{} {}", if kind == Kind::Export { "an" } else { "a" }, kind.keywords().to_lowercase())
     };
-    match kind_of(dataset) {
-        same if same == kind => Ok(()),
-        other => Err(Error::wrong_kind(format!(
-            "{} is {}, not {}",
-            dataset.table,
-            with_article(other),
-            with_article(kind)
-        ))),
+    if kind_of(dataset) == kind {
+        return Ok(());
     }
+    let (actual, wanted) = (with_article(kind_of(dataset)), with_article(kind));
+    Err(Error::wrong_kind(format!("{} is {actual}, not {wanted}", dataset.table)))
 }

@@ -106,13 +106,10 @@ impl<'a> Section<'a> {
 
     fn cycle(&self, members: Vec<usize>) -> Error {
         let declared = || members.iter().map(|&index| &self.nodes[index].declared);
-        let names = declared()
-            .chain(declared().take(1))
-            .map(|it| it.name.to_string())
-            .collect::<Vec<_>>()
-            .join(" -> ");
+        let names: Vec<_> = declared().map(|it| it.name.to_string()).collect();
+        let message = format!("the declarations form a cycle: {} -> {}", names.join(" -> "), names[0]);
         let lines = comma_list(declared().map(|it| it.line));
-        Error::new(SqlState::ERRCODE_INVALID_RECURSION, format!("the declarations form a cycle: {names}"))
+        Error::new(SqlState::ERRCODE_INVALID_RECURSION, message)
             .detail(format!("Each reads the next. Their lines are {lines}."))
     }
 
@@ -131,17 +128,15 @@ impl<'a> Section<'a> {
                 _ => ("", None),
             };
             let words: BTreeSet<_> = words(text).collect();
-            let named: Vec<_> =
-                words.iter().filter_map(|word| self.by_word.get(word)).flatten().copied().collect();
+            let named = words.iter().filter_map(|word| self.by_word.get(word)).flatten();
+            let named: Vec<_> = named.copied().collect();
             due.extend(named.iter().filter(|&&index| self.nodes[index].blocker.is_some()).chain(&refreshed));
             self.try_with_upstream(std::mem::take(&mut due), execution)?;
             self.require_done(refreshed, execution)?;
             execution.load()?;
-            let own = named
-                .iter()
-                .map(|&index| &self.nodes[index])
-                .filter(|it| words.contains(&it.declared.name.name));
-            execution.likely_cause = own.filter_map(|node| node.blocker.clone()).next();
+            let named = named.iter().map(|&index| &self.nodes[index]);
+            let mut targets = named.filter(|node| words.contains(&node.declared.name.name));
+            execution.likely_cause = targets.find_map(|node| node.blocker.clone());
             execution.line = statement.line;
             commands::run(&statement.command, execution)?;
             execution.likely_cause = None;
