@@ -68,11 +68,11 @@ pub fn files(done: usize, total: usize) {
 
 /// Shows a flow as running until dropped.
 #[must_use]
-pub struct Shown {
+pub struct Tracker {
     outer: Option<&'static Slot>,
 }
 
-impl Shown {
+impl Tracker {
     /// `changes` is how many the flow has yet to read.
     pub fn begin(table: Table, flow: i32, changes: u64) -> Self {
         let (owner, now) = (table.owner(), Timestamp::now());
@@ -94,7 +94,7 @@ impl Shown {
     }
 }
 
-impl Drop for Shown {
+impl Drop for Tracker {
     fn drop(&mut self) {
         CURRENT.replace(self.outer).inspect(|slot| slot.pid.store(FREE, Release));
     }

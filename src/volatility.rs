@@ -90,9 +90,9 @@ pub fn require_decided_by(query: &Query, tables: &[Table], columns: &[&str]) -> 
     })
 }
 
-/// Whether the column is a stamp such as `now()`: it changes from run to run, and uses no other column.
-pub fn is_stamp(query: &Query, column: &str) -> bool {
-    query.with_tree(|root| outputs_named(root, &[column]).any(|output| is_stamp_in(root, output)))
+/// Whether the column is a value such as `now()`: it changes from run to run, and uses no other column.
+pub fn is_generated_per_run(query: &Query, column: &str) -> bool {
+    query.with_tree(|root| outputs_named(root, &[column]).any(|output| is_generated_per_run_in(root, output)))
 }
 
 fn outputs_named<'a>(query: Select<'a>, names: &[&str]) -> impl Iterator<Item = Target<'a>> {
@@ -101,7 +101,7 @@ fn outputs_named<'a>(query: Select<'a>, names: &[&str]) -> impl Iterator<Item = 
     query.targets().into_iter().filter(is_named)
 }
 
-fn is_stamp_in(level: Select, output: Target) -> bool {
+fn is_generated_per_run_in(level: Select, output: Target) -> bool {
     let Some(variable) = output.expr().get::<Variable>() else {
         let nodes = output.expr().descendants();
         return !nodes.iter().any(|it| it.is::<Variable>())
@@ -111,7 +111,10 @@ fn is_stamp_in(level: Select, output: Target) -> bool {
         return false;
     }
     let EntryKind::Subquery(inner) = level.entry(variable.entry()).kind() else { return false };
-    inner.targets().into_iter().any(|it| it.number() == variable.attribute() && is_stamp_in(inner, it))
+    inner
+        .targets()
+        .into_iter()
+        .any(|it| it.number() == variable.attribute() && is_generated_per_run_in(inner, it))
 }
 
 /// Follows some output columns and the query's conditions down to what they use. Where it can't follow single columns

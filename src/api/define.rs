@@ -162,7 +162,7 @@ fn drop_flow(call: &Call) -> Result {
             .hint("weir.flows lists the flows.")
     })?;
     define::drop_flow(&dataset, flow);
-    readiness::tidy();
+    readiness::drop_marker_if_unused();
     Ok(())
 }
 

@@ -101,12 +101,12 @@ impl Binding {
     }
 
     /// The bindings whose conditions are stored in these hidden views.
-    pub fn held_by(views: &[Table]) -> Vec<Self> {
+    pub fn of_views(views: &[Table]) -> Vec<Self> {
         BINDINGS.select("WHERE query = ANY ($1) ORDER BY flow, expectation", |sql| sql.bind(views.to_vec()))
     }
 
     /// The bindings whose conditions read one of these tables.
-    pub fn looking_in(tables: &[Table]) -> Vec<Self> {
+    pub fn reading(tables: &[Table]) -> Vec<Self> {
         BINDINGS.select("WHERE lookups && $1 ORDER BY flow, expectation", |sql| sql.bind(tables.to_vec()))
     }
 

@@ -24,7 +24,7 @@ pub fn facts_of(dimension: Table) -> Vec<Dataset> {
 }
 
 /// The fact tables that the dimension's refreshes wait for and keep valid.
-pub fn holders_of(dimension: Table) -> Vec<Dataset> {
+pub fn referencing_facts(dimension: Table) -> Vec<Dataset> {
     facts_of(dimension).into_iter().filter(|facts| may_reference(facts.table, dimension)).collect()
 }
 
@@ -50,7 +50,7 @@ pub fn set(facts: &Dataset, dimensions: &[Table]) {
 }
 
 /// The dimensions whose refreshes wait for these facts and keep them valid.
-pub fn dimensions_held_by(facts: &Dataset) -> Vec<Dataset> {
+pub fn referenced_dimensions(facts: &Dataset) -> Vec<Dataset> {
     dimensions_of(facts)
         .into_iter()
         .filter(|&it| may_reference(facts.table, it))

@@ -69,7 +69,7 @@ pub fn require_catalog() -> Result {
 }
 
 /// Call this after removing a feed or a dataset. It drops the marker if none is left or being defined.
-pub fn tidy() {
+pub fn drop_marker_if_unused() {
     if is_catalog_empty() && Object::Catalog.try_lock(Mode::Exclusive) && is_catalog_empty() {
         Watch::catch_up();
         if is_ready() {

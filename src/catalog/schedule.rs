@@ -8,7 +8,7 @@ use super::table::{CatalogTable, catalog_table};
 use super::{Dataset, Topic};
 use crate::error::{Error, Result};
 use crate::pg::{
-    Interval, NamedRow, Row, Sql, TimeZone, Timestamp, ToValue, commit_counters, session, transaction,
+    Interval, NamedRow, Sql, TimeZone, Timestamp, ToValue, commit_counters, session, transaction,
 };
 
 const LONGEST_INTERVAL: i64 = 100 * 366 * 86_400 * SECOND;
@@ -75,11 +75,6 @@ impl Schedule {
                 .hint("pg_timezone_names lists the time zones."));
         }
         Ok(Self { text: text.trim().to_owned(), every, time_zone, since: Timestamp::now() })
-    }
-
-    /// Reads `schedule, every, time_zone, since` from the start of a row.
-    pub fn read(row: &Row) -> Option<Self> {
-        Self::from_row(&NamedRow::new(&["schedule", "every", "time_zone", "since"], &row.values()[..4]))
     }
 
     /// Reads a row that has these columns of `weir_internal.schedules`. `None` if the dataset has no schedule.

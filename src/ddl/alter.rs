@@ -60,7 +60,7 @@ pub fn before(alteration: Alteration) -> Result<Option<Before>> {
     for feed in Feed::of_any(&tables) {
         gaps::record_crash(&feed)?;
         let mut members = feed.source.leaves(Mode::AccessShare);
-        members.retain(|&member| triggers::health(&feed, member) == Health::Sound);
+        members.retain(|&member| triggers::health(&feed, member) == Health::Enabled);
         feeds.push(FeedBefore {
             id: feed.id,
             members,
@@ -148,7 +148,7 @@ pub fn after(before: Before, behavior: DropBehavior) -> Result {
         let filled =
             changes.added.iter().filter(|(_, initial)| initial.is_none()).map(|(it, _)| it.name.clone());
         let rewritten: Vec<_> = filled.chain(before.alteration.recomputed.clone()).collect();
-        append::follow::passing_over(&feed, &rewritten, || log::follow(&feed, changes, rewrite, behavior))?;
+        append::follow::skip_rewrite(&feed, &rewritten, || log::follow(&feed, changes, rewrite, behavior))?;
         members::follow(&Feed::with_id(id).expect("still there"), &members, &before.alteration)?;
     }
     for (id, text) in &before.remade {

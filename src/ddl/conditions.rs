@@ -39,7 +39,7 @@ impl SetAside {
             objects::drop(binding.query);
             Some((binding, text))
         };
-        Self(Binding::looking_in(tables).into_iter().filter_map(set_aside).collect())
+        Self(Binding::reading(tables).into_iter().filter_map(set_aside).collect())
     }
 
     pub fn restore(self) -> Result {

@@ -119,7 +119,7 @@ pub fn after(behavior: DropBehavior, follow_columns: FollowColumns) -> Result {
         let lost_view = of_type(&["view"]).find(|row| Some(row.get("objid")) == feed.changes_view);
         lost_view.map_or(Ok(()), |row| view::restore(feed, &name_in(row)))?;
     }
-    readiness::tidy();
+    readiness::drop_marker_if_unused();
     Ok(())
 }
 

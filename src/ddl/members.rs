@@ -64,7 +64,7 @@ pub fn record_all(feed: &Feed, member: Table, kind: ChangeKind) -> Result {
     datasets.sort_by_key(|dataset| dataset.id);
     datasets.iter().for_each(Dataset::lock);
     let _after_them = Snapshot::latest();
-    Recorder::of(member, feed.id)?.map_or(Ok(()), |tap| tap.record_every_row(kind))
+    Recorder::of(member, feed.id)?.map_or(Ok(()), |recorder| recorder.record_every_row(kind))
 }
 
 /// For the tables that a `CREATE SCHEMA` has made.

@@ -124,7 +124,7 @@ pub fn record(feed: &Feed, rewrite: Rewrite, changes: &ColumnChanges, filled: &[
         ),
         false => ("false", sql!("ORDER BY")),
     };
-    let tap = Recorder::of(member, feed.id)?.expect("the feed is there");
+    let recorder = Recorder::of(member, feed.id)?.expect("the feed is there");
     let select = sql!("SELECT __weir_sign > 0, {is_update}, {names} FROM differences {order} __weir_sign");
     Sql::system(select).with("differences", &differences).for_each(|row| {
         let [is_new, is_update, values @ ..] = row else { unreachable!("two columns come first") };
@@ -134,7 +134,7 @@ pub fn record(feed: &Feed, rewrite: Rewrite, changes: &ColumnChanges, filled: &[
             (true, false) => ChangeKind::Insert,
             (false, false) => ChangeKind::Delete,
         };
-        tap.record_values(kind, values)
+        recorder.record_values(kind, values)
     })?;
     Ok(true)
 }

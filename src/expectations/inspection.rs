@@ -22,7 +22,7 @@ pub enum RowsSeen {
     /// Changes, whose last column is their sign. Only the inserted rows are counted.
     Signed,
     /// Rows of a recomputation that is only compared. None is quarantined, and none fails it.
-    Rehearsed,
+    ComparedOnly,
 }
 
 /// What `weir.expectation_results` shows of one flow's refresh.
@@ -125,7 +125,7 @@ impl<'a> Inspection<'a> {
             RowsSeen::Whole => {
                 "EXCEPT ALL SELECT expectations, data, key FROM weir_internal.quarantine WHERE dataset = $1"
             }
-            RowsSeen::New | RowsSeen::Signed | RowsSeen::Rehearsed => "",
+            RowsSeen::New | RowsSeen::Signed | RowsSeen::ComparedOnly => "",
         };
         let insert = sql!(
             "INSERT INTO weir_internal.quarantine (dataset, flow, expectations, data, key)
@@ -137,7 +137,7 @@ impl<'a> Inspection<'a> {
     }
 
     fn handle_violation(&mut self, verdicts: &[Value]) -> Result<bool> {
-        if self.rows_seen == RowsSeen::Rehearsed {
+        if self.rows_seen == RowsSeen::ComparedOnly {
             return Ok(self.would_keep(verdicts));
         }
         let &[.., data, key] = verdicts else { unreachable!("the verdicts end with the row and its key") };

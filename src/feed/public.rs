@@ -60,7 +60,7 @@ pub fn disable(source: Table) -> Result {
     setup::release(source);
     // Drawn last, so that it is above those of the writers that were waited for.
     Feed::record_end(source, newest.next());
-    readiness::tidy();
+    readiness::drop_marker_if_unused();
     Ok(())
 }
 

@@ -85,7 +85,7 @@ pub fn drop(table: Table, name: &str) -> Result {
 
 /// Drops the expectations whose hidden views have gone with something that their conditions used.
 pub fn follow_dropped_views(views: &[Table]) {
-    for binding in Binding::held_by(views) {
+    for binding in Binding::of_views(views) {
         let Some(dataset) = Flow::with_id(binding.flow).as_ref().map(Dataset::of_flow) else { continue };
         dataset.lock();
         for expectation in Expectation::of(&dataset).into_iter().filter(|it| it.id == binding.expectation) {

@@ -129,8 +129,8 @@ pub fn with_stars(datasets: &[Dataset]) -> Vec<Dataset> {
     let (mut all, mut next) = (datasets.to_vec(), 0);
     while let Some(dataset) = all.get(next) {
         let neighbours = match kinds::of(dataset).profile() {
-            profile if profile.looks_up_dimensions => lookups::dimensions_held_by(dataset),
-            profile if profile.is_dimension => lookups::holders_of(dataset.table),
+            profile if profile.looks_up_dimensions => lookups::referenced_dimensions(dataset),
+            profile if profile.is_dimension => lookups::referencing_facts(dataset.table),
             _ => Vec::new(),
         };
         for other in neighbours {

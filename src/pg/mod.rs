@@ -51,7 +51,6 @@ mod time_zone;
 pub mod timer;
 pub mod transaction;
 mod transaction_events;
-mod transitional;
 pub mod trigger;
 mod tuple;
 mod type_dependencies;

@@ -11,7 +11,7 @@ use crate::error::{Error, Result, SqlState};
 use crate::flow::{Run, Source, notifications};
 use crate::pg::timer::Deadline;
 use crate::pg::{self, Interval, Timestamp, transaction};
-use crate::progress::Shown;
+use crate::progress::Tracker;
 use crate::writer::Written;
 
 /// The dataset and the flow that are being refreshed. An error leaves it set, for the code that logs the failure.
@@ -54,11 +54,11 @@ pub(super) fn run(
 }
 
 /// Records which flows are about to run, for errors and for `weir.progress`. Only a full refresh runs several.
-pub(super) fn begin_flows(dataset: &Dataset, runs: &[Run]) -> Shown {
+pub(super) fn begin_flows(dataset: &Dataset, runs: &[Run]) -> Tracker {
     let flow = (runs.len() == 1).then_some(runs[0].flow.id);
     SITE.set(Some(RefreshSite { dataset: dataset.id, flow, is_overdue: false }));
     let changes = runs.iter().flat_map(|run| &run.sources).map(Source::pending).sum();
-    Shown::begin(dataset.table, runs[0].flow.id, changes)
+    Tracker::begin(dataset.table, runs[0].flow.id, changes)
 }
 
 fn with_time_limit<T>(limit: Interval, table: pg::Table, work: impl FnOnce() -> Result<T>) -> Result<T> {

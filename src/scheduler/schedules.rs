@@ -45,7 +45,7 @@ fn unpaused_datasets() -> BTreeMap<i32, DatasetInfo> {
     )
     .fetch_all();
     let datasets = rows.iter().map(|row| DatasetInfo {
-        schedule: Schedule::read(&row.clone().into_row()),
+        schedule: Schedule::from_row(row),
         dataset: row.get("id"),
         last_refresh: row.get("last_refresh"),
         feeds: row.get("feeds"),

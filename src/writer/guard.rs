@@ -9,26 +9,26 @@ use crate::error::{Error, Result};
 use crate::pg::lock::Mode;
 use crate::pg::{RelationKind, Snapshot, Sql, Table};
 
-thread_local!(static ADMITTED: RefCell<Vec<Table>> = const { RefCell::new(Vec::new()) });
+thread_local!(static PERMITTED: RefCell<Vec<Table>> = const { RefCell::new(Vec::new()) });
 
 /// While this exists, [`refuse_direct_write`] allows writes to the given tables and their partitions.
-pub struct Admission {
+pub struct WritePermit {
     outer: usize,
 }
 
-impl Admission {
-    pub fn to(tables: impl IntoIterator<Item = Table>) -> Self {
+impl WritePermit {
+    pub fn new(tables: impl IntoIterator<Item = Table>) -> Self {
         let tables: Vec<_> =
             tables.into_iter().flat_map(|it| it.with_descendants(Mode::RowExclusive)).collect();
-        let outer = ADMITTED.with_borrow(Vec::len);
-        ADMITTED.with_borrow_mut(|admitted| admitted.extend(tables));
+        let outer = PERMITTED.with_borrow(Vec::len);
+        PERMITTED.with_borrow_mut(|permitted| permitted.extend(tables));
         Self { outer }
     }
 }
 
-impl Drop for Admission {
+impl Drop for WritePermit {
     fn drop(&mut self) {
-        ADMITTED.with_borrow_mut(|admitted| admitted.truncate(self.outer));
+        PERMITTED.with_borrow_mut(|permitted| permitted.truncate(self.outer));
     }
 }
 
@@ -66,7 +66,7 @@ pub fn unprotect(table: Table) {
 
 /// The body of the trigger that [`protect`] creates. `label_of` says what a dataset is, for the error.
 pub fn refuse_direct_write(table: Table, label_of: fn(&Dataset) -> &str) -> Result {
-    if ADMITTED.with_borrow(|admitted| admitted.contains(&table)) {
+    if PERMITTED.with_borrow(|permitted| permitted.contains(&table)) {
         return Ok(());
     }
     // The dataset may be newer than the transaction's snapshot.

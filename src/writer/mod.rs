@@ -9,7 +9,7 @@ mod statements;
 
 use self::domains::NullCheck;
 pub use self::domains::rejects_null;
-pub use self::guard::{Admission, is_protected, protect, refuse_direct_write, unprotect};
+pub use self::guard::{WritePermit, is_protected, protect, refuse_direct_write, unprotect};
 use self::statements::{Fixup, SqlWriter, UpdateOrder};
 use crate::catalog::objects;
 use crate::error::Result;
@@ -74,7 +74,7 @@ impl Writer {
     }
 
     /// A writer that changes nothing, and only tells `observer` what it would do.
-    pub fn pretend(observer: impl FnMut(Option<RowId>, Option<&[Value]>) + 'static) -> Self {
+    pub fn dry_run(observer: impl FnMut(Option<RowId>, Option<&[Value]>) + 'static) -> Self {
         Self::new(Method::DryRun(Box::new(observer)))
     }
 

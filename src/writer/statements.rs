@@ -2,7 +2,7 @@
 
 use weir_core::sql::{Fragment, list, sql};
 
-use super::guard::Admission;
+use super::guard::WritePermit;
 use crate::error::{Error, Result, SqlState};
 use crate::pg::lock::Mode;
 use crate::pg::{Column, HeldTriggers, Role, RowId, RowSet, Sql, Table, Value, transaction};
@@ -99,7 +99,7 @@ impl SqlWriter {
 
     /// Deletes go first and inserts last, so that users' unique indexes see no row twice.
     fn write(self, fixup: Fixup) -> Result {
-        let _admission = Admission::to([self.table]);
+        let _permit = WritePermit::new([self.table]);
         let statements = self.statements();
         // A single statement also keeps the `AFTER` triggers in their usual order, although they are held until
         // `fixup` has run.

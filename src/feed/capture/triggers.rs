@@ -92,7 +92,7 @@ pub fn drop(feed: &Feed, member: Table) {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Health {
-    Sound,
+    Enabled,
     Disabled,
     /// Dropped, renamed or replaced.
     Missing,
@@ -102,7 +102,7 @@ pub enum Health {
 pub fn health(feed: &Feed, member: Table) -> Health {
     let member = member.open(Mode::AccessShare);
     match names(feed).map(|name| member.fires_always(&name, objects::SCHEMA)) {
-        [Some(true), Some(true), Some(true)] => Health::Sound,
+        [Some(true), Some(true), Some(true)] => Health::Enabled,
         [Some(_), Some(_), Some(_)] => Health::Disabled,
         _ => Health::Missing,
     }
@@ -111,7 +111,7 @@ pub fn health(feed: &Feed, member: Table) -> Health {
 /// The tables whose changes don't all reach the feed.
 pub fn broken(feed: &Feed) -> Vec<Table> {
     let mut tables = feed.source.leaves(Mode::AccessShare);
-    tables.retain(|&member| health(feed, member) != Health::Sound);
+    tables.retain(|&member| health(feed, member) != Health::Enabled);
     tables
 }
 

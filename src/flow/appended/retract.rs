@@ -36,8 +36,8 @@ pub fn split_retractions(changes: &RowSet, width: usize) -> Result<(RowSet, RowS
     Ok((retractions, others))
 }
 
-/// Fails the refresh, as `table` may still hold rows that came from `start`. With `may_stay` it only warns.
-pub fn refuse_unretracted(table: Table, start: &RowSet, may_stay: bool) -> Result {
+/// Fails the refresh, as `table` may still hold rows that came from `start`. With `allows_data_loss` it only warns.
+pub fn refuse_unretracted(table: Table, start: &RowSet, allows_data_loss: bool) -> Result {
     let names =
         start.columns().iter().map(|it| it.name.as_str()).filter(|it| !it.starts_with(RESERVED_PREFIX));
     let (names, mut shown): (Vec<_>, _) = (names.collect(), String::new());
@@ -48,7 +48,7 @@ pub fn refuse_unretracted(table: Table, start: &RowSet, may_stay: bool) -> Resul
     let message =
         format!("a file's last line went on, and what {table} made of its start cannot be taken back");
     let error = Error::wrong_state(message).detail(format!("The start gave {shown}."));
-    if !may_stay {
+    if !allows_data_loss {
         return Err(error.hint(
             "Delete what is left of it, there and downstream, and refresh with allow_data_loss => true. \
              Or rebuild the table with full_refresh => true.",
@@ -63,7 +63,7 @@ pub struct Derivation<'a> {
     pub table: Table,
     pub route: &'a Route,
     /// Pairs the query's columns with the table's.
-    pub carried: &'a [(String, String)],
+    pub column_map: &'a [(String, String)],
     pub query: Query,
     /// The tables that supply the incoming rows. Any other table in the query is a lookup.
     pub sources: &'a [Table],
@@ -72,7 +72,7 @@ pub struct Derivation<'a> {
     /// Whether the flow has had another query.
     pub is_replaced: bool,
     /// See [`refuse_unretracted`].
-    pub may_stay: bool,
+    pub allows_data_loss: bool,
 }
 
 impl Derivation<'_> {
@@ -89,7 +89,9 @@ impl Derivation<'_> {
             start.push(values);
             match transaction::attempt(|| self.retract_one(select, &[others, &[(name, &start)]].concat())) {
                 Ok(count) => deleted += count,
-                Err(error) if error.is_of_data() => refuse_unretracted(self.table, &start, self.may_stay)?,
+                Err(error) if error.is_of_data() => {
+                    refuse_unretracted(self.table, &start, self.allows_data_loss)?
+                }
                 Err(error) => return Err(error),
             }
             Ok(())
@@ -103,11 +105,11 @@ impl Derivation<'_> {
         let (mut values, mut required, mut deterministic, mut preferred) = (vec![], vec![], vec![], vec![]);
         let origins = self.query.columns().into_iter().zip(self.query.origins_in(self.sources[0]));
         let copied: Vec<_> = origins.filter_map(|(column, origin)| origin.map(|_| column.name)).collect();
-        for (from, to) in self.carried {
+        for (from, to) in self.column_map {
             let stored = self.table.column(to)?;
             let value = stored.assign(sql!("q.{}", Ident(from)));
             values.push(sql!("{value} AS {}", stored.ident()));
-            if self.stamps.contains(&from.as_str()) || volatility::is_stamp(&self.query, from) {
+            if self.stamps.contains(&from.as_str()) || volatility::is_generated_per_run(&self.query, from) {
                 preferred.push(stored);
                 continue;
             }

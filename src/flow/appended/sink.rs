@@ -104,7 +104,7 @@ impl<'a> Sink<'a> {
     /// A sink that gathers rows as for a rebuild, but only to compare them with the table.
     pub(super) fn for_verifying(dataset: &'a Dataset) -> Self {
         Self {
-            rows_seen: RowsSeen::Rehearsed,
+            rows_seen: RowsSeen::ComparedOnly,
             ..Self::new(dataset, RefreshOptions { full: true, ..RefreshOptions::default() })
         }
     }

@@ -95,7 +95,7 @@ pub fn target_changed(dataset: &Dataset, changes: &ColumnChanges) {
 
 /// Makes append flows skip the changes that `record` logs for an `ALTER TABLE`, as those are not new rows. `rewritten`
 /// names the columns whose values the statement has changed.
-pub fn passing_over(feed: &Feed, rewritten: &[String], record: impl FnOnce() -> Result) -> Result {
+pub fn skip_rewrite(feed: &Feed, rewritten: &[String], record: impl FnOnce() -> Result) -> Result {
     let mut flows = Flow::reading(&[feed.source]);
     flows.retain(|flow| flow.kind == FLOW_KIND && source::source_of(flow) == Some(feed.source));
     if flows.is_empty() {

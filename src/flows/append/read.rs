@@ -237,12 +237,12 @@ impl AppendRefresh<'_> {
         let derivation = Derivation {
             table: self.dataset.table,
             route,
-            carried: &definition.column_map,
+            column_map: &definition.column_map,
             query: Query::of_view(self.flow.query),
             sources: &[*source],
             stamps: &[],
             is_replaced: definition.is_replaced,
-            may_stay: sink.allows_data_loss,
+            allows_data_loss: sink.allows_data_loss,
         };
         derivation.retract(&self.compiled.select(NEW_ROWS), (NEW_ROWS, starts), &[])
     }

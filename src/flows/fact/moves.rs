@@ -14,7 +14,7 @@ use crate::flow::dimension::{Dimension, References, SurrogateKey};
 use crate::flow::keyed;
 use crate::netting::Netting;
 use crate::pg::{Column, IndexProbe, RowSet, Seek, Sql, Table, Type, Value, session, transaction};
-use crate::writer::{Admission, Writer, Written};
+use crate::writer::{WritePermit, Writer, Written};
 
 /// Looks up again the facts that these changes of a dimension may have moved. `None` if no fact can have.
 pub fn follow(star: &Star, dimension: &Dimension, changes: Changes) -> Result<Option<Written>> {
@@ -150,7 +150,7 @@ impl ReferringFacts {
     /// `None` if no fact table looks it up.
     pub fn of(dimension: Table) -> Result<Option<Self>> {
         let (mut stars, mut probes) = (Vec::new(), Vec::new());
-        for dataset in lookups::holders_of(dimension) {
+        for dataset in lookups::referencing_facts(dimension) {
             // It is locked already, unless the table was made while the refresh waited for its locks.
             dataset.lock();
             let flow = super::flow_of(&dataset);
@@ -211,8 +211,8 @@ impl References for ReferringFacts {
     fn finish_and_move_facts(mut self: Box<Self>, writer: Writer, gone: &RowSet) -> Result<Written> {
         self.probes.clear();
         // A foreign key's `ON DELETE` action runs even though no fact is left for it to act on.
-        let _admission =
-            Admission::to(self.stars.iter().filter(|it| !it.2.has_other_cascades()).map(|it| it.0.table));
+        let _permit =
+            WritePermit::new(self.stars.iter().filter(|it| !it.2.has_other_cascades()).map(|it| it.0.table));
         if gone.is_empty() { writer.finish() } else { writer.finish_then(Some(&|| self.move_from(gone))) }
     }
 }

@@ -90,12 +90,12 @@ impl<'a> BatchWriter<'a> {
         let derivation = Derivation {
             table: self.schema.dataset.table,
             route: &Route::new(self.schema.dataset, flow, &incoming, &carried)?,
-            carried: &carried,
+            column_map: &carried,
             query: Query::of_view(flow.query),
             sources: &[self.schema.landing, query::metadata_view()],
             stamps: &[MODIFIED_AT, INGESTED_AT],
             is_replaced: flow.definition::<Definition>().is_replaced,
-            may_stay: sink.allows_data_loss,
+            allows_data_loss: sink.allows_data_loss,
         };
         let cut_rows = row_set(&[(batch, batch.rows.clone())], &slots, &columns)?;
         derivation.retract(&select, (ROWS, &cut_rows), &[(METADATA, &metadata(batch.origin))])

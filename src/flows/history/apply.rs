@@ -54,7 +54,7 @@ impl Job<'_> {
     pub fn apply(self, mut events: Events) -> Result<Applied> {
         let mut store = Store::open(self.dataset, self.layout)?;
         if let Some(dry_run) = self.dry_run.clone() {
-            store.start_dry_run(Writer::pretend(move |old, new| dry_run.borrow_mut().record(old, new)));
+            store.start_dry_run(Writer::dry_run(move |old, new| dry_run.borrow_mut().record(old, new)));
         }
         if self.layout.shape.validity.is_some() {
             return Folding::<Versions<_>>::new(self, store).run(&events);

@@ -119,7 +119,8 @@ fn compare_present(dataset: &Dataset, plans: &[Rc<FlowPlan>], ignored: Vec<Strin
         (Findings::new(table, &layout.columns, ignored), RowSet::new(keys.to_vec()));
     let produce = |take: &mut dyn FnMut(&[Value]) -> Result| {
         plans.iter().try_for_each(|plan| {
-            let mut inspection = plan.checks.as_ref().map(|checks| checks.gate.inspect(RowsSeen::Rehearsed));
+            let mut inspection =
+                plan.checks.as_ref().map(|checks| checks.gate.inspect(RowsSeen::ComparedOnly));
             Sql::new(plan.present_rows()).for_each(|row| {
                 let (values, verdicts) = row.split_at(width);
                 if inspection.as_mut().map_or(Ok(true), |it| it.admits(verdicts))? {

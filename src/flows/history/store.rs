@@ -127,7 +127,7 @@ impl<'a> Store<'a> {
 
     /// From now on the target's rows go to `writer`, and notes go nowhere.
     pub fn start_dry_run(&mut self, writer: Writer) {
-        (self.rows.writer, self.notes.writer) = (Some(writer), Some(Writer::pretend(|_, _| {})));
+        (self.rows.writer, self.notes.writer) = (Some(writer), Some(Writer::dry_run(|_, _| {})));
         self.removals = Some(None);
     }
 

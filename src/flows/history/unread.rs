@@ -44,8 +44,14 @@ impl UnreadChanges {
     }
 
     /// An applied event can't be undone, so each retracted one needs a new event with the same key and sequence to
-    /// replace it. With `may_stay`, the lack of one is only a warning.
-    pub fn require_replacements(&self, table: Table, flow: &Flow, plan: &FlowPlan, may_stay: bool) -> Result {
+    /// replace it. With `allows_data_loss`, the lack of one is only a warning.
+    pub fn require_replacements(
+        &self,
+        table: Table,
+        flow: &Flow,
+        plan: &FlowPlan,
+        allows_data_loss: bool,
+    ) -> Result {
         let Some(retracted) = &self.retracted else { return Ok(()) };
         let changes = |name: &'static str| {
             sql!("SELECT *, {TIME} AS {DATED}, 1 AS {SIGN}, NULL::int8 AS {GROUP} FROM {name}")
@@ -66,7 +72,11 @@ impl UnreadChanges {
             let mut row = RowSet::new(retracted.columns().to_vec());
             row.push(values);
             let sql = Sql::new(&is_replaced).with("__weir_retracted", &row).with("__weir_rows", &self.rows);
-            if is_repeatable && sql.value() { Ok(()) } else { refuse_unretracted(table, &row, may_stay) }
+            if is_repeatable && sql.value() {
+                Ok(())
+            } else {
+                refuse_unretracted(table, &row, allows_data_loss)
+            }
         })
     }
 }
