@@ -21,7 +21,7 @@ const LAYERS: &[&[&str]] = &[
 ];
 
 /// The folders whose children may not import each other in a circle, and neither may those of any folder inside.
-const WITHOUT_CIRCLES: &[&str] = &["crates", "src/pg"];
+const WITHOUT_CIRCLES: &[&str] = &["crates", "src/pg", "src/flows/files"];
 
 #[test]
 fn layers_import_only_from_below() {

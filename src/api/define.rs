@@ -4,7 +4,7 @@ use weir_core::sql::{Fragment, QualifiedName, sql};
 
 use crate::catalog::{Dataset, Declaration, Flow, OnViolation, Schedule, readiness};
 use crate::error::{Error, Result, SqlState};
-use crate::flow::define::{self, CreateOptions};
+use crate::flow::define::{self, CreateOptions, IfExists};
 use crate::flow::engine::RefreshMode;
 use crate::flow::expect::{self, Aliases};
 use crate::flow::text::exact_text;
@@ -30,7 +30,7 @@ fn create_streaming_table(call: &Call) -> Result<Table> {
         &define::table_name("name", &call.required::<String>("name")?)?,
         Declaration { columns: call.optional("columns"), comment: call.optional("comment") },
         call.optional("schedule").map(|text| Schedule::parse(text, None)).transpose()?,
-        call.required("replace")?,
+        IfExists::of(call)?,
     )
 }
 
@@ -52,7 +52,7 @@ fn add_expectation(call: &Call) -> Result {
         call.required("name")?,
         call.required("condition")?,
         OnViolation::named(&call.required::<String>("on_violation")?)?,
-        call.required("replace")?,
+        IfExists::of(call)?,
         &Aliases::new(),
     )
 }
@@ -122,7 +122,7 @@ fn create_date_dimension(call: &Call) -> Result<Table> {
     let day = |name| call.required::<Row>(name).map(|day| exact_text(day.value(0)));
     let arguments = calendar::Arguments { start_date: day("start_date")?, end_date: day("end_date")? };
     let name = define::table_name("name", &call.required::<String>("name")?)?;
-    calendar::create(&name, arguments, call.required("replace")?)
+    calendar::create(&name, arguments, IfExists::of(call)?)
 }
 
 fn create_fact_flow(call: &Call) -> Result<Table> {

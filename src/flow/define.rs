@@ -16,7 +16,20 @@ use crate::writer;
 pub struct CreateOptions {
     pub schedule: Option<Schedule>,
     pub populate: bool,
-    pub replace: bool,
+    pub if_exists: IfExists,
+}
+
+/// What a definition does about an object that is there already.
+#[derive(Clone, Copy, PartialEq)]
+pub enum IfExists {
+    Fail,
+    Replace,
+}
+
+impl IfExists {
+    pub fn of(call: &Call) -> Result<Self> {
+        Ok(if call.required("replace")? { Self::Replace } else { Self::Fail })
+    }
 }
 
 impl CreateOptions {
@@ -24,7 +37,7 @@ impl CreateOptions {
         Ok(Self {
             schedule: call.optional("schedule").map(|text| Schedule::parse(text, None)).transpose()?,
             populate: call.required("populate")?,
-            replace: call.required("replace")?,
+            if_exists: IfExists::of(call)?,
         })
     }
 }
@@ -93,11 +106,11 @@ pub fn existing(target: &QualifiedName, profile: &Profile) -> Result<Option<Data
 }
 
 /// The dataset that a `create_*` function is about to replace, read again after `lock`. `change` ends the hint that
-/// the user gets without `replace`.
+/// the user gets without `replace => true`.
 pub fn lock_to_replace(
     table: Table,
     profile: &Profile,
-    replace: bool,
+    if_exists: IfExists,
     change: &str,
     lock: fn(&Dataset),
 ) -> Result<Dataset> {
@@ -105,7 +118,7 @@ pub fn lock_to_replace(
     if Dataset::of(table).is_none_or(|it| kinds::of(&it).profile().statement != profile.statement) {
         return Err(exists.detail(format!("It is not a pg_weir {}.", profile.label)));
     }
-    if !replace {
+    if if_exists == IfExists::Fail {
         return Err(exists.hint(format!("Pass replace => true to {change}.")));
     }
     lock(&Dataset::owned(table)?);
@@ -209,8 +222,9 @@ pub fn set_inputs(dataset: &Dataset, flow: &Flow, readings: Vec<(Table, Reading)
 /// Ends a definition: sets the schedule, and runs the first refresh unless asked not to.
 pub fn start(dataset: &Dataset, options: &CreateOptions) -> Result {
     // Replacing one flow of several must not clear the dataset's schedule.
-    let is_whole_definition =
-        options.replace && dataset.declaration.is_none() && Flow::of(dataset).len() == 1;
+    let is_whole_definition = options.if_exists == IfExists::Replace
+        && dataset.declaration.is_none()
+        && Flow::of(dataset).len() == 1;
     if options.schedule.is_some() || is_whole_definition {
         schedule::set(dataset, options.schedule.as_ref());
     }

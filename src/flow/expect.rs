@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::define::IfExists;
 use super::{Profile, RefreshOptions, kinds, locks, source};
 use crate::catalog::{Binding, Dataset, Expectation, Flow, OnViolation, Topic, readiness};
 use crate::error::{Error, Result, SqlState, remark};
@@ -20,7 +21,7 @@ pub fn add(
     name: String,
     condition: String,
     on_violation: OnViolation,
-    replace: bool,
+    if_exists: IfExists,
     aliases: &Aliases,
 ) -> Result {
     if name.is_empty() {
@@ -34,7 +35,7 @@ pub fn add(
     let (former, others): (Vec<_>, Vec<_>) =
         Expectation::of(&dataset).into_iter().partition(|it| it.name == name);
     match former.first() {
-        Some(_) if !replace => {
+        Some(_) if if_exists == IfExists::Fail => {
             let message = format!("{table} already has an expectation \"{name}\"");
             return Err(Error::new(SqlState::ERRCODE_DUPLICATE_OBJECT, message)
                 .hint("Pass replace => true to change it."));

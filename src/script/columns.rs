@@ -5,6 +5,7 @@ use weir_core::sql::{Fragment, Ident, list, sql};
 
 use crate::catalog::{Dataset, Declaration};
 use crate::error::Result;
+use crate::flow::define::IfExists;
 use crate::flows::declared;
 use crate::pg::{Column, Query, Sql, Table, transaction};
 
@@ -73,11 +74,14 @@ pub fn reconcile(mut dataset: Dataset, wanted: &[Text]) -> Result<bool> {
     dataset.lock();
     let columns = to_sql(kept.into_iter().chain(omitted));
     dataset.set_declaration(Declaration { columns, ..declaration.clone() });
-    declared::create(&table.qualified(), Declaration { columns: to_sql(wanted), ..declaration }, None, true)
-        .map(|_| true)
-        .map_err(|error| {
-            error.hint("Change it with ALTER TABLE, and then declare it as weir.definition does.")
-        })
+    declared::create(
+        &table.qualified(),
+        Declaration { columns: to_sql(wanted), ..declaration },
+        None,
+        IfExists::Replace,
+    )
+    .map(|_| true)
+    .map_err(|error| error.hint("Change it with ALTER TABLE, and then declare it as weir.definition does."))
 }
 
 /// The column, if the element gives only a name and a type.

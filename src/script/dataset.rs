@@ -7,7 +7,7 @@ use super::{Action, Step, columns, require_kind, settings};
 use crate::catalog::{self, Dataset, Flow};
 use crate::error::{Error, Result, SqlState};
 use crate::flow::declaration::find;
-use crate::flow::define;
+use crate::flow::define::{self, IfExists};
 use crate::flows::declared;
 use crate::pg::Snapshot;
 
@@ -135,7 +135,7 @@ impl<'a> DeclaredDataset<'a> {
                 let (columns, comment) =
                     (columns::to_sql(&declaration.elements), declaration.properties.comment.clone());
                 let name = define::table_name("name", &self.name.to_string())?;
-                declared::create(&name, catalog::Declaration { columns, comment }, None, false)
+                declared::create(&name, catalog::Declaration { columns, comment }, None, IfExists::Fail)
                     .map(|_| true)?
             }
         };

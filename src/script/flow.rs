@@ -7,7 +7,7 @@ use super::{Action, columns, describe};
 use crate::catalog::{Dataset, Flow, schedule};
 use crate::error::{Error, Result, SqlState};
 use crate::flow::declaration::{find, require};
-use crate::flow::define::CreateOptions;
+use crate::flow::define::{CreateOptions, IfExists};
 use crate::flow::{kinds, locks, source};
 use crate::pg::Snapshot;
 
@@ -163,7 +163,7 @@ impl<'a> FlowChange<'a> {
                 columns::rename(table, reverted.iter().map(|(own, stored)| (&**stored, &**own)));
             }
             let schedule = dataset.as_ref().and_then(schedule::of);
-            let options = CreateOptions { schedule, populate: false, replace: true };
+            let options = CreateOptions { schedule, populate: false, if_exists: IfExists::Replace };
             kind.define(self.work.clone(), target, self.name.clone(), &options)?;
         }
         let has_new_columns = !renames.is_empty() && self.rename_columns(target, renames, &reverted)?;

@@ -7,6 +7,7 @@ use weir_core::sql::{Ident, Literal, sql};
 
 use crate::catalog::{Dataset, Expectation, Feed, OnViolation, Schedule, schedule};
 use crate::error::{Result, SqlState};
+use crate::flow::define::IfExists;
 use crate::flow::expect::{self, Aliases};
 use crate::pg::{Interval, Snapshot, Sql, Table, transaction};
 
@@ -112,7 +113,8 @@ pub fn set_expectations(
         }
         has_changed = true;
         let (name, condition, none) = (it.name.clone(), it.condition.to_string(), Aliases::new());
-        let add = || expect::add(table, name, condition, on_violation, true, aliases.unwrap_or(&none));
+        let add =
+            || expect::add(table, name, condition, on_violation, IfExists::Replace, aliases.unwrap_or(&none));
         match transaction::attempt(add) {
             Err(error) if aliases.is_none() && error.state == SqlState::ERRCODE_UNDEFINED_COLUMN => {
                 existing.map_or(Ok(()), |existing| expect::drop(table, &existing.name))?;

@@ -7,7 +7,7 @@ use super::{AppendState, Arguments, Definition};
 use crate::catalog::{Dataset, Flow, Input};
 use crate::error::{Error, Result};
 use crate::expectations;
-use crate::flow::define::{self, CreateOptions};
+use crate::flow::define::{self, CreateOptions, IfExists};
 use crate::flow::source::{self, Runs};
 use crate::flow::{appended, table};
 use crate::pg::{Column, Query, Snapshot, Table};
@@ -28,7 +28,9 @@ pub fn create(
     let flows = Flow::of(&dataset);
     let name = define::flow_name(name, &target.name, Some(source), &flows)?;
     match flows.into_iter().find(|flow| flow.name == name) {
-        Some(_) if !options.replace => return Err(define::duplicate_flow(&dataset, &name)),
+        Some(_) if options.if_exists == IfExists::Fail => {
+            return Err(define::duplicate_flow(&dataset, &name));
+        }
         Some(former) => replace(&dataset, former, source, arguments)?,
         None => add(&dataset, &name, source, arguments)?,
     }

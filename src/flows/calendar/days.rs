@@ -6,7 +6,8 @@ use weir_core::sql::{Ident, QualifiedName, list, sql};
 use super::kind::PROFILE;
 use crate::catalog::{Dataset, readiness};
 use crate::error::{Error, Result, SqlState};
-use crate::flow::{ColumnChanges, define, findings, locks, text};
+use crate::flow::define::{self, IfExists};
+use crate::flow::{ColumnChanges, findings, locks, text};
 use crate::pg::{Column, RowSet, Snapshot, Sql, Table, Value, session};
 use crate::writer::Writer;
 
@@ -46,8 +47,8 @@ struct Definition {
     settings: session::Settings,
 }
 
-/// With `replace`, a calendar that exists gains the days that it lacks, and loses none.
-pub fn create(name: &QualifiedName, arguments: Arguments, replace: bool) -> Result<Table> {
+/// If it is replaced, a calendar that exists gains the days that it lacks, and loses none.
+pub fn create(name: &QualifiedName, arguments: Arguments, if_exists: IfExists) -> Result<Table> {
     let (start, end) = (arguments.start_date.clone(), arguments.end_date.clone());
     if Sql::catalog("SELECT $1::date > $2::date").bind(&start).bind(&end).value() {
         return Err(Error::invalid_argument("start_date must not be after end_date"));
@@ -55,7 +56,7 @@ pub fn create(name: &QualifiedName, arguments: Arguments, replace: bool) -> Resu
     readiness::prepare_for_definition()?;
     let dataset = match Table::find(name) {
         None => create_new(name, arguments)?,
-        Some(table) => redefine(table, arguments, replace)?,
+        Some(table) => redefine(table, arguments, if_exists)?,
     };
     let _fresh = Snapshot::fresh();
     let ends = Sql::new("VALUES ($1::pg_catalog.date), ($2::pg_catalog.date)").bind(start).bind(end);
@@ -75,8 +76,8 @@ fn create_new(name: &QualifiedName, arguments: Arguments) -> Result<Dataset> {
     Ok(Dataset::insert(table, PROFILE.dataset_kind, &definition))
 }
 
-fn redefine(table: Table, arguments: Arguments, replace: bool) -> Result<Dataset> {
-    let mut dataset = define::lock_to_replace(table, &PROFILE, replace, "extend it", locks::for_dataset)?;
+fn redefine(table: Table, arguments: Arguments, if_exists: IfExists) -> Result<Dataset> {
+    let mut dataset = define::lock_to_replace(table, &PROFILE, if_exists, "extend it", locks::for_dataset)?;
     let _fresh = Snapshot::fresh();
     dataset.set_definition(&Definition { arguments, ..dataset.definition() });
     Ok(dataset)

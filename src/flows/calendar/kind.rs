@@ -49,7 +49,7 @@ impl Kind for Calendar {
     fn define(&self, work: Work, target: &Name, _: String, options: &CreateOptions) -> Result {
         let Work::Calendar { start_date, end_date } = work else { unreachable!("another kind's clause") };
         let target = define::target_name(&target.to_string())?;
-        days::create(&target, Arguments { start_date, end_date }, options.replace).map(drop)
+        days::create(&target, Arguments { start_date, end_date }, options.if_exists).map(drop)
     }
 
     fn describe(&self, _: &Dataset, _: &Flow) -> Work {

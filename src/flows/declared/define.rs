@@ -5,14 +5,15 @@ use weir_core::sql::{Fragment, Literal, QualifiedName, sql};
 
 use crate::catalog::{Dataset, Declaration, Schedule, Topic, readiness, schedule};
 use crate::error::{Error, Result, SqlState};
-use crate::flow::{Profile, define};
+use crate::flow::Profile;
+use crate::flow::define::{self, IfExists};
 use crate::pg::{Snapshot, Sql, Table};
 
 pub fn create(
     name: &QualifiedName,
     declaration: Declaration,
     when: Option<Schedule>,
-    replace: bool,
+    if_exists: IfExists,
 ) -> Result<Table> {
     readiness::prepare_for_definition()?;
     let wanted = elements(&declaration)?;
@@ -21,7 +22,7 @@ pub fn create(
         None => Dataset::insert(define::create_table(name, &wanted, None)?, profile.dataset_kind, &()),
         Some(table) => {
             let former =
-                define::lock_to_replace(table, profile, replace, "change its declaration", Dataset::lock)?;
+                define::lock_to_replace(table, profile, if_exists, "change its declaration", Dataset::lock)?;
             extend(former, &wanted)?
         }
     };

@@ -8,7 +8,7 @@ use super::kind::{FLOW_KIND, PROFILE};
 use super::{Arguments, Definition, ExportState, METADATA, delivery, follow, manifest};
 use crate::catalog::{Dataset, Flow, Input, readiness};
 use crate::error::{Error, Result, SqlState};
-use crate::flow::define::{self, CreateOptions};
+use crate::flow::define::{self, CreateOptions, IfExists};
 use crate::flow::source::{self, Runs};
 use crate::pg::{Query, Snapshot, Sql, Table};
 
@@ -45,7 +45,7 @@ pub fn create(name: &str, source: Table, arguments: Arguments, options: &CreateO
         Some(table) if !is_export(table) => {
             return Err(exists("relation").hint("Give the export another name."));
         }
-        Some(_) if !options.replace => {
+        Some(_) if options.if_exists == IfExists::Fail => {
             return Err(exists("export").hint("Pass replace => true to change it."));
         }
         Some(_) => {

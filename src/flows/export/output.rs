@@ -155,6 +155,6 @@ impl Drop for FileWriter {
     fn drop(&mut self) {
         self.storage.cancel();
         self.requests = None;
-        _ = self.helper.take().map(JoinHandle::join);
+        self.helper.take().into_iter().for_each(thread::join);
     }
 }

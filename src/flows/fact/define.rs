@@ -7,7 +7,7 @@ use super::kind::{FLOW_KIND, PROFILE};
 use super::star::Star;
 use crate::catalog::{Dataset, Flow, lookups, readiness};
 use crate::error::{Error, Result, SqlState};
-use crate::flow::define::{self, CreateOptions};
+use crate::flow::define::{self, CreateOptions, IfExists};
 use crate::flow::dimension::Dimension;
 use crate::flow::engine::{self, ResultColumns};
 use crate::flow::locks;
@@ -64,7 +64,7 @@ fn check_replacing(dataset: &Dataset, flow: &Flow, name: Option<String>, options
         return Err(Error::unsupported(message)
             .detail("A fact table has one flow, which speaks for all its rows.")
             .hint("Combine the sources in one query, with UNION ALL."));
-    } else if !options.replace {
+    } else if options.if_exists == IfExists::Fail {
         return Err(Error::new(SqlState::ERRCODE_DUPLICATE_OBJECT, message)
             .hint("Pass replace => true to change it."));
     }

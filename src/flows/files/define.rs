@@ -15,7 +15,7 @@ use super::survey::survey;
 use crate::catalog::{Dataset, Flow, Topic};
 use crate::error::{Error, Result, SqlState};
 use crate::expectations;
-use crate::flow::define::{self, CreateOptions};
+use crate::flow::define::{self, CreateOptions, IfExists};
 use crate::flow::{appended, locks};
 use crate::pg::{Column, Snapshot, Table, session};
 
@@ -37,12 +37,13 @@ pub fn create(
     let mut dataset = appended::target(target)?;
     let _fresh = Snapshot::fresh();
     let flows = Flow::of(&dataset);
-    let name = name.or_else(|| default_name(&target.name, &source, &flows, options.replace));
+    let name =
+        name.or_else(|| default_name(&target.name, &source, &flows, options.if_exists == IfExists::Replace));
     let name = define::flow_name(name, &target.name, None, &flows)?;
     let definition = Definition { arguments, is_replaced: false };
     let flow = match flows.into_iter().find(|flow| flow.name == name) {
         None => Flow::insert(&dataset, FLOW_KIND, &name, &query::placeholder()?, &definition).map(Some)?,
-        Some(former) if !options.replace || former.kind != FLOW_KIND => {
+        Some(former) if options.if_exists == IfExists::Fail || former.kind != FLOW_KIND => {
             return Err(define::duplicate_flow(&dataset, &name));
         }
         Some(former) if Arguments::of(&former) == definition.arguments => None,

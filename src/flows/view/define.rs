@@ -26,7 +26,7 @@ pub fn create(name: &str, query: &Fragment, refresh_mode: RefreshMode, options: 
         Some(table) => {
             let lock = |view: &Dataset| locks::with_upstream(vec![view.clone()]);
             let view =
-                define::lock_to_replace(table, &PROFILE, options.replace, "change its definition", lock)?;
+                define::lock_to_replace(table, &PROFILE, options.if_exists, "change its definition", lock)?;
             replace(view, &query, &definition)?
         }
     };

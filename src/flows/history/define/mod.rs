@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 use crate::expectations;
 use crate::feed::capture;
 use crate::flow::column_names::key_columns;
-use crate::flow::define::{self, CreateOptions, Reading};
+use crate::flow::define::{self, CreateOptions, IfExists, Reading};
 use crate::flow::fillfactor;
 use crate::flow::source::{self, Runs, is_finished};
 use crate::flow::table::{self, check_assignable, type_mismatch};
@@ -42,7 +42,9 @@ pub fn create(
     let mut draft = Draft::new(&rows, &others)?;
 
     let dataset = match (existing, former.into_iter().next()) {
-        (Some(dataset), Some(_)) if !options.replace => return Err(define::duplicate_flow(&dataset, &name)),
+        (Some(dataset), Some(_)) if options.if_exists == IfExists::Fail => {
+            return Err(define::duplicate_flow(&dataset, &name));
+        }
         (Some(dataset), Some(former)) => {
             draft.keep_renames(&dataset, &former);
             draft.replace(dataset, former)?
