@@ -85,11 +85,6 @@ impl Error {
 
     /// Hands the error to the server, where a callback has no way to return it.
     pub fn raise(self) -> ! {
-        // Not `panic!`: its hook would append a backtrace to the detail.
-        std::panic::resume_unwind(Box::new(self.into_report()))
-    }
-
-    fn into_report(self) -> ErrorReport {
         let mut report = ErrorReport::new(self.state, self.message, "pg_weir");
         if let Some(detail) = self.detail {
             report = report.set_detail(detail);
@@ -97,7 +92,8 @@ impl Error {
         if let Some(hint) = self.hint {
             report = report.set_hint(hint);
         }
-        report
+        // Not `panic!`: its hook would append a backtrace to the detail.
+        std::panic::resume_unwind(Box::new(report))
     }
 }
 

@@ -3,7 +3,7 @@
 use pgrx::pg_sys::{self, Datum};
 
 use super::memory::from_server;
-use super::tuple::split;
+use super::tuple::StoreWriter;
 use super::types::attributes;
 use super::{FromValue, ToValue, Type, Value};
 use crate::error::{Error, Result, SqlState};
@@ -135,25 +135,19 @@ impl Call {
 
     /// Makes the function return a set, and gives the means to add its rows, without dropped columns.
     pub fn result_rows(&self) -> impl FnMut(&[Value]) + use<'_> {
-        // SAFETY: the server makes the store and its descriptor, or raises an error if it expects no set.
-        let (store, desc) = unsafe {
+        // SAFETY: the server makes the store and its descriptor, which live as long as the query, or raises an error if
+        // it expects no set.
+        let (mut writer, is_dropped): (_, Vec<_>) = unsafe {
             super::compat::return_set(self.0);
             let result = &*(*self.0).resultinfo.cast::<pg_sys::ReturnSetInfo>();
-            (result.setResult, result.setDesc)
+            let is_dropped = attributes(result.setDesc).map(|at| at.attisdropped).collect();
+            (StoreWriter::new(result.setResult, result.setDesc), is_dropped)
         };
-        // SAFETY: the descriptor lives as long as the query.
-        let fields: Vec<_> =
-            unsafe { attributes(desc) }.map(|at| (at.attisdropped, Type::of_attribute(at))).collect();
-        let types: Vec<_> = fields.iter().map(|field| field.1).collect();
-        let (mut datums, mut nulls) = (Vec::new(), Vec::new());
         move |values| {
             // The rows may outlive our locks on the tables that TOAST pointers lead to.
             let mut values = values.iter().map(|&value| value.fetched());
-            let next = |&(dropped, _): &(bool, Type)| if dropped { Some(Value::NULL) } else { values.next() };
-            let row: Option<Vec<_>> = fields.iter().map(next).collect();
-            split(&row.expect("a value for each column"), &types, &mut datums, &mut nulls);
-            // SAFETY: there is a datum of the right type for each column.
-            unsafe { pg_sys::tuplestore_putvalues(store, desc, datums.as_mut_ptr(), nulls.as_mut_ptr()) }
+            let mut next = || values.next().expect("a value for each column");
+            writer.push(is_dropped.iter().map(|&is_dropped| if is_dropped { Value::NULL } else { next() }));
         }
     }
 }

@@ -6,7 +6,7 @@ use std::ptr::null_mut;
 
 use pgrx::pg_sys::{self, Oid};
 
-use super::memory::{Arena, from_server, is_utf8, to_server};
+use super::memory::{Arena, allocate, from_server, is_utf8, to_server};
 use super::{Column, Scratch, Type, Value};
 
 /// A function of the server's, with the memory for what it keeps between calls.
@@ -18,12 +18,9 @@ struct Function {
 impl Function {
     fn new(oid: Oid) -> Self {
         let memory = Arena::new();
-        // SAFETY: fills a fresh allocation of the right size, or raises an error for an unknown function.
-        let info = memory.run(|| unsafe {
-            let info = pg_sys::palloc0(size_of::<pg_sys::FmgrInfo>()).cast();
-            pg_sys::fmgr_info(oid, info);
-            info
-        });
+        let info = memory.run(|| allocate(pg_sys::FmgrInfo::default()));
+        // SAFETY: fills the struct, or raises an error for an unknown function.
+        unsafe { pg_sys::fmgr_info_cxt(oid, info, memory.context()) };
         Self { info, memory }
     }
 
@@ -106,9 +103,13 @@ impl Cast {
         let memory = Arena::new();
         // SAFETY: the expression reads one datum of type `from` from the context. It all lives in `memory`.
         let (expression, context) = memory.run(|| unsafe {
-            let given = pg_sys::palloc0(size_of::<pg_sys::CaseTestExpr>()).cast::<pg_sys::CaseTestExpr>();
-            (*given).xpr.type_ = pg_sys::NodeTag::T_CaseTestExpr;
-            ((*given).typeId, (*given).typeMod) = (from.oid, -1);
+            let xpr = pg_sys::Expr { type_: pg_sys::NodeTag::T_CaseTestExpr };
+            let given = allocate(pg_sys::CaseTestExpr {
+                xpr,
+                typeId: from.oid,
+                typeMod: -1,
+                collation: Oid::INVALID,
+            });
             let cast = steps.iter().fold(given.cast::<pg_sys::Node>(), |value, to| {
                 let how = pg_sys::CoercionContext::COERCION_ASSIGNMENT;
                 let form = pg_sys::CoercionForm::COERCE_IMPLICIT_CAST;

@@ -35,10 +35,6 @@ pub unsafe fn attribute<'a>(desc: pg_sys::TupleDesc, index: usize) -> &'a pg_sys
     return unsafe { &*pg_sys::TupleDescAttr(desc, index as i32) };
 }
 
-pub unsafe fn is_new_in_transaction(relation: pg_sys::Relation) -> bool {
-    unsafe { (*relation).rd_createSubid != 0 }
-}
-
 /// `CheckRelationOidLockedByMe` would be simpler, but it was added in a minor release, and a library that refers to it
 /// won't load on earlier ones.
 pub unsafe fn holds_lock(tag: &pg_sys::LOCKTAG, mode: i32) -> bool {

@@ -6,7 +6,7 @@ use pgrx::pg_sys::{self, Datum, Oid};
 use serde::Serialize;
 
 use super::array::{ArrayType, element_layout};
-use super::memory::{Arena, from_server, to_server};
+use super::memory::{Arena, allocate, from_server, to_server};
 use super::{FromValue, Row, Timestamp, Type, Value};
 
 /// # Safety
@@ -174,12 +174,10 @@ unsafe impl<T: ToValue> ToValue for Vec<T> {
         let (Type { oid, length, by_value }, alignment) = element_layout(T::data_type().oid);
         let count = datums.len() as i32;
         // SAFETY: the datums are of the element type.
-        Some(
-            unsafe {
-                pg_sys::construct_array(datums.as_mut_ptr(), count, oid, length.into(), by_value, alignment)
-            }
-            .into(),
-        )
+        let array = unsafe {
+            pg_sys::construct_array(datums.as_mut_ptr(), count, oid, length.into(), by_value, alignment)
+        };
+        Some(array.into())
     }
 }
 
@@ -218,11 +216,8 @@ unsafe impl ToValue for Interval {
     }
 
     fn to_datum(&self) -> Option<Datum> {
-        // SAFETY: fills a fresh allocation of the right size.
-        unsafe {
-            let interval = pg_sys::palloc(size_of::<pg_sys::Interval>()).cast::<pg_sys::Interval>();
-            interval.write(pg_sys::Interval { time: self.microseconds, day: self.days, month: self.months });
-            Some(interval.into())
-        }
+        Some(
+            allocate(pg_sys::Interval { time: self.microseconds, day: self.days, month: self.months }).into(),
+        )
     }
 }

@@ -64,20 +64,16 @@ impl<'a> Event<'a> {
 
     /// False only for a `DROP` or an `ALTER TABLE` that says no `CASCADE`.
     pub fn drop_behavior(&self) -> DropBehavior {
-        if self.cascades() { DropBehavior::Cascade } else { DropBehavior::Restrict }
-    }
-
-    fn cascades(&self) -> bool {
         let (node, cascade) = (self.0.parsetree, pg_sys::DropBehavior::DROP_CASCADE);
         // SAFETY: each struct is read under its own tag.
-        unsafe {
-            if let Some(alter) = nodes::downcast::<pg_sys::AlterTableStmt>(node, NodeTag::T_AlterTableStmt) {
-                return nodes::pointers::<pg_sys::AlterTableCmd>(alter.cmds)
-                    .any(|it| (*it).behavior == cascade);
+        let cascades = unsafe {
+            match nodes::downcast::<pg_sys::AlterTableStmt>(node, NodeTag::T_AlterTableStmt) {
+                Some(alter) => commands(alter).any(|it| it.behavior == cascade),
+                None => nodes::downcast::<pg_sys::DropStmt>(node, NodeTag::T_DropStmt)
+                    .is_none_or(|drop| drop.behavior == cascade),
             }
-            nodes::downcast::<pg_sys::DropStmt>(node, NodeTag::T_DropStmt)
-                .is_none_or(|drop| drop.behavior == cascade)
-        }
+        };
+        if cascades { DropBehavior::Cascade } else { DropBehavior::Restrict }
     }
 
     /// The table, not yet locked, whose columns or owner the statement changes.
@@ -91,10 +87,9 @@ impl<'a> Event<'a> {
                     .then(|| Table::of_range_var(rename.relation))?;
             }
             let alter = nodes::downcast::<pg_sys::AlterTableStmt>(node, NodeTag::T_AlterTableStmt)?;
-            nodes::pointers::<pg_sys::AlterTableCmd>(alter.cmds)
-                .any(|it| {
-                    [AT_AddColumn, AT_DropColumn, AT_AlterColumnType, AT_ChangeOwner].contains(&(*it).subtype)
-                })
+            let reshaping = [AT_AddColumn, AT_DropColumn, AT_AlterColumnType, AT_ChangeOwner];
+            commands(alter)
+                .any(|it| reshaping.contains(&it.subtype))
                 .then(|| Table::of_range_var(alter.relation))?
         }
     }
@@ -113,16 +108,11 @@ impl<'a> Event<'a> {
                         [ObjectType::OBJECT_COLUMN, ObjectType::OBJECT_ATTRIBUTE, ObjectType::OBJECT_TRIGGER]
                             .contains(&rename.renameType);
                     let table = concerns_us.then(|| Table::of_range_var(rename.relation)).flatten();
-                    table
-                        .filter(|table| table.is_owned())
-                        .inspect(|table| table.lock(Mode::AccessExclusive))
-                        .into_iter()
-                        .collect()
+                    let table = table.filter(|table| table.is_owned());
+                    Vec::from_iter(table.inspect(|table| table.lock(Mode::AccessExclusive)))
                 }
                 NodeTag::T_CreateTrigStmt => {
-                    Table::of_range_var((*node.cast::<pg_sys::CreateTrigStmt>()).relation)
-                        .into_iter()
-                        .collect()
+                    Vec::from_iter(Table::of_range_var((*node.cast::<pg_sys::CreateTrigStmt>()).relation))
                 }
                 NodeTag::T_CreateStmt | NodeTag::T_CreateForeignTableStmt => parents(&*node.cast()),
                 _ => Vec::new(),
@@ -134,6 +124,11 @@ impl<'a> Event<'a> {
             }
         }
     }
+}
+
+unsafe fn commands(statement: &pg_sys::AlterTableStmt) -> impl Iterator<Item = &pg_sys::AlterTableCmd> {
+    // SAFETY: the list holds subcommands.
+    unsafe { nodes::pointers(statement.cmds).map(|command| &*command) }
 }
 
 unsafe fn parents(create: &pg_sys::CreateStmt) -> Vec<Table> {
@@ -163,7 +158,7 @@ unsafe fn alter_table(statement: *mut pg_sys::AlterTableStmt) -> Statement {
             return Statement::Other;
         }
         let mut alteration = Alteration { tables: vec![table], ..Default::default() };
-        for command in nodes::pointers::<pg_sys::AlterTableCmd>((*statement).cmds).map(|command| &*command) {
+        for command in commands(&*statement) {
             let column = optional_from_server(command.name);
             match command.subtype {
                 Subcommand::AT_DropColumn => alteration.dropped.extend(column),
@@ -226,6 +221,7 @@ unsafe fn may_change_values(old: &Column, definition: &pg_sys::ColumnDef) -> boo
 unsafe fn drop(statement: &pg_sys::DropStmt) -> Statement {
     // SAFETY: tables are named by lists, and extensions by strings.
     unsafe {
+        let is_ours = |name: *mut pg_sys::String| std::ffi::CStr::from_ptr((*name).sval) == c"pg_weir";
         match statement.removeType {
             ObjectType::OBJECT_TABLE => {
                 let table =
@@ -234,15 +230,8 @@ unsafe fn drop(statement: &pg_sys::DropStmt) -> Statement {
                     nodes::pointers::<pg_sys::List>(statement.objects).filter_map(table).collect(),
                 )
             }
-            ObjectType::OBJECT_EXTENSION => {
-                let is_ours = |name: *mut pg_sys::String| {
-                    std::ffi::CStr::from_ptr((*name).sval) == &*to_server("pg_weir")
-                };
-                if nodes::pointers(statement.objects).any(is_ours) {
-                    Statement::DropExtension
-                } else {
-                    Statement::Other
-                }
+            ObjectType::OBJECT_EXTENSION if nodes::pointers(statement.objects).any(is_ours) => {
+                Statement::DropExtension
             }
             _ => Statement::Other,
         }

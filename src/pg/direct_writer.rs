@@ -6,7 +6,7 @@ use pgrx::pg_sys;
 
 use super::compat::{self, IndexWork};
 use super::lock::Mode;
-use super::memory::Arena;
+use super::memory::{Arena, allocate};
 use super::snapshot::RegisteredSnapshot;
 use super::sorted_entries::SortedEntries;
 use super::{Relation, RelationKind, RowChange, RowId, Table, Tuple, Type, Value, check_for_interrupts};
@@ -68,7 +68,7 @@ impl DirectWriter {
         let (state, target, others, old, new) = memory.run(|| unsafe {
             let state = pg_sys::CreateExecutorState();
             (*state).es_snapshot = snapshot.raw();
-            let target = pg_sys::palloc0(size_of::<pg_sys::ResultRelInfo>()).cast::<pg_sys::ResultRelInfo>();
+            let target = allocate(pg_sys::ResultRelInfo::default());
             pg_sys::InitResultRelInfo(target, relation.raw(), 0, null_mut(), 0);
             pg_sys::ExecOpenIndices(target, false);
             let others = (relation.attributes().enumerate())
@@ -86,9 +86,7 @@ impl DirectWriter {
             fields,
             others,
             observer,
-            // SAFETY: the relation is open.
-            defers_indexes: unsafe { compat::is_new_in_transaction(relation.raw()) }
-                && relation.blocks() == 0,
+            defers_indexes: relation.data().rd_createSubid != 0 && relation.blocks() == 0,
             sorted: None,
             buffer: Vec::new(),
             buffered_rows: 0,

@@ -10,6 +10,7 @@ use std::ptr::null_mut;
 use pgrx::pg_guard;
 use pgrx::pg_sys::{self, Datum, NodeTag, Oid};
 
+use super::memory::allocate;
 use super::row_set::Reader;
 use super::types::attributes;
 use super::{Column, Returned, Row, RowSet, Table, Type, Value, compat, nodes, out_of_memory, report};
@@ -43,19 +44,18 @@ pub struct Handler(pub Producer);
 unsafe impl Returned for Handler {
     fn into_datum(self) -> Option<Datum> {
         PRODUCER.set(Some(self.0));
-        // SAFETY: fills a fresh, zeroed allocation of the right size.
-        unsafe {
-            let routine = &mut *pg_sys::palloc0(size_of::<pg_sys::FdwRoutine>()).cast::<pg_sys::FdwRoutine>();
-            routine.type_ = NodeTag::T_FdwRoutine;
-            routine.GetForeignRelSize = Some(estimate);
-            routine.GetForeignPaths = Some(add_path);
-            routine.GetForeignPlan = Some(plan);
-            routine.BeginForeignScan = Some(begin);
-            routine.IterateForeignScan = Some(next);
-            routine.ReScanForeignScan = Some(forget_rows);
-            routine.EndForeignScan = Some(forget_rows);
-            Some(std::ptr::from_mut(routine).into())
-        }
+        let routine = allocate(pg_sys::FdwRoutine {
+            type_: NodeTag::T_FdwRoutine,
+            GetForeignRelSize: Some(estimate),
+            GetForeignPaths: Some(add_path),
+            GetForeignPlan: Some(plan),
+            BeginForeignScan: Some(begin),
+            IterateForeignScan: Some(next),
+            ReScanForeignScan: Some(forget_rows),
+            EndForeignScan: Some(forget_rows),
+            ..Default::default()
+        });
+        Some(routine.into())
     }
 }
 
@@ -110,7 +110,7 @@ unsafe extern "C-unwind" fn plan(
         {
             used = pg_sys::lappend_int(used, number);
         }
-        let private = pg_sys::lappend(pg_sys::lappend(null_mut(), used.cast()), conditions.cast());
+        let private = nodes::list_of([used, conditions]);
         pg_sys::make_foreignscan(targets, clauses, index, values, private, null_mut(), null_mut(), outer)
     }
 }
@@ -176,8 +176,7 @@ unsafe fn produce(state: &mut pg_sys::ForeignScanState) -> Rows {
     unsafe {
         let (plan, table) = (&*state.ss.ps.plan.cast::<pg_sys::ForeignScan>(), &*state.ss.ss_currentRelation);
         let all: Vec<_> = attributes(table.rd_att).map(Column::of_attribute).collect();
-        let numbers =
-            |list| nodes::cells(list).iter().map(|cell| cell.int_value as usize - 1).collect::<Vec<_>>();
+        let numbers = |list| nodes::integers(list).map(|number| number as usize - 1).collect::<Vec<_>>();
         let private: Vec<_> =
             nodes::pointers::<pg_sys::List>(plan.fdw_private).map(|list| numbers(list)).collect();
         let condition = |(pair, value): (&[usize], *mut pg_sys::Expr)| {

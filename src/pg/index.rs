@@ -215,7 +215,7 @@ impl Drop for IndexProbe {
 }
 
 /// A comparison with the index's column at `column`, still without its argument.
-pub(super) fn condition(index: &Relation, column: usize, strategy: u32) -> pg_sys::ScanKeyData {
+fn condition(index: &Relation, column: usize, strategy: u32) -> pg_sys::ScanKeyData {
     let (index, mut key) = (index.data(), pg_sys::ScanKeyData::default());
     // SAFETY: the index is a b-tree with such a column, so its family has the operator.
     unsafe {

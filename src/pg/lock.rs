@@ -1,6 +1,6 @@
 //! Locks on tables, and on objects that the server doesn't know. Both show in `pg_locks` and take part in deadlock detection.
 
-use pgrx::pg_sys;
+use pgrx::pg_sys::{self, Oid};
 
 use super::session::current_database;
 
@@ -45,13 +45,18 @@ impl CustomLock {
     }
 
     fn tag(self) -> pg_sys::LOCKTAG {
-        pg_sys::LOCKTAG {
-            locktag_field1: current_database().to_u32(),
-            locktag_field2: pg_sys::ExtensionRelationId.to_u32(),
-            locktag_field3: self.id,
-            locktag_field4: self.kind,
-            locktag_type: pg_sys::LockTagType::LOCKTAG_OBJECT as u8,
-            locktag_lockmethodid: pg_sys::DEFAULT_LOCKMETHOD as u8,
-        }
+        let class = tag(pg_sys::LockTagType::LOCKTAG_OBJECT, current_database(), pg_sys::ExtensionRelationId);
+        pg_sys::LOCKTAG { locktag_field3: self.id, locktag_field4: self.kind, ..class }
+    }
+}
+
+/// The tag of a lock on `relation`. For a lock on an object, that is its catalog, and the caller adds the object.
+pub(super) fn tag(kind: pg_sys::LockTagType::Type, database: Oid, relation: Oid) -> pg_sys::LOCKTAG {
+    pg_sys::LOCKTAG {
+        locktag_field1: database.to_u32(),
+        locktag_field2: relation.to_u32(),
+        locktag_type: kind as u8,
+        locktag_lockmethodid: pg_sys::DEFAULT_LOCKMETHOD as u8,
+        ..Default::default()
     }
 }

@@ -107,6 +107,16 @@ pub(super) fn in_process_memory<T>(work: impl FnOnce() -> T) -> T {
     unsafe { in_context(pg_sys::TopMemoryContext, work) }
 }
 
+/// Moves one of the server's structs into the current memory context.
+pub(super) fn allocate<T>(value: T) -> *mut T {
+    // SAFETY: the allocation has the struct's size, and the server's alignment suits all of its own structs.
+    unsafe {
+        let copy = pg_sys::palloc(size_of::<T>()).cast::<T>();
+        copy.write(value);
+        copy
+    }
+}
+
 /// Whether the database's encoding is UTF-8.
 pub fn is_utf8() -> bool {
     // SAFETY: reads the backend's state.

@@ -8,7 +8,7 @@ use pgrx::pg_sys::{self, BgwHandleStatus};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::worker::{self, wait};
+use super::worker::{self, Arguments, current_database, wait};
 
 /// Other such workers and parallel queries soon give their slots back.
 const WAIT_FOR_SLOT: Duration = Duration::from_secs(1);
@@ -26,13 +26,9 @@ pub fn send(message: &impl Serialize) -> bool {
         length.write(bytes.len());
         length.add(1).cast::<u8>().copy_from(bytes.as_ptr(), bytes.len());
 
-        let mut process = worker::describe(c"pg_weir recorder", c"weir_recorder_main");
-        process.bgw_notify_pid = pg_sys::MyProcPid;
-        worker::Arguments {
-            database: super::session::current_database(),
-            segment: pg_sys::dsm_segment_handle(segment),
-        }
-        .pass_to(&mut process);
+        let arguments =
+            Arguments { database: current_database(), segment: pg_sys::dsm_segment_handle(segment) };
+        let mut process = worker::describe_child(c"pg_weir recorder", c"weir_recorder_main", arguments);
         let mut handle = null_mut();
         let has_started =
             wait(WAIT_FOR_SLOT, || pg_sys::RegisterDynamicBackgroundWorker(&mut process, &mut handle));

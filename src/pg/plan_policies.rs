@@ -55,10 +55,8 @@ impl Policies {
                 // Permissive policies are joined by OR, and restrictive ones by AND.
                 let permissive = operator == BoolExprType::OR_EXPR;
                 let trees = self.trees.iter().filter(|tree| tree.0 == permissive);
-                let parts = trees.fold(pg_sys::lappend(std::ptr::null_mut(), first.cast()), |parts, tree| {
-                    pg_sys::lappend(parts, pg_sys::stringToNode(to_server(&tree.1).as_ptr()))
-                });
-                pg_sys::makeBoolExpr(operator, parts, -1).cast()
+                let parts = trees.map(|tree| pg_sys::stringToNode(to_server(&tree.1).as_ptr()).cast());
+                pg_sys::makeBoolExpr(operator, nodes::list_of([first].into_iter().chain(parts)), -1).cast()
             };
             let any_permits = combine(BoolExprType::OR_EXPR, pg_sys::makeBoolConst(false, false));
             let condition = combine(BoolExprType::AND_EXPR, any_permits);

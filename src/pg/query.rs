@@ -8,13 +8,16 @@ use weir_core::sql::{Fragment, QualifiedName, list, sql};
 
 use super::lock::Mode;
 use super::memory::{Arena, from_server, to_server};
+use super::query_tree::{
+    self, CommonTable, Entry, EntryKind, EntryReference, Join, JoinKind, Node, Select, Subquery, Variable,
+};
 use super::report::{self, Author};
-use super::{Column, RelationKind, Sql, Table, Type, compat, nodes};
+use super::{Column, RelationKind, Sql, Table, compat, nodes};
 use crate::error::{Error, Result, SqlState};
 
 pub struct Query {
-    pub(super) raw: *mut pg_sys::Query,
-    pub(super) memory: Arena,
+    raw: *mut pg_sys::Query,
+    memory: Arena,
 }
 
 impl Query {
@@ -45,7 +48,7 @@ impl Query {
             Ok(raw)
         })?;
         let query = Self { raw, memory };
-        if query.any_level(|level| !level.rowMarks.is_null()) {
+        if query.with_tree(|root| root.node().find_all().any(Select::locks_rows)) {
             return Err(Error::unsupported(format!("{argument} must not lock rows")));
         }
         if let Some(table) = query.relations().into_iter().find(|table| table.is_temporary()) {
@@ -94,30 +97,20 @@ impl Query {
         Ok(view)
     }
 
+    /// Lends the tree to `work`. Whatever the server allocates meanwhile is freed with the query.
+    pub fn with_tree<T>(&self, work: impl FnOnce(Select) -> T) -> T {
+        // SAFETY: only methods that own or mutably borrow the query change its tree.
+        self.memory.run(|| work(unsafe { query_tree::required(self.raw) }))
+    }
+
     pub fn columns(&self) -> Vec<Column> {
-        // SAFETY: a target list holds target entries, whose visible ones have names.
-        unsafe {
-            let entries =
-                nodes::pointers::<pg_sys::TargetEntry>((*self.tree()).targetList).map(|entry| &*entry);
-            let column = |entry: &pg_sys::TargetEntry| Column {
-                name: from_server(entry.resname),
-                data_type: Type::of(pg_sys::exprType(entry.expr.cast())),
-                modifier: pg_sys::exprTypmod(entry.expr.cast()),
-                collation: pg_sys::exprCollation(entry.expr.cast()),
-            };
-            entries.filter(|entry| !entry.resjunk).map(column).collect()
-        }
+        self.with_tree(|root| root.columns())
     }
 
     /// For each of its columns, the number of the column of `table` that it gives unchanged, if there is one.
     pub fn origins_in(&self, table: Table) -> Vec<Option<i16>> {
-        // SAFETY: a target list holds target entries.
-        let entries =
-            unsafe { nodes::pointers::<pg_sys::TargetEntry>((*self.tree()).targetList).map(|entry| &*entry) };
-        entries
-            .filter(|it| !it.resjunk)
-            .map(|it| (it.resorigtbl == table.0).then_some(it.resorigcol))
-            .collect()
+        let number_in_table = |(origin, number)| (origin == table).then_some(number);
+        self.with_tree(|root| root.outputs().map(|it| number_in_table(it.origin())).collect())
     }
 
     /// The query as SQL that means the same under the current search path.
@@ -150,38 +143,26 @@ impl Query {
 
     /// The columns of the subquery that its `FROM` starts with.
     pub fn subquery_columns(&self) -> Vec<Column> {
-        let raw = self.first_from_item().1.subquery;
-        assert!(!raw.is_null());
-        Self { raw, memory: Arena::new() }.columns()
+        self.with_tree(|root| match root.entry(first_from_item(root)).kind() {
+            EntryKind::Subquery(subquery) => subquery.columns(),
+            _ => panic!("FROM starts with a subquery"),
+        })
     }
 
     /// The names of those columns of its first `FROM` item that its output reads, in their order.
     pub fn columns_read(&self) -> Vec<String> {
-        let (number, entry) = self.first_from_item();
-        // SAFETY: before planning the list holds only variables, and an entry has a name for each of its columns.
-        self.memory.run(|| unsafe {
-            let variables = pg_sys::pull_vars_of_level((*self.tree()).targetList.cast(), 0);
-            let variables: Vec<_> = nodes::pointers::<pg_sys::Var>(variables).map(|it| &*it).collect();
-            let is_read =
-                |at: i16| variables.iter().any(|it| it.varno == number && [0, at].contains(&it.varattno));
-            let names = nodes::pointers::<pg_sys::String>((*entry.eref).colnames).zip(1..);
-            names.filter(|(_, at)| is_read(*at)).map(|(name, _)| from_server((*name).sval)).collect()
+        self.with_tree(|root| {
+            let index = first_from_item(root);
+            let variables = root.targets().into_iter().flat_map(|it| Variable::all_in(it.node(), 0));
+            let read: Vec<_> = variables.filter(|it| it.entry() == index).map(Variable::attribute).collect();
+            let names = root.entry(index).column_names().into_iter().zip(1..);
+            names.filter(|(_, at)| read.contains(&0) || read.contains(at)).map(|(name, _)| name).collect()
         })
     }
 
     fn tree(&self) -> *mut pg_sys::Query {
         self.memory.scope.assert_not_gone();
         self.raw
-    }
-
-    fn first_from_item(&self) -> (i32, &pg_sys::RangeTblEntry) {
-        // SAFETY: the query is valid, and so are the entries that it refers to.
-        unsafe {
-            let item = nodes::pointers((*(*self.tree()).jointree).fromlist).next().expect("it has a FROM");
-            let item = nodes::downcast::<pg_sys::RangeTblRef>(item, NodeTag::T_RangeTblRef).expect("no join");
-            let mut entries = nodes::pointers::<pg_sys::RangeTblEntry>((*self.tree()).rtable);
-            (item.rtindex, &*entries.nth(item.rtindex as usize - 1).expect("it is in the range table"))
-        }
     }
 
     /// Whether the two are the same query, however each was written.
@@ -193,9 +174,7 @@ impl Query {
 
     /// The relations that it names, in order, with repeats.
     pub fn relations(&self) -> Vec<Table> {
-        let mut tables = Vec::new();
-        self.for_each_relation(|entry| tables.push(Table(entry.relid)));
-        tables
+        self.with_tree(|root| root.node().find_all().filter_map(Entry::relation).collect())
     }
 
     /// The relations that it reads, each once, with views replaced by theirs.
@@ -216,145 +195,111 @@ impl Query {
     /// Makes it read `table`'s columns from the common table expression `name`. It can then only be deparsed.
     pub fn substitute(&mut self, table: Table, name: &str) {
         let (name, relation) = (to_server(name), table.open(Mode::AccessShare));
-        // SAFETY: the deparser reads nothing of such an entry but its name, aliases and column names.
-        self.for_each_relation(|entry| unsafe {
-            if entry.relid != table.0 {
-                return;
+        let entries: Vec<*mut pg_sys::RangeTblEntry> = self.with_tree(|root| {
+            let entries = root.node().find_all::<Entry>().filter(|it| it.relation() == Some(table));
+            entries.map(|it| it.node().raw()).collect()
+        });
+        // SAFETY: the query is ours to change. The deparser reads nothing of such an entry but its name, aliases and
+        // column names.
+        self.memory.run(|| unsafe {
+            for entry in entries.into_iter().map(|entry| &mut *entry) {
+                let columns = relation
+                    .attributes()
+                    .map(|it| if it.attisdropped { c"".as_ptr() } else { it.attname.data.as_ptr() });
+                let columns = nodes::list_of(columns.map(|it| pg_sys::makeString(pg_sys::pstrdup(it))));
+                entry.eref = pg_sys::makeAlias((*entry.eref).aliasname, columns);
+                entry.alias = pg_sys::makeAlias((*entry.eref).aliasname, null_mut());
+                (entry.rtekind, entry.relid) = (pg_sys::RTEKind::RTE_CTE, Oid::INVALID);
+                entry.ctename = pg_sys::pstrdup(name.as_ptr());
             }
-            let mut columns = null_mut();
-            for attribute in relation.attributes() {
-                let column =
-                    if attribute.attisdropped { c"".as_ptr() } else { attribute.attname.data.as_ptr() };
-                columns = pg_sys::lappend(columns, pg_sys::makeString(pg_sys::pstrdup(column)).cast());
-            }
-            entry.eref = pg_sys::makeAlias((*entry.eref).aliasname, columns);
-            entry.alias = pg_sys::makeAlias((*entry.eref).aliasname, null_mut());
-            (entry.rtekind, entry.relid) = (pg_sys::RTEKind::RTE_CTE, Oid::INVALID);
-            entry.ctename = pg_sys::pstrdup(name.as_ptr());
         });
     }
 
     /// Whether it has a common table expression of this name, and reads it.
     pub fn reads_common_table(&self, name: &str) -> bool {
-        // SAFETY: such an expression has a name.
-        let is_read =
-            |it: &pg_sys::CommonTableExpr| it.cterefcount > 0 && unsafe { from_server(it.ctename) } == name;
-        self.any_node(NodeTag::T_CommonTableExpr, is_read)
+        let is_read = |it: CommonTable| it.references() > 0 && it.name() == name;
+        self.with_tree(|root| root.node().find_all().any(is_read))
     }
 
     /// Whether it refers to a whole row, as in `to_jsonb(t)`.
     pub fn uses_whole_rows(&self) -> bool {
-        self.any_node(NodeTag::T_Var, |it: &pg_sys::Var| it.varattno == 0)
-    }
-
-    /// Whether a row of `table` can have its result changed by the table's other rows, as under `GROUP BY`.
-    pub fn combines_rows_of(&self, table: Table) -> bool {
-        // The common table expressions that read the table. One pass finds them, as each can refer only to earlier ones.
-        let (mut aliases, mut is_reused) = (Vec::new(), false);
-        let is_it = |entry: &pg_sys::RangeTblEntry, aliases: &[String]| {
-            // SAFETY: such an entry has a name.
-            let is_alias = || aliases.contains(&unsafe { from_server(entry.ctename) });
-            entry.relid == table.0 || (entry.rtekind == pg_sys::RTEKind::RTE_CTE && is_alias())
-        };
-        let reads_through = |level: *const pg_sys::Query, aliases: &[String]| {
-            let part = Self { raw: level.cast_mut(), memory: Arena::new() };
-            part.any_node(NodeTag::T_RangeTblEntry, |entry| is_it(entry, aliases))
-        };
-        // SAFETY: the query is valid.
-        self.walk(|node| unsafe {
-            let with = nodes::downcast::<pg_sys::CommonTableExpr>(node, NodeTag::T_CommonTableExpr);
-            if let Some(with) = with.filter(|it| reads_through(it.ctequery.cast(), &aliases)) {
-                is_reused |= with.cterefcount != 1;
-                aliases.push(from_server(with.ctename));
-            }
-        });
-        let reads = |level: &pg_sys::Query| reads_through(level, &aliases);
-        is_reused
-            || self.any_level(|level| {
-                let clauses = [level.groupClause, level.groupingSets, level.distinctClause];
-                let combines =
-                    level.hasAggs || level.hasWindowFuncs || clauses.iter().any(|list| !list.is_null());
-                // SAFETY: the query is valid.
-                let is_optional = || unsafe {
-                    let entries: Vec<*mut pg_sys::RangeTblEntry> = nodes::pointers(level.rtable).collect();
-                    let mut optional = Vec::new();
-                    nodes::pointers((*level.jointree).fromlist)
-                        .for_each(|it| nullable(it, false, &mut optional));
-                    optional
-                        .into_iter()
-                        .map(|at| &*entries[at - 1])
-                        .any(|entry| is_it(entry, &aliases) || entry.subquery.as_ref().is_some_and(reads))
-                };
-                let is_cut =
-                    [level.limitCount, level.limitOffset, level.setOperations].iter().any(|it| !it.is_null());
-                ((combines || is_cut) && reads(level)) || is_optional()
-            })
-            || self.any_node(NodeTag::T_SubLink, |link: &pg_sys::SubLink| {
-                // SAFETY: an analysed sublink holds a query.
-                reads(unsafe { &*link.subselect.cast() })
-            })
+        self.with_tree(|root| root.node().find_all().any(|it: Variable| it.attribute() == 0))
     }
 
     /// Whether it refers to `ctid`, `xmin` or the like.
     pub fn uses_system_columns(&self) -> bool {
-        self.any_node(NodeTag::T_Var, |it: &pg_sys::Var| it.varattno < 0)
+        self.with_tree(|root| root.node().find_all().any(|it: Variable| it.attribute() < 0))
     }
 
     /// Whether it reads `table` with `ONLY` or `TABLESAMPLE`.
     pub fn reads_part_of(&self, table: Table) -> bool {
-        let mut is_part = false;
-        self.for_each_relation(|it| is_part |= it.relid == table.0 && !(it.inh && it.tablesample.is_null()));
-        is_part
+        let is_part =
+            |it: Entry| it.relation() == Some(table) && (!it.includes_children() || it.is_sampled());
+        self.with_tree(|root| root.node().find_all().any(is_part))
+    }
+
+    /// Whether a row of `table` can have its result changed by the table's other rows, as under `GROUP BY`.
+    pub fn combines_rows_of(&self, table: Table) -> bool {
+        self.with_tree(|root| combines_rows_of(root.node(), table))
     }
 
     pub fn is_volatile(&self) -> bool {
         // SAFETY: the query is valid.
         unsafe { pg_sys::contain_volatile_functions(self.tree().cast()) }
     }
-
-    fn any_level(&self, test: impl Fn(&pg_sys::Query) -> bool) -> bool {
-        self.any_node(NodeTag::T_Query, test)
-    }
-
-    /// `T` is the struct that has this tag.
-    fn any_node<T>(&self, tag: NodeTag, test: impl Fn(&T) -> bool) -> bool {
-        let mut found = false;
-        // SAFETY: the query is valid.
-        self.walk(|node| found |= unsafe { nodes::downcast(node, tag) }.is_some_and(|it| test(it)));
-        found
-    }
-
-    fn for_each_relation(&self, mut visit: impl FnMut(&mut pg_sys::RangeTblEntry)) {
-        self.walk(|node| {
-            // SAFETY: the query is valid, and ours to change.
-            let entry = unsafe { nodes::downcast::<pg_sys::RangeTblEntry>(node, NodeTag::T_RangeTblEntry) };
-            // Version 15 adds entries for `old` and `new` to a view's query, outside its FROM.
-            if let Some(entry) = entry.filter(|it| it.rtekind == pg_sys::RTEKind::RTE_RELATION && it.inFromCl)
-            {
-                visit(entry);
-            }
-        });
-    }
-
-    fn walk(&self, mut visit: impl FnMut(*mut pg_sys::Node)) {
-        // SAFETY: the query is valid.
-        self.memory.run(|| unsafe { nodes::walk(self.tree().cast(), &mut visit) });
-    }
 }
 
-/// Adds the numbers of the entries under a `FROM` item that an outer join may replace with NULLs.
-///
-/// # Safety
-/// `item` is a valid node.
-unsafe fn nullable(item: *mut pg_sys::Node, is_nullable: bool, entries: &mut Vec<usize>) {
-    use pg_sys::JoinType::{JOIN_FULL, JOIN_LEFT, JOIN_RIGHT};
-    // SAFETY: the caller's promise.
-    unsafe {
-        if let Some(join) = nodes::downcast::<pg_sys::JoinExpr>(item, NodeTag::T_JoinExpr) {
-            nullable(join.larg, is_nullable || [JOIN_RIGHT, JOIN_FULL].contains(&join.jointype), entries);
-            nullable(join.rarg, is_nullable || [JOIN_LEFT, JOIN_FULL].contains(&join.jointype), entries);
-        } else if let Some(entry) = nodes::downcast::<pg_sys::RangeTblRef>(item, NodeTag::T_RangeTblRef) {
-            entries.extend(is_nullable.then_some(entry.rtindex as usize));
+/// The index of the entry that the query's `FROM` starts with.
+fn first_from_item(query: Select) -> i32 {
+    query.from().items()[0].get::<EntryReference>().expect("no join").index()
+}
+
+fn combines_rows_of(root: Node, table: Table) -> bool {
+    let is_table = |entry: Entry, aliases: &[String]| match entry.kind() {
+        EntryKind::Relation(it) => it == table,
+        EntryKind::CommonTable { name, .. } => aliases.contains(&name),
+        _ => false,
+    };
+    let reads = |query: Select, aliases: &[String]| query.node().find_all().any(|it| is_table(it, aliases));
+    // The common table expressions that read the table. One pass finds them, as each can refer only to earlier ones.
+    let mut aliases = Vec::new();
+    for common in root.find_all::<CommonTable>() {
+        if reads(common.query(), &aliases) {
+            if common.references() != 1 {
+                return true;
+            }
+            aliases.push(common.name());
         }
+    }
+    let combines = |level: Select| {
+        let groups = level.aggregates_rows() || level.has_window_functions() || !level.distinct().is_empty();
+        let is_cut = level.limit().or(level.offset()).is_some() || level.set_operation().is_some();
+        let mut optional = Vec::new();
+        level.from().items().into_iter().for_each(|item| nullable(item, false, &mut optional));
+        let has_table = |entry: Entry| match entry.kind() {
+            EntryKind::Subquery(subquery) => reads(subquery, &aliases),
+            _ => is_table(entry, &aliases),
+        };
+        ((groups || is_cut) && reads(level, &aliases))
+            || optional.into_iter().any(|at| has_table(level.entry(at)))
+    };
+    root.find_all().any(combines) || root.find_all().any(|it: Subquery| reads(it.query(), &aliases))
+}
+
+/// Adds the indexes of the entries under a `FROM` item that an outer join may replace with NULLs.
+fn nullable(item: Node, is_nullable: bool, entries: &mut Vec<i32>) {
+    if let Some(join) = item.get::<Join>() {
+        nullable(
+            join.left(),
+            is_nullable || matches!(join.kind(), JoinKind::Right | JoinKind::Full),
+            entries,
+        );
+        nullable(
+            join.right(),
+            is_nullable || matches!(join.kind(), JoinKind::Left | JoinKind::Full),
+            entries,
+        );
+    } else if is_nullable {
+        entries.extend(item.get().map(EntryReference::index));
     }
 }

@@ -5,9 +5,10 @@ use std::fmt;
 use pgrx::pg_sys::{self, Oid};
 use weir_core::sql::QualifiedName;
 
-use super::lock::Mode;
+use super::lock::{self, Mode};
 use super::memory::{from_server, optional_from_server, to_server};
 use super::scope::Scope;
+use super::session::current_database;
 use super::types::attributes;
 use super::{Column, Role, Type, Value, compat, nodes};
 use crate::error::{Error, Result, SqlState};
@@ -130,11 +131,19 @@ impl Table {
 
     /// Whether row security hides some of its rows from the current role.
     pub fn is_filtered(self) -> bool {
+        self.is_filtered_for(Role::current())
+    }
+
+    fn is_filtered_for(self, role: Role) -> bool {
         // SAFETY: a catalog lookup.
         unsafe {
-            pg_sys::check_enable_rls(self.0, Oid::INVALID, true)
-                == pg_sys::CheckEnableRlsResult::RLS_ENABLED as i32
+            pg_sys::check_enable_rls(self.0, role.0, true) == pg_sys::CheckEnableRlsResult::RLS_ENABLED as i32
         }
+    }
+
+    /// Whether the role may select from the whole table, and row security hides no row from it.
+    pub fn shows_all_rows_to(self, role: Role) -> bool {
+        self.allows_role(role, pg_sys::ACL_SELECT) && !self.is_filtered_for(role)
     }
 
     /// Whether row security would still hide rows from the current role without `FORCE ROW LEVEL SECURITY`.
@@ -226,13 +235,7 @@ impl Table {
 
     /// Whether this transaction holds any lock on it.
     pub fn is_locked_at_all(self) -> bool {
-        let tag = pg_sys::LOCKTAG {
-            locktag_field1: super::session::current_database().to_u32(),
-            locktag_field2: self.0.to_u32(),
-            locktag_type: pg_sys::LockTagType::LOCKTAG_RELATION as u8,
-            locktag_lockmethodid: pg_sys::DEFAULT_LOCKMETHOD as u8,
-            ..Default::default()
-        };
+        let tag = lock::tag(pg_sys::LockTagType::LOCKTAG_RELATION, current_database(), self.0);
         // SAFETY: the tag is complete.
         (Mode::AccessShare as i32..=Mode::AccessExclusive as i32)
             .any(|mode| unsafe { compat::holds_lock(&tag, mode) })
@@ -247,10 +250,7 @@ impl Table {
             return vec![self];
         }
         // SAFETY: returns a list of OIDs.
-        unsafe { nodes::oids(compat::find_all_inheritors(self.0, mode as i32)) }
-            .into_iter()
-            .map(Self)
-            .collect()
+        unsafe { nodes::oids(compat::find_all_inheritors(self.0, mode as i32)) }.map(Self).collect()
     }
 
     /// The planner's estimate, including the rows of its partitions.

@@ -94,13 +94,7 @@ impl Report {
             let (before, rest) = self.split(&statement)?;
             Some(Box::new([before, rest].map(str::to_owned)))
         });
-        Error {
-            state: self.state.into(),
-            message: message.unwrap_or_default(),
-            detail,
-            hint,
-            split_statement,
-        }
+        Error { detail, hint, split_statement, ..Error::new(self.state.into(), message.unwrap_or_default()) }
     }
 
     /// Cuts the statement at the position, which may be its end.
@@ -242,13 +236,7 @@ pub(super) fn catch<T>(work: impl FnOnce() -> Result<T>) -> Result<T, Caught> {
 fn to_error(report: &ErrorReportWithLevel) -> Error {
     let own = |text: &str| text.replace(char::REPLACEMENT_CHARACTER, "?");
     let (detail, hint) = (report.detail().map(own), report.hint().map(own));
-    Error {
-        state: report.sql_error_code(),
-        message: own(report.message()),
-        detail,
-        hint,
-        split_statement: None,
-    }
+    Error { detail, hint, ..Error::new(report.sql_error_code(), own(report.message())) }
 }
 
 struct Unwound {

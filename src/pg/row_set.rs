@@ -1,26 +1,22 @@
 //! Rows held for later: in memory up to `work_mem`, then on disk.
 
-use pgrx::pg_sys::{self, Datum, ResourceReleasePhase};
+use pgrx::pg_sys::{self, ResourceReleasePhase};
 
 use super::memory::Arena;
-use super::tuple::{Projection, split};
+use super::tuple::{Projection, StoreWriter};
 use super::types::describe;
-use super::{Column, Tuple, Type, Value, check_for_interrupts};
+use super::{Column, Tuple, Value, check_for_interrupts};
 use crate::error::Result;
 
 /// Rust appends to it and reads it in order, and SQL reads it by name: see [`super::Sql::with`].
 ///
 /// It lasts until it is dropped or the transaction ends, whatever becomes of the subtransaction that made or filled it.
 pub struct RowSet {
-    store: *mut pg_sys::Tuplestorestate,
+    writer: StoreWriter,
     /// Holds the store's temporary files, and nothing else.
     owner: pg_sys::ResourceOwner,
-    pub(super) desc: pg_sys::TupleDesc,
     columns: Vec<Column>,
-    types: Vec<Type>,
     count: u64,
-    datums: Vec<Datum>,
-    nulls: Vec<bool>,
     memory: Arena,
 }
 
@@ -33,7 +29,6 @@ impl RowSet {
     /// A set that spills to disk after `bytes`, for when many are filled at once and must share `work_mem`.
     pub fn with_memory(columns: Vec<Column>, bytes: usize) -> Self {
         let kilobytes = (bytes / 1024).clamp(64, i32::MAX as usize) as i32;
-        let types = columns.iter().map(|column| column.data_type).collect();
         // SAFETY: the arena holds only the store, its descriptor and its readers. A store gives its files to the
         // owner that was current when it began. If beginning fails, the abort resets the current owner.
         unsafe {
@@ -46,24 +41,17 @@ impl RowSet {
             pg_sys::CurrentResourceOwner = outer;
             // Lets each later reader start from the first row.
             pg_sys::tuplestore_set_eflags(store, pg_sys::EXEC_FLAG_REWIND as i32);
-            Self {
-                store,
-                owner,
-                desc,
-                columns,
-                types,
-                count: 0,
-                datums: Vec::new(),
-                nulls: Vec::new(),
-                memory,
-            }
+            Self { writer: StoreWriter::new(store, desc), owner, columns, count: 0, memory }
         }
     }
 
-    #[inline]
     pub(super) fn store(&self) -> *mut pg_sys::Tuplestorestate {
         self.memory.scope.assert_not_gone();
-        self.store
+        self.writer.store
+    }
+
+    pub(super) fn desc(&self) -> pg_sys::TupleDesc {
+        self.writer.desc
     }
 
     pub fn columns(&self) -> &[Column] {
@@ -91,16 +79,8 @@ impl RowSet {
     /// Appends the row that is `first` followed by `rest`.
     #[inline]
     pub fn push_parts(&mut self, first: &[Value], rest: &[Value]) {
-        split(first.iter().chain(rest), &self.types, &mut self.datums, &mut self.nulls);
-        // SAFETY: there is a datum of the right type for each column, and the store copies them.
-        unsafe {
-            pg_sys::tuplestore_putvalues(
-                self.store(),
-                self.desc,
-                self.datums.as_mut_ptr(),
-                self.nulls.as_mut_ptr(),
-            )
-        };
+        self.memory.scope.assert_not_gone();
+        self.writer.push(first.iter().chain(rest).copied());
         self.count += 1;
     }
 
@@ -144,19 +124,20 @@ pub(super) struct Reader {
 
 impl Reader {
     pub fn new(rows: &RowSet) -> Self {
+        let StoreWriter { store, desc, .. } = rows.writer;
         // SAFETY: the slot and the pointer live in the row set's memory.
         rows.memory.run(|| unsafe {
-            let pointer = pg_sys::tuplestore_alloc_read_pointer(rows.store, pg_sys::EXEC_FLAG_REWIND as i32);
-            pg_sys::tuplestore_select_read_pointer(rows.store, pointer);
-            pg_sys::tuplestore_rescan(rows.store);
-            let slot = pg_sys::MakeSingleTupleTableSlot(rows.desc, &raw const pg_sys::TTSOpsMinimalTuple);
-            Self { store: rows.store, pointer, slot, projection: Projection::all(rows.desc) }
+            let pointer = pg_sys::tuplestore_alloc_read_pointer(store, pg_sys::EXEC_FLAG_REWIND as i32);
+            pg_sys::tuplestore_select_read_pointer(store, pointer);
+            pg_sys::tuplestore_rescan(store);
+            let slot = pg_sys::MakeSingleTupleTableSlot(desc, &raw const pg_sys::TTSOpsMinimalTuple);
+            Self { store, pointer, slot, projection: Projection::all(desc) }
         })
     }
 
     #[inline]
     pub fn next<'a>(&'a mut self, rows: &'a RowSet) -> Option<&'a [Value<'a>]> {
-        assert_eq!(self.store, rows.store);
+        assert_eq!(self.store, rows.writer.store);
         check_for_interrupts();
         // SAFETY: the store is alive, and the slot keeps its row until the next call.
         rows.memory

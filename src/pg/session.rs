@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ffi::CStr;
 
-use pgrx::pg_sys::{self, Oid};
+use pgrx::pg_sys::{self, GucAction, GucContext, Oid};
 use serde::{Deserialize, Serialize};
 use weir_core::sql::{Ident, list};
 
@@ -113,7 +113,7 @@ fn resolved_search_path() -> String {
         let own = |&schema: &Oid| {
             schema != pg_sys::PG_CATALOG_NAMESPACE.into() && !pg_sys::isAnyTempNamespace(schema)
         };
-        let schemas = nodes::oids(pg_sys::fetch_search_path(false)).into_iter().filter(own);
+        let schemas = nodes::oids(pg_sys::fetch_search_path(false)).filter(own);
         schemas.filter_map(|schema| optional_from_server(pg_sys::get_namespace_name(schema))).collect()
     };
     list(["pg_catalog"].into_iter().chain(schemas.iter().map(String::as_str)).chain(["pg_temp"]).map(Ident))
@@ -205,25 +205,21 @@ impl Guard {
 
     /// Changes a setting for as long as the innermost guard lasts.
     pub fn set(&self, name: &str, value: &str) {
-        let (name, value) = (to_server(name), to_server(value));
-        // SAFETY: the server copies both strings.
-        unsafe {
-            if CStr::from_ptr(pg_sys::GetConfigOption(name.as_ptr(), false, false)) != value.as_c_str() {
-                let (context, source) = (pg_sys::GucContext::PGC_USERSET, pg_sys::GucSource::PGC_S_SESSION);
-                let action = pg_sys::GucAction::GUC_ACTION_SAVE;
-                pg_sys::set_config_option(
-                    name.as_ptr(),
-                    value.as_ptr(),
-                    context,
-                    source,
-                    action,
-                    true,
-                    0,
-                    false,
-                );
-            }
+        // SAFETY: returns a string, or raises an error for an unknown setting.
+        let current =
+            unsafe { CStr::from_ptr(pg_sys::GetConfigOption(to_server(name).as_ptr(), false, false)) };
+        if current != to_server(value).as_c_str() {
+            set_option(name, value, GucContext::PGC_USERSET, GucAction::GUC_ACTION_SAVE);
         }
     }
+}
+
+pub(super) fn set_option(name: &str, value: &str, context: GucContext::Type, action: GucAction::Type) {
+    let (name, value, source) = (to_server(name), to_server(value), pg_sys::GucSource::PGC_S_SESSION);
+    // SAFETY: the server copies both strings.
+    unsafe {
+        pg_sys::set_config_option(name.as_ptr(), value.as_ptr(), context, source, action, true, 0, false)
+    };
 }
 
 impl Drop for Guard {

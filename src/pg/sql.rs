@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ffi::CString;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::ptr::null_mut;
 use std::rc::Rc;
 
@@ -26,6 +26,7 @@ const MAX_KEPT_PLANS: usize = 2000;
 
 /// One statement. It runs as the current role, unless made by [`Sql::system`].
 #[must_use]
+#[derive(Default)]
 pub struct Sql<'a> {
     text: Fragment,
     parameters: Vec<Row>,
@@ -37,7 +38,7 @@ pub struct Sql<'a> {
     by_index: bool,
     parallel: bool,
     has_statistics: bool,
-    fires_triggers: bool,
+    holds_triggers: bool,
 }
 
 impl Table {
@@ -49,19 +50,7 @@ impl Table {
 
 impl<'a> Sql<'a> {
     pub fn new(text: impl Into<Fragment>) -> Self {
-        Self {
-            text: text.into(),
-            parameters: Vec::new(),
-            row_sets: Vec::new(),
-            policies: None,
-            unforced: None,
-            keep_plan: false,
-            as_system: false,
-            by_index: false,
-            parallel: false,
-            has_statistics: false,
-            fires_triggers: true,
-        }
+        Self { text: text.into(), ..Self::default() }
     }
 
     /// A statement on our own objects, run as a superuser. It must hold no user's expression.
@@ -124,7 +113,7 @@ impl<'a> Sql<'a> {
 
     /// Leaves its `AFTER` triggers, foreign keys among them, to `held`, if that is given.
     pub fn holding(self, held: Option<&HeldTriggers>) -> Self {
-        Self { fires_triggers: held.is_none(), ..self }
+        Self { holds_triggers: held.is_some(), ..self }
     }
 
     /// Runs a user's statement as a client would, under a snapshot of its own. Its rows go nowhere.
@@ -233,7 +222,7 @@ impl<'a> Sql<'a> {
                 snapshot,
                 null_mut(),
                 read_only,
-                self.fires_triggers,
+                !self.holds_triggers,
                 0,
             );
             assert!(status >= 0, "SPI failed with {status}: {}", self.text);
@@ -278,7 +267,7 @@ impl<'a> Sql<'a> {
                 md: pg_sys::EphemeralNamedRelationMetadataData {
                     name: name.as_ptr().cast_mut(),
                     reliddesc: Oid::INVALID,
-                    tupdesc: rows.desc,
+                    tupdesc: rows.desc(),
                     enrtype: pg_sys::EphemeralNameRelationType::ENR_NAMED_TUPLESTORE,
                     enrtuples: rows.len() as f64,
                 },
@@ -323,14 +312,14 @@ impl<'a> Sql<'a> {
     }
 
     fn kept_plan(&self) -> Rc<KeptPlan> {
+        let hasher = BuildHasherDefault::<DefaultHasher>::default();
+        let describe = |&(name, rows): &(&str, &RowSet)| {
+            (hasher.hash_one((name, rows.columns())), rows.len().checked_ilog(8))
+        };
         let key = PlanKey {
             text: self.text.clone(),
             parameter_types: self.parameter_types(),
-            row_sets: self
-                .row_sets
-                .iter()
-                .map(|(_, rows)| (hash_columns(rows), rows.len().checked_ilog(8)))
-                .collect(),
+            row_sets: self.row_sets.iter().map(describe).collect(),
             parallel: self.parallel,
         };
         // The server doesn't notice when a type that a plan names is dropped and made again. Our own statements
@@ -382,17 +371,11 @@ impl HeldTriggers {
     }
 }
 
-fn hash_columns(rows: &RowSet) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    rows.columns().hash(&mut hasher);
-    hasher.finish()
-}
-
 #[derive(PartialEq, Eq, Hash)]
 struct PlanKey {
     text: Fragment,
     parameter_types: Vec<Oid>,
-    /// The columns and the order of magnitude of each.
+    /// For each, a hash of its name and columns, and the order of magnitude of its size.
     row_sets: Vec<(u64, Option<u32>)>,
     parallel: bool,
 }

@@ -50,7 +50,7 @@ impl Relation {
 
     fn indexes(&self) -> impl Iterator<Item = Relation> + use<> {
         // SAFETY: the relation is open.
-        let oids = unsafe { nodes::oids(pg_sys::RelationGetIndexList(self.raw())) };
+        let oids: Vec<_> = unsafe { nodes::oids(pg_sys::RelationGetIndexList(self.raw())) }.collect();
         oids.into_iter().map(|oid| Table(oid).open(Mode::AccessShare))
     }
 

@@ -10,8 +10,6 @@ use super::Timestamp;
 /// An id of `USER_TIMEOUT` or more asks the server for a free one. That constant is below 20 in every supported version.
 const ANY_FREE_ID: c_int = 20;
 
-const SIGINT: c_int = 2;
-
 /// Well below the usual `deadlock_timeout`, after which the other backend checks for a deadlock.
 const RECHECK_MILLISECONDS: c_int = 200;
 
@@ -22,7 +20,6 @@ unsafe extern "C-unwind" {
     fn get_timeout_active(id: c_int) -> bool;
     fn CheckDeadLockAlert();
     fn disable_timeout(id: c_int, keep_indicator: bool);
-    pub(super) fn kill(process: c_int, signal: c_int) -> c_int;
 }
 
 thread_local! {
@@ -104,5 +101,5 @@ fn set(deadline: Option<Timestamp>) {
 
 unsafe extern "C-unwind" fn cancel() {
     // SAFETY: what `statement_timeout` does, which is allowed in a signal handler.
-    unsafe { kill(pg_sys::MyProcPid, SIGINT) };
+    unsafe { libc::kill(pg_sys::MyProcPid, libc::SIGINT) };
 }

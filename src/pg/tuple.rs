@@ -151,9 +151,7 @@ impl RowId {
 
     /// From a row's `tableoid` and `ctid`.
     pub fn from_values(table: Value, tid: Value) -> Self {
-        assert!(!tid.is_null());
-        // SAFETY: the datum has a TID's size.
-        Self { table: table.get(), tid: unsafe { *tid.datum_as(Type::TID).cast_mut_ptr() } }
+        Self::of(Table(table.get()), tid).expect("a row has a ctid")
     }
 
     /// From the `ctid` of a row of `table`. `None` for NULL.
@@ -181,19 +179,34 @@ impl RowId {
     }
 }
 
-/// Splits `values` into the two arrays that the server takes, checking them against `types`.
-#[inline]
-pub(super) fn split<'a>(
-    values: impl IntoIterator<Item = &'a Value<'a>>,
-    types: &[Type],
-    datums: &mut Vec<pg_sys::Datum>,
-    nulls: &mut Vec<bool>,
-) {
-    datums.resize(types.len(), pg_sys::Datum::null());
-    nulls.resize(types.len(), true);
-    let count = values.into_iter().fold(0, |at, value| {
-        (datums[at], nulls[at]) = (value.datum_as(types[at]), value.is_null());
-        at + 1
-    });
-    assert_eq!(count, types.len());
+/// Appends rows to one of the server's tuple stores, checking their types.
+pub(super) struct StoreWriter {
+    pub store: *mut pg_sys::Tuplestorestate,
+    pub desc: pg_sys::TupleDesc,
+    types: Vec<Type>,
+    datums: Vec<pg_sys::Datum>,
+    nulls: Vec<bool>,
+}
+
+impl StoreWriter {
+    /// # Safety
+    /// `desc` describes the store's rows, and both exist whenever a row is pushed.
+    pub unsafe fn new(store: *mut pg_sys::Tuplestorestate, desc: pg_sys::TupleDesc) -> Self {
+        // SAFETY: the caller's promise.
+        let types: Vec<_> = unsafe { attributes(desc) }.map(Type::of_attribute).collect();
+        let (datums, nulls) = (vec![pg_sys::Datum::null(); types.len()], vec![true; types.len()]);
+        Self { store, desc, types, datums, nulls }
+    }
+
+    #[inline]
+    pub fn push<'a>(&mut self, values: impl Iterator<Item = Value<'a>>) {
+        let Self { store, desc, types, datums, nulls } = self;
+        let count = values.fold(0, |at, value| {
+            (datums[at], nulls[at]) = (value.datum_as(types[at]), value.is_null());
+            at + 1
+        });
+        assert_eq!(count, types.len());
+        // SAFETY: there is a datum of the right type for each column, and the store copies them.
+        unsafe { pg_sys::tuplestore_putvalues(*store, *desc, datums.as_mut_ptr(), nulls.as_mut_ptr()) }
+    }
 }

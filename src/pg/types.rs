@@ -40,6 +40,7 @@ impl Type {
     pub const TEXT: Self = Self { oid: pg_sys::TEXTOID, length: -1, by_value: false };
     pub const VARCHAR: Self = Self { oid: pg_sys::VARCHAROID, length: -1, by_value: false };
     pub const BPCHAR: Self = Self { oid: pg_sys::BPCHAROID, length: -1, by_value: false };
+    pub const RECORD: Self = Self { oid: pg_sys::RECORDOID, length: -1, by_value: false };
     pub const JSON: Self = Self { oid: pg_sys::JSONOID, length: -1, by_value: false };
     pub const JSONB: Self = Self { oid: pg_sys::JSONBOID, length: -1, by_value: false };
 

@@ -5,16 +5,13 @@ use std::ffi::{CStr, c_char, c_int};
 use std::ptr::null_mut;
 use std::time::{Duration, Instant};
 
-use pgrx::pg_sys::{self, Oid};
+use pgrx::pg_sys::{self, GucAction, GucContext, Oid};
 
 use super::memory::to_server;
 use super::report::{self, Caught};
 pub use super::session::current_database;
-use super::{Role, Snapshot, check_for_interrupts};
+use super::{Role, Snapshot, check_for_interrupts, lock, session};
 use crate::error::Result;
-
-const SIGHUP: c_int = 1;
-const SIGTERM: c_int = 15;
 
 /// Exports the library's `_PG_init`, and the functions that the postmaster starts our processes in.
 #[macro_export]
@@ -52,7 +49,7 @@ pub fn is_being_preloaded() -> bool {
 }
 
 /// A process that starts only once recovery is over, so a standby has none until it is promoted.
-pub(super) fn describe(name: &CStr, function: &CStr) -> pg_sys::BackgroundWorker {
+fn describe(name: &CStr, function: &CStr) -> pg_sys::BackgroundWorker {
     let fill = |field: &mut [c_char], text: &CStr| {
         field.iter_mut().zip(text.to_bytes()).for_each(|(slot, &byte)| *slot = byte as c_char);
     };
@@ -97,7 +94,7 @@ pub fn end(pid: i32) {
     // SAFETY: the first only searches the list of processes, and the signal goes to one that is on it.
     unsafe {
         let has_left = || pg_sys::BackendPidGetProc(pid).is_null();
-        if !has_left() && super::timer::kill(pid, SIGTERM) == 0 {
+        if !has_left() && libc::kill(pid, libc::SIGTERM) == 0 {
             wait(Duration::from_secs(5), has_left);
         }
     }
@@ -128,8 +125,8 @@ fn connect(database: Oid) {
         use pg_sys::pqsignal;
         #[cfg(feature = "pg18")]
         use pg_sys::pqsignal_be as pqsignal;
-        pqsignal(SIGHUP, Some(handlers::SignalHandlerForConfigReload));
-        pqsignal(SIGTERM, Some(handlers::die));
+        pqsignal(libc::SIGHUP, Some(handlers::SignalHandlerForConfigReload));
+        pqsignal(libc::SIGTERM, Some(handlers::die));
         pg_sys::BackgroundWorkerUnblockSignals();
         pg_sys::BackgroundWorkerInitializeConnectionByOid(database, Oid::INVALID, 0);
     }
@@ -149,21 +146,13 @@ mod handlers {
 
 /// Sets it for this process, whatever the database or a reload says.
 pub fn override_setting(name: &str, value: &str) {
-    set(name, value, pg_sys::GucAction::GUC_ACTION_SET);
-}
-
-fn set(name: &str, value: &str, action: pg_sys::GucAction::Type) {
-    let (name, value) = (to_server(name), to_server(value));
-    let (context, source) = (pg_sys::GucContext::PGC_SUSET, pg_sys::GucSource::PGC_S_SESSION);
-    // SAFETY: the server copies both strings.
-    unsafe {
-        pg_sys::set_config_option(name.as_ptr(), value.as_ptr(), context, source, action, true, 0, false)
-    };
+    session::set_option(name, value, GucContext::PGC_SUSET, GucAction::GUC_ACTION_SET);
 }
 
 /// Makes `role` the session's user up to and including the commit, and lets it cancel this process.
 pub fn log_in_as(role: Role) {
-    set("session_authorization", &role.name(), pg_sys::GucAction::GUC_ACTION_LOCAL);
+    let name = role.name();
+    session::set_option("session_authorization", &name, GucContext::PGC_SUSET, GucAction::GUC_ACTION_LOCAL);
     // SAFETY: a process may write its own entry, and others read the field without a lock.
     unsafe { (*pg_sys::MyProc).roleId = role.oid() }
 }
@@ -202,35 +191,29 @@ fn transact<T>(work: impl FnOnce() -> Result<T>) -> Result<T, Caught> {
 
 /// Sleeps until something wakes this process or the time is up, then serves any interrupt or reload.
 pub fn sleep(at_most: Duration) {
+    wait_for_latch(at_most);
+    serve_interrupts();
+}
+
+fn wait_for_latch(at_most: Duration) {
     let events = pg_sys::WL_LATCH_SET | pg_sys::WL_TIMEOUT | pg_sys::WL_EXIT_ON_PM_DEATH;
     let milliseconds = at_most.as_micros().div_ceil(1000) as _;
-    // SAFETY: the usual loop of a background process, outside any transaction.
+    // SAFETY: the latch is this process's own.
     unsafe {
         pg_sys::WaitLatch(pg_sys::MyLatch, events as c_int, milliseconds, pg_sys::PG_WAIT_EXTENSION);
         pg_sys::ResetLatch(pg_sys::MyLatch);
     }
-    serve_interrupts();
 }
 
 /// Says whether the condition came true in time.
 pub(super) fn wait(at_most: Duration, mut condition: impl FnMut() -> bool) -> bool {
-    const POLL_MILLISECONDS: u8 = 10;
-    let events = pg_sys::WL_LATCH_SET | pg_sys::WL_TIMEOUT | pg_sys::WL_EXIT_ON_PM_DEATH;
+    const POLL_INTERVAL: Duration = Duration::from_millis(10);
     let start = Instant::now();
     while !condition() {
         if start.elapsed() > at_most {
             return false;
         }
-        // SAFETY: the latch is this process's own.
-        unsafe {
-            pg_sys::WaitLatch(
-                pg_sys::MyLatch,
-                events as _,
-                POLL_MILLISECONDS.into(),
-                pg_sys::PG_WAIT_EXTENSION,
-            );
-            pg_sys::ResetLatch(pg_sys::MyLatch);
-        }
+        wait_for_latch(POLL_INTERVAL);
         check_for_interrupts();
     }
     true
@@ -249,7 +232,7 @@ pub fn serve_interrupts() {
         check_for_interrupts();
         if (&raw const pg_sys::ConfigReloadPending).read_volatile() != 0 {
             (&raw mut pg_sys::ConfigReloadPending).write_volatile(0);
-            pg_sys::ProcessConfigFile(pg_sys::GucContext::PGC_SIGHUP);
+            pg_sys::ProcessConfigFile(GucContext::PGC_SIGHUP);
         }
         pg_sys::ProcessCatchupInterrupt();
     }
@@ -296,14 +279,8 @@ pub fn databases() -> Vec<Oid> {
 /// Whether someone is dropping, renaming, moving or cloning the database. They hold a lock that keeps new
 /// connections out, and give the present ones five seconds to leave.
 pub fn is_database_locked(database: Oid) -> bool {
-    let tag = pg_sys::LOCKTAG {
-        locktag_field1: 0,
-        locktag_field2: pg_sys::DatabaseRelationId.to_u32(),
-        locktag_field3: database.to_u32(),
-        locktag_field4: 0,
-        locktag_type: pg_sys::LockTagType::LOCKTAG_OBJECT as u8,
-        locktag_lockmethodid: pg_sys::DEFAULT_LOCKMETHOD as u8,
-    };
+    let class = lock::tag(pg_sys::LockTagType::LOCKTAG_OBJECT, Oid::INVALID, pg_sys::DatabaseRelationId);
+    let tag = pg_sys::LOCKTAG { locktag_field3: database.to_u32(), ..class };
     let connecting = pg_sys::RowExclusiveLock as c_int;
     // SAFETY: the tag is complete, and a session's lock needs no transaction.
     unsafe {
@@ -319,11 +296,15 @@ pub(super) struct Arguments {
     pub segment: pg_sys::dsm_handle,
 }
 
-impl Arguments {
-    pub fn pass_to(self, process: &mut pg_sys::BackgroundWorker) {
-        // SAFETY: the field has room for far more.
-        unsafe { process.bgw_extra.as_mut_ptr().cast::<Self>().write_unaligned(self) }
+/// A worker for this process to start. Its start and its exit wake this process.
+pub(super) fn describe_child(name: &CStr, function: &CStr, arguments: Arguments) -> pg_sys::BackgroundWorker {
+    let mut process = describe(name, function);
+    // SAFETY: reads the backend's state, and the field has room for far more than the arguments.
+    unsafe {
+        process.bgw_notify_pid = pg_sys::MyProcPid;
+        process.bgw_extra.as_mut_ptr().cast::<Arguments>().write_unaligned(arguments);
     }
+    process
 }
 
 pub(super) fn arguments() -> Arguments {

@@ -111,10 +111,8 @@ impl Process {
             let [jobs, replies] =
                 queues(segment).map(|queue| pg_sys::shm_mq_create(queue.cast(), QUEUE_BYTES));
             let channel = Channel::attach(segment, jobs, replies);
-            let mut description = worker::describe(c"pg_weir worker", c"weir_worker_main");
-            worker::Arguments { database, segment: pg_sys::dsm_segment_handle(segment) }
-                .pass_to(&mut description);
-            description.bgw_notify_pid = pg_sys::MyProcPid;
+            let arguments = worker::Arguments { database, segment: pg_sys::dsm_segment_handle(segment) };
+            let mut description = worker::describe_child(c"pg_weir worker", c"weir_worker_main", arguments);
             let mut handle = null_mut();
             in_process_memory(|| pg_sys::RegisterDynamicBackgroundWorker(&mut description, &mut handle))
                 .then(|| (Self(handle), channel))

@@ -4,7 +4,7 @@ use pgrx::pg_sys::{self, Oid};
 use weir_core::sql::{Fragment, Ident, sql};
 
 use crate::pg::memory::{from_server, optional_from_server};
-use crate::pg::{Column, Relation, RelationKind, Role, Sql, Table, Type};
+use crate::pg::{Column, Relation, RelationKind, Sql, Type};
 
 /// The number of the b-tree support function that says whether equal values are stored alike.
 const EQUAL_IMAGE_PROCEDURE: i16 = 4;
@@ -99,19 +99,6 @@ impl Type {
     pub fn user_defined_oid(self) -> Option<Oid> {
         (self.oid.to_u32() >= pg_sys::FirstNormalObjectId).then_some(self.oid)
     }
-
-    /// Whether it is `smallint`, `integer` or `bigint`, and not a domain over one.
-    pub fn is_plain_integer(self) -> bool {
-        [pg_sys::INT2OID, pg_sys::INT4OID, pg_sys::INT8OID].contains(&self.oid)
-    }
-
-    pub fn is_plain_numeric(self) -> bool {
-        self.oid == pg_sys::NUMERICOID
-    }
-
-    pub fn is_anonymous_record(self) -> bool {
-        self.oid == pg_sys::RECORDOID
-    }
 }
 
 impl Column {
@@ -129,19 +116,6 @@ impl Column {
             };
             by_type
                 && (self.collation == Oid::INVALID || pg_sys::get_collation_isdeterministic(self.collation))
-        }
-    }
-}
-
-impl Table {
-    /// Whether the role may select from the whole table, and row security hides no row from it.
-    pub fn shows_all_rows_to(self, role: Role) -> bool {
-        // SAFETY: catalog lookups.
-        unsafe {
-            pg_sys::pg_class_aclcheck(self.0, role.oid(), pg_sys::ACL_SELECT as _)
-                == pg_sys::AclResult::ACLCHECK_OK
-                && pg_sys::check_enable_rls(self.0, role.oid(), true)
-                    != pg_sys::CheckEnableRlsResult::RLS_ENABLED as i32
         }
     }
 }

@@ -10,7 +10,8 @@ use weir_core::sql::{Fragment, sql};
 use super::catalog::Operator;
 use super::kinds::{AggregateCall, OperatorCall, Select, SortKey, Window, WindowCall};
 use super::node::{Node, required};
-use crate::pg::memory::from_server;
+use crate::pg::memory::{allocate, from_server};
+use crate::pg::nodes::list_of;
 use crate::pg::{compat, session};
 
 /// A node in the current memory context. None leaves this file.
@@ -20,7 +21,7 @@ impl<'a> Node<'a> {
     /// The text of an expression. Raises an error if it refers to a column.
     pub fn deparse(self) -> Fragment {
         // SAFETY: a valid node.
-        unsafe { deparse(self.raw()) }
+        unsafe { deparse::<pg_sys::Node>(self.raw()) }
     }
 
     /// Shows `replace` each part of the expression, from the top down. Where that returns a value, the text has `$n`
@@ -97,7 +98,7 @@ impl Select<'_> {
         unsafe {
             let (collation, other) = (pg_sys::exprCollation(written), parameter(0, node));
             (*other.cast::<pg_sys::Param>()).paramcollid = OTHER;
-            let both = list([pg_sys::copyObjectImpl(written.cast()).cast(), other]);
+            let both = list_of([pg_sys::copyObjectImpl(written.cast()).cast(), other]);
             collation != Oid::INVALID && pg_sys::select_common_collation(null_mut(), both, true) == collation
         }
     }
@@ -117,9 +118,9 @@ impl Select<'_> {
 impl OperatorCall<'_> {
     /// The call, with a parameter for each operand.
     pub fn deparse(self) -> Fragment {
-        let args = list(parameters(self.operands()));
+        let args = list_of(parameters(self.operands()));
         // SAFETY: a valid node with other operands of the same types.
-        unsafe { deparse(copy(pg_sys::OpExpr { args, ..self.fields() })) }
+        unsafe { deparse(allocate(pg_sys::OpExpr { args, ..self.fields() })) }
     }
 }
 
@@ -130,12 +131,13 @@ impl AggregateCall<'_> {
         let operands = arguments.iter().map(|it| it.expr()).chain(filter).chain(self.direct_arguments());
         let (mut parameters, mut call) = (parameters(operands), self.fields());
         let replaced = arguments.iter().zip(&mut parameters);
-        call.args =
-            list(replaced.map(|(it, expr)| copy(pg_sys::TargetEntry { expr: expr.cast(), ..it.fields() })));
+        call.args = list_of(
+            replaced.map(|(it, expr)| allocate(pg_sys::TargetEntry { expr: expr.cast(), ..it.fields() })),
+        );
         call.aggfilter = filter.and_then(|_| parameters.next()).unwrap_or(null_mut()).cast();
-        call.aggdirectargs = list(parameters);
+        call.aggdirectargs = list_of(parameters);
         // SAFETY: a valid node with other operands of the same types.
-        unsafe { deparse(copy(call)) }
+        unsafe { deparse(allocate(call)) }
     }
 }
 
@@ -147,11 +149,11 @@ impl WindowCall<'_> {
             xpr: pg_sys::Expr { type_: NodeTag::T_FuncExpr },
             funcid: call.winfnoid,
             funcresulttype: call.wintype,
-            args: list(parameters(self.arguments())),
+            args: list_of(parameters(self.arguments())),
             ..Default::default()
         };
         // SAFETY: a valid call of a function.
-        let text = unsafe { deparse(copy(function)) };
+        let text = unsafe { deparse(allocate(function)) };
         if call.winstar { Fragment::from_server(text.as_str().replace("()", "(*)")) } else { text }
     }
 }
@@ -159,11 +161,9 @@ impl WindowCall<'_> {
 impl Window<'_> {
     /// The frame clause, with `$0` for the offset of its start and `$1` for that of its end.
     pub fn deparse_frame(self) -> Fragment {
+        let frame = self.frame();
         let pick = |choices: &[(u32, &'static str)]| {
-            choices
-                .iter()
-                .find(|(bit, _)| self.fields().frameOptions as u32 & bit != 0)
-                .map_or("", |(_, text)| text)
+            choices.iter().find(|(bit, _)| frame & bit != 0).map_or("", |(_, text)| text)
         };
         let unit = pick(&[
             (pg_sys::FRAMEOPTION_RANGE, "RANGE"),
@@ -193,7 +193,7 @@ impl Window<'_> {
 
 /// # Safety
 /// `node` is valid.
-unsafe fn deparse(node: Raw) -> Fragment {
+unsafe fn deparse<T>(node: *mut T) -> Fragment {
     let _exact = session::print_constants_exactly();
     // SAFETY: the deparser gets a copy, as it writes to any subquery. It needs a context only for variables, and
     // raises an error if it meets one.
@@ -206,7 +206,7 @@ unsafe fn deparse(node: Raw) -> Fragment {
 /// `$number`, with the type of the expression `like`.
 fn parameter(number: usize, like: Node) -> Raw {
     let result = like.result();
-    copy(pg_sys::Param {
+    allocate(pg_sys::Param {
         xpr: pg_sys::Expr { type_: NodeTag::T_Param },
         paramkind: pg_sys::ParamKind::PARAM_EXTERN,
         paramid: number as i32,
@@ -215,23 +215,9 @@ fn parameter(number: usize, like: Node) -> Raw {
         paramcollid: result.collation,
         location: -1,
     })
+    .cast()
 }
 
 fn parameters<'a>(like: impl IntoIterator<Item = Node<'a>>) -> impl Iterator<Item = Raw> {
     like.into_iter().enumerate().map(|(number, like)| parameter(number, like))
-}
-
-/// Moves a node's struct into the server's memory.
-fn copy<T>(node: T) -> Raw {
-    // SAFETY: the allocation has the node's size, and the server's alignment suits every node.
-    unsafe {
-        let copy = pg_sys::palloc(size_of::<T>()).cast::<T>();
-        copy.write(node);
-        copy.cast()
-    }
-}
-
-fn list(items: impl IntoIterator<Item = Raw>) -> *mut pg_sys::List {
-    // SAFETY: appends pointers to a new list.
-    items.into_iter().fold(null_mut(), |list, item| unsafe { pg_sys::lappend(list, item.cast()) })
 }

@@ -1,19 +1,18 @@
 //! The kinds of node that we read, each with its fields. The server's `parsenodes.h` and `primnodes.h` explain them.
 
-use std::convert::identity as copied;
-
 use pgrx::pg_sys::{self, BoolExprType, GroupingSetKind, JoinType, NodeTag, RTEKind, SubLinkType};
+use weir_core::view::SetOperation as SetOperator;
 
 use super::catalog::{Function, Operator};
 use super::node::{Kind, Node, list, optional, required};
 use crate::pg::memory::{from_server, optional_from_server};
-use crate::pg::{Column, Query, Table, Type, compat, nodes};
+use crate::pg::{Column, Table, Type, compat, nodes};
 
-/// `Name(Struct, Tag) { method: Result = reader(field), ... }` declares a node that is known to be that struct, with
-/// a method for each field. The reader must suit what the server keeps in the field.
+/// `Name(Struct, Tag) { method: Result = expression, ... }` declares a node that is known to be that struct, and its
+/// methods. An expression reads the struct as `raw`, and must suit what the server keeps in the fields that it reads.
 macro_rules! kinds {
-    ($($(#[$about:meta])* $name:ident($raw:ident, $tag:ident) {
-        $($(#[$doc:meta])* $method:ident: $result:ty = $read:ident($field:ident),)*
+    ($fields:ident => $($(#[$about:meta])* $name:ident($raw:ident, $tag:ident) {
+        $($(#[$doc:meta])* $method:ident: $result:ty = $read:expr,)*
     })*) => {$(
         $(#[$about])*
         #[derive(Clone, Copy)]
@@ -41,151 +40,209 @@ macro_rules! kinds {
         impl<'a> $name<'a> {
             $($(#[$doc])* pub fn $method(self) -> $result {
                 // SAFETY: the tag was checked, and what a field points to is part of the same tree.
-                unsafe { $read((*self.0.raw::<pg_sys::$raw>()).$field) }
+                unsafe {
+                    let $fields = &*self.0.raw::<pg_sys::$raw>();
+                    $read
+                }
             })*
         }
     )*};
 }
 
 kinds! {
+    raw =>
     /// One level of a query: a `SELECT`, or a whole tree of set operations.
     Select(Query, T_Query) {
-        targets: Vec<Target<'a>> = list(targetList),
-        entries: Vec<Entry<'a>> = list(rtable),
-        from: FromClause<'a> = required(jointree),
-        common_tables: Vec<CommonTable<'a>> = list(cteList),
-        group_by: Vec<SortKey<'a>> = list(groupClause),
-        grouping_sets: Vec<GroupingSet<'a>> = list(groupingSets),
-        has_group_by_distinct: bool = copied(groupDistinct),
-        having: Option<Node<'a>> = optional(havingQual),
-        windows: Vec<Window<'a>> = list(windowClause),
-        distinct: Vec<SortKey<'a>> = list(distinctClause),
-        has_distinct_on: bool = copied(hasDistinctOn),
-        order_by: Vec<SortKey<'a>> = list(sortClause),
-        offset: Option<Node<'a>> = optional(limitOffset),
-        limit: Option<Node<'a>> = optional(limitCount),
-        set_operation: Option<SetOperation<'a>> = optional(setOperations),
-        has_window_functions: bool = copied(hasWindowFuncs),
-        locks_rows: bool = is_present(rowMarks),
+        targets: Vec<Target<'a>> = list(raw.targetList),
+        entries: Vec<Entry<'a>> = list(raw.rtable),
+        from: FromClause<'a> = required(raw.jointree),
+        common_tables: Vec<CommonTable<'a>> = list(raw.cteList),
+        group_by: Vec<SortKey<'a>> = list(raw.groupClause),
+        grouping_sets: Vec<GroupingSet<'a>> = list(raw.groupingSets),
+        has_group_by_distinct: bool = raw.groupDistinct,
+        having: Option<Node<'a>> = optional(raw.havingQual),
+        windows: Vec<Window<'a>> = list(raw.windowClause),
+        distinct: Vec<SortKey<'a>> = list(raw.distinctClause),
+        has_distinct_on: bool = raw.hasDistinctOn,
+        order_by: Vec<SortKey<'a>> = list(raw.sortClause),
+        offset: Option<Node<'a>> = optional(raw.limitOffset),
+        limit: Option<Node<'a>> = optional(raw.limitCount),
+        has_limit_with_ties: bool = raw.limitOption == pg_sys::LimitOption::LIMIT_OPTION_WITH_TIES,
+        set_operation: Option<SetOperation<'a>> = optional(raw.setOperations),
+        has_window_functions: bool = raw.hasWindowFuncs,
+        has_aggregates: bool = raw.hasAggs,
+        locks_rows: bool = !raw.rowMarks.is_null(),
         /// Whether it selects columns that aren't grouped by, because their table's primary key is.
-        relies_on_primary_key: bool = is_present(constraintDeps),
+        relies_on_primary_key: bool = !raw.constraintDeps.is_null(),
     }
     /// An output of a query, or an expression that only its clauses use.
     Target(TargetEntry, T_TargetEntry) {
-        expr: Node<'a> = required(expr),
+        expr: Node<'a> = required(raw.expr),
         /// Its position, from 1.
-        number: i16 = copied(resno),
-        name: Option<String> = optional_from_server(resname),
-        is_hidden: bool = copied(resjunk),
+        number: i16 = raw.resno,
+        name: Option<String> = optional_from_server(raw.resname),
+        is_hidden: bool = raw.resjunk,
         /// The number by which a [`SortKey`] refers to it.
-        reference: u32 = copied(ressortgroupref),
+        reference: u32 = raw.ressortgroupref,
+        /// The table and the number of the column that it gives unchanged, or else zeroes.
+        origin: (Table, i16) = (Table(raw.resorigtbl), raw.resorigcol),
     }
     /// An item of `GROUP BY`, `ORDER BY`, `DISTINCT` or `PARTITION BY`.
     SortKey(SortGroupClause, T_SortGroupClause) {
-        reference: u32 = copied(tleSortGroupRef),
-        equality: Option<Operator> = operator(eqop),
+        reference: u32 = raw.tleSortGroupRef,
+        equality: Option<Operator> = Operator::new(raw.eqop),
     }
-    GroupingSet(GroupingSet, T_GroupingSet) {}
+    GroupingSet(GroupingSet, T_GroupingSet) {
+        content: GroupingSetContent<'a> = match raw.kind {
+            GroupingSetKind::GROUPING_SET_SETS => GroupingSetContent::Sets(list(raw.content)),
+            GroupingSetKind::GROUPING_SET_ROLLUP => GroupingSetContent::Rollup(list(raw.content)),
+            GroupingSetKind::GROUPING_SET_CUBE => GroupingSetContent::Cube(list(raw.content)),
+            _ => GroupingSetContent::Keys(references(raw.content)),
+        },
+    }
     Window(WindowClause, T_WindowClause) {
-        reference: u32 = copied(winref),
-        partition_by: Vec<SortKey<'a>> = list(partitionClause),
-        order_by: Vec<SortKey<'a>> = list(orderClause),
-        start_offset: Option<Node<'a>> = optional(startOffset),
-        end_offset: Option<Node<'a>> = optional(endOffset),
+        reference: u32 = raw.winref,
+        partition_by: Vec<SortKey<'a>> = list(raw.partitionClause),
+        order_by: Vec<SortKey<'a>> = list(raw.orderClause),
+        /// The server's `FRAMEOPTION` bits.
+        frame: u32 = raw.frameOptions as u32,
+        start_offset: Option<Node<'a>> = optional(raw.startOffset),
+        end_offset: Option<Node<'a>> = optional(raw.endOffset),
     }
     /// Each side is another set operation or an [`EntryReference`].
     SetOperation(SetOperationStmt, T_SetOperationStmt) {
-        left: Node<'a> = required(larg),
-        right: Node<'a> = required(rarg),
-        is_all: bool = copied(all),
+        left: Node<'a> = required(raw.larg),
+        right: Node<'a> = required(raw.rarg),
+        operator: SetOperator = match (raw.op, raw.all) {
+            (pg_sys::SetOperation::SETOP_UNION, false) => SetOperator::Union,
+            (pg_sys::SetOperation::SETOP_UNION, true) => SetOperator::UnionAll,
+            (pg_sys::SetOperation::SETOP_INTERSECT, false) => SetOperator::Intersect,
+            (pg_sys::SetOperation::SETOP_INTERSECT, true) => SetOperator::IntersectAll,
+            (_, false) => SetOperator::Except,
+            (_, true) => SetOperator::ExceptAll,
+        },
+        /// The types that its two sides have in common, as columns without names.
+        columns: Vec<Column> = columns([raw.colTypes, raw.colTypmods, raw.colCollations]),
     }
     CommonTable(CommonTableExpr, T_CommonTableExpr) {
-        name: String = from_server(ctename),
-        query: Select<'a> = required(ctequery),
-        is_recursive: bool = copied(cterecursive),
-        references: i32 = copied(cterefcount),
-        has_columns: bool = is_present(ctecoltypes),
+        name: String = from_server(raw.ctename),
+        query: Select<'a> = required(raw.ctequery),
+        is_recursive: bool = raw.cterecursive,
+        references: i32 = raw.cterefcount,
+        has_columns: bool = !raw.ctecoltypes.is_null(),
     }
     /// `FROM` and `WHERE`. Each item is a [`Join`] or an [`EntryReference`].
     FromClause(FromExpr, T_FromExpr) {
-        items: Vec<Node<'a>> = list(fromlist),
-        condition: Option<Node<'a>> = optional(quals),
+        items: Vec<Node<'a>> = list(raw.fromlist),
+        condition: Option<Node<'a>> = optional(raw.quals),
     }
     Join(JoinExpr, T_JoinExpr) {
-        left: Node<'a> = required(larg),
-        right: Node<'a> = required(rarg),
-        condition: Option<Node<'a>> = optional(quals),
+        kind: JoinKind = match raw.jointype {
+            JoinType::JOIN_INNER => JoinKind::Inner,
+            JoinType::JOIN_RIGHT => JoinKind::Right,
+            JoinType::JOIN_FULL => JoinKind::Full,
+            _ => JoinKind::Left,
+        },
+        left: Node<'a> = required(raw.larg),
+        right: Node<'a> = required(raw.rarg),
+        condition: Option<Node<'a>> = optional(raw.quals),
     }
     EntryReference(RangeTblRef, T_RangeTblRef) {
-        index: i32 = copied(rtindex),
+        index: i32 = raw.rtindex,
     }
     /// An entry of the range table, which lists all that one level of a query reads.
     Entry(RangeTblEntry, T_RangeTblEntry) {
+        kind: EntryKind<'a> = match raw.rtekind {
+            RTEKind::RTE_RELATION => EntryKind::Relation(Table(raw.relid)),
+            RTEKind::RTE_SUBQUERY => EntryKind::Subquery(required(raw.subquery)),
+            RTEKind::RTE_CTE => EntryKind::CommonTable { name: from_server(raw.ctename), levels_up: raw.ctelevelsup },
+            RTEKind::RTE_JOIN => EntryKind::Join,
+            RTEKind::RTE_VALUES => EntryKind::Values(list(raw.values_lists)),
+            RTEKind::RTE_FUNCTION => EntryKind::Functions(list(raw.functions)),
+            RTEKind::RTE_TABLEFUNC => EntryKind::TableFunction(required(raw.tablefunc)),
+            _ => EntryKind::Other,
+        },
+        /// The table or view that it reads. The `old` and `new` that version 15 adds to a view's query don't count.
+        relation: Option<Table> = (raw.rtekind == RTEKind::RTE_RELATION && raw.inFromCl).then_some(Table(raw.relid)),
+        /// A dropped column has an empty name.
+        column_names: Vec<String> = list((*raw.eref).colnames),
         /// False for a table with `ONLY`.
-        includes_children: bool = copied(inh),
-        is_sampled: bool = is_present(tablesample),
-        has_ordinality: bool = copied(funcordinality),
+        includes_children: bool = raw.inh,
+        is_sampled: bool = !raw.tablesample.is_null(),
+        has_ordinality: bool = raw.funcordinality,
     }
     FromFunction(RangeTblFunction, T_RangeTblFunction) {
-        call: Node<'a> = required(funcexpr),
+        call: Node<'a> = required(raw.funcexpr),
     }
     /// A reference to a column of an [`Entry`].
     Variable(Var, T_Var) {
-        entry: i32 = copied(varno),
+        entry: i32 = raw.varno,
         /// The column's number, where 0 is the whole row and system columns are negative.
-        attribute: i16 = copied(varattno),
+        attribute: i16 = raw.varattno,
         /// How many levels above this query the entry is.
-        levels_up: u32 = copied(varlevelsup),
+        levels_up: u32 = raw.varlevelsup,
     }
     /// In the test of a [`Subquery`], one of its outputs.
     Parameter(Param, T_Param) {
-        number: i32 = copied(paramid),
+        number: i32 = raw.paramid,
     }
     Subquery(SubLink, T_SubLink) {
-        query: Select<'a> = required(subselect),
+        kind: SubqueryKind = match raw.subLinkType {
+            SubLinkType::EXISTS_SUBLINK => SubqueryKind::Exists,
+            SubLinkType::ANY_SUBLINK => SubqueryKind::Any,
+            SubLinkType::ALL_SUBLINK => SubqueryKind::All,
+            SubLinkType::ARRAY_SUBLINK => SubqueryKind::Array,
+            _ => SubqueryKind::OneRow,
+        },
+        query: Select<'a> = required(raw.subselect),
         /// The comparison of `ANY`, `ALL` or a row with the subquery's outputs.
-        test: Option<Node<'a>> = optional(testexpr),
+        test: Option<Node<'a>> = optional(raw.testexpr),
     }
     AggregateCall(Aggref, T_Aggref) {
-        function: Function = Function(aggfnoid),
-        arguments: Vec<Target<'a>> = list(args),
+        function: Function = Function(raw.aggfnoid),
+        arguments: Vec<Target<'a>> = list(raw.args),
         /// The arguments before `WITHIN GROUP`.
-        direct_arguments: Vec<Node<'a>> = list(aggdirectargs),
-        filter: Option<Node<'a>> = optional(aggfilter),
-        is_distinct: bool = is_present(aggdistinct),
-        is_ordered: bool = is_present(aggorder),
-        levels_up: u32 = copied(agglevelsup),
+        direct_arguments: Vec<Node<'a>> = list(raw.aggdirectargs),
+        filter: Option<Node<'a>> = optional(raw.aggfilter),
+        is_distinct: bool = !raw.aggdistinct.is_null(),
+        is_ordered: bool = !raw.aggorder.is_null(),
+        levels_up: u32 = raw.agglevelsup,
     }
     /// `GROUPING(...)`.
     GroupingCall(GroupingFunc, T_GroupingFunc) {
-        references: Vec<u32> = references(refs),
-        levels_up: u32 = copied(agglevelsup),
+        references: Vec<u32> = references(raw.refs),
+        levels_up: u32 = raw.agglevelsup,
     }
     WindowCall(WindowFunc, T_WindowFunc) {
-        function: Function = Function(winfnoid),
-        arguments: Vec<Node<'a>> = list(args),
-        filter: Option<Node<'a>> = optional(aggfilter),
-        window: u32 = copied(winref),
-        is_aggregate: bool = copied(winagg),
+        function: Function = Function(raw.winfnoid),
+        arguments: Vec<Node<'a>> = list(raw.args),
+        filter: Option<Node<'a>> = optional(raw.aggfilter),
+        window: u32 = raw.winref,
+        is_aggregate: bool = raw.winagg,
     }
-    FunctionCall(FuncExpr, T_FuncExpr) {}
+    FunctionCall(FuncExpr, T_FuncExpr) {
+        /// Whether it is written as `name(...)`, and not as a cast or in special syntax.
+        is_plain: bool = raw.funcformat == pg_sys::CoercionForm::COERCE_EXPLICIT_CALL,
+    }
     OperatorCall(OpExpr, T_OpExpr) {
-        operands: Vec<Node<'a>> = list(args),
+        operands: Vec<Node<'a>> = list(raw.args),
     }
     /// `AND`, `OR` or `NOT`.
     Logic(BoolExpr, T_BoolExpr) {
-        operands: Vec<Node<'a>> = list(args),
+        is_and: bool = raw.boolop == BoolExprType::AND_EXPR,
+        is_not: bool = raw.boolop == BoolExprType::NOT_EXPR,
+        operands: Vec<Node<'a>> = list(raw.args),
     }
     FieldSelection(FieldSelect, T_FieldSelect) {
-        operand: Node<'a> = required(arg),
+        operand: Node<'a> = required(raw.arg),
     }
     /// A cast that goes through text.
     TextCast(CoerceViaIO, T_CoerceViaIO) {
-        operand: Node<'a> = required(arg),
+        operand: Node<'a> = required(raw.arg),
     }
     /// A cast that changes no bytes, as from `varchar` to `text`.
     Relabeling(RelabelType, T_RelabelType) {
-        operand: Node<'a> = required(arg),
+        operand: Node<'a> = required(raw.arg),
     }
     Constant(Const, T_Const) {}
     RowConstructor(RowExpr, T_RowExpr) {}
@@ -193,19 +250,11 @@ kinds! {
     ValueFunction(SQLValueFunction, T_SQLValueFunction) {}
 }
 
-fn is_present<T>(pointer: *mut T) -> bool {
-    !pointer.is_null()
-}
-
-fn operator(oid: pg_sys::Oid) -> Option<Operator> {
-    Operator::new(oid)
-}
-
 /// # Safety
 /// `raw` is null or a list of integers.
 unsafe fn references(raw: *mut pg_sys::List) -> Vec<u32> {
     // SAFETY: the caller's promise.
-    unsafe { nodes::cells(raw).iter().map(|cell| cell.int_value as u32).collect() }
+    unsafe { nodes::integers(raw).map(|number| number as u32).collect() }
 }
 
 /// Columns without names.
@@ -221,16 +270,7 @@ unsafe fn columns([types, modifiers, collations]: [*mut pg_sys::List; 3]) -> Vec
     };
     // SAFETY: the caller's promise.
     unsafe {
-        let modifiers = nodes::cells(modifiers).iter().map(|cell| cell.int_value);
-        nodes::oids(types).into_iter().zip(modifiers).zip(nodes::oids(collations)).map(column).collect()
-    }
-}
-
-impl Query {
-    /// Lends the tree to `work`. Whatever the server allocates meanwhile is freed with the query.
-    pub fn with_tree<T>(&self, work: impl FnOnce(Select) -> T) -> T {
-        // SAFETY: only methods that own or mutably borrow the query change its tree.
-        self.memory.run(|| work(unsafe { required(self.raw) }))
+        nodes::oids(types).zip(nodes::integers(modifiers)).zip(nodes::oids(collations)).map(column).collect()
     }
 }
 
@@ -245,15 +285,25 @@ impl<'a> Select<'a> {
         self.targets().into_iter().find(|it| it.reference() == key.reference()).expect("a key has a target")
     }
 
-    /// Whether it makes groups of its rows, with or without `GROUP BY`.
-    pub fn has_groups(self) -> bool {
-        let query = self.fields();
-        query.hasAggs
-            || [query.groupClause, query.groupingSets, query.havingQual.cast()].into_iter().any(is_present)
+    /// The targets that are its output.
+    pub fn outputs(self) -> impl Iterator<Item = Target<'a>> {
+        self.targets().into_iter().filter(|target| !target.is_hidden())
     }
 
-    pub fn has_limit_with_ties(self) -> bool {
-        self.fields().limitOption == pg_sys::LimitOption::LIMIT_OPTION_WITH_TIES
+    pub fn columns(self) -> Vec<Column> {
+        let column =
+            |it: Target| Column { name: it.name().expect("an output has a name"), ..it.expr().result() };
+        self.outputs().map(column).collect()
+    }
+
+    /// Whether it has `GROUP BY` or calls an aggregate.
+    pub fn aggregates_rows(self) -> bool {
+        self.has_aggregates() || !self.group_by().is_empty() || !self.grouping_sets().is_empty()
+    }
+
+    /// Whether it makes groups of its rows, which `HAVING` alone does too.
+    pub fn has_groups(self) -> bool {
+        self.aggregates_rows() || self.having().is_some()
     }
 
     /// Whether it has `LIMIT 1`, written as a constant.
@@ -303,27 +353,6 @@ pub enum EntryKind<'a> {
     Other,
 }
 
-impl<'a> Entry<'a> {
-    pub fn kind(self) -> EntryKind<'a> {
-        let entry = self.fields();
-        // SAFETY: each kind of entry has the fields that are read for it.
-        unsafe {
-            match entry.rtekind {
-                RTEKind::RTE_RELATION => EntryKind::Relation(Table(entry.relid)),
-                RTEKind::RTE_SUBQUERY => EntryKind::Subquery(required(entry.subquery)),
-                RTEKind::RTE_CTE => {
-                    EntryKind::CommonTable { name: from_server(entry.ctename), levels_up: entry.ctelevelsup }
-                }
-                RTEKind::RTE_JOIN => EntryKind::Join,
-                RTEKind::RTE_VALUES => EntryKind::Values(list(entry.values_lists)),
-                RTEKind::RTE_FUNCTION => EntryKind::Functions(list(entry.functions)),
-                RTEKind::RTE_TABLEFUNC => EntryKind::TableFunction(required(entry.tablefunc)),
-                _ => EntryKind::Other,
-            }
-        }
-    }
-}
-
 impl FromFunction<'_> {
     /// The columns of its `AS (name type, ...)`, if it has that.
     pub fn declared_columns(self) -> Vec<Column> {
@@ -344,61 +373,12 @@ pub enum JoinKind {
     Full,
 }
 
-impl Join<'_> {
-    pub fn kind(self) -> JoinKind {
-        match self.fields().jointype {
-            JoinType::JOIN_INNER => JoinKind::Inner,
-            JoinType::JOIN_RIGHT => JoinKind::Right,
-            JoinType::JOIN_FULL => JoinKind::Full,
-            _ => JoinKind::Left,
-        }
-    }
-}
-
-pub enum SetOperator {
-    Union,
-    Intersect,
-    Except,
-}
-
-impl SetOperation<'_> {
-    pub fn operator(self) -> SetOperator {
-        match self.fields().op {
-            pg_sys::SetOperation::SETOP_UNION => SetOperator::Union,
-            pg_sys::SetOperation::SETOP_INTERSECT => SetOperator::Intersect,
-            _ => SetOperator::Except,
-        }
-    }
-
-    /// The types that its two sides have in common, as columns without names.
-    pub fn columns(self) -> Vec<Column> {
-        let it = self.fields();
-        // SAFETY: the lists hold what their names say.
-        unsafe { columns([it.colTypes, it.colTypmods, it.colCollations]) }
-    }
-}
-
 pub enum GroupingSetContent<'a> {
     /// The [references](Target::reference) of the keys of one set.
     Keys(Vec<u32>),
     Sets(Vec<GroupingSet<'a>>),
     Rollup(Vec<GroupingSet<'a>>),
     Cube(Vec<GroupingSet<'a>>),
-}
-
-impl<'a> GroupingSet<'a> {
-    pub fn content(self) -> GroupingSetContent<'a> {
-        let set = self.fields();
-        // SAFETY: the kind says whether the list has further sets or integers.
-        unsafe {
-            match set.kind {
-                GroupingSetKind::GROUPING_SET_SETS => GroupingSetContent::Sets(list(set.content)),
-                GroupingSetKind::GROUPING_SET_ROLLUP => GroupingSetContent::Rollup(list(set.content)),
-                GroupingSetKind::GROUPING_SET_CUBE => GroupingSetContent::Cube(list(set.content)),
-                _ => GroupingSetContent::Keys(references(set.content)),
-            }
-        }
-    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -412,43 +392,12 @@ pub enum SubqueryKind {
     OneRow,
 }
 
-impl Subquery<'_> {
-    pub fn kind(self) -> SubqueryKind {
-        match self.fields().subLinkType {
-            SubLinkType::EXISTS_SUBLINK => SubqueryKind::Exists,
-            SubLinkType::ANY_SUBLINK => SubqueryKind::Any,
-            SubLinkType::ALL_SUBLINK => SubqueryKind::All,
-            SubLinkType::ARRAY_SUBLINK => SubqueryKind::Array,
-            _ => SubqueryKind::OneRow,
-        }
-    }
-}
-
 impl Window<'_> {
     /// Whether a row's position among the rows that sort equal to it decides what is in its frame.
     pub fn frame_counts_rows(self) -> bool {
-        let has = |bits: u32| self.fields().frameOptions as u32 & bits == bits;
-        has(pg_sys::FRAMEOPTION_ROWS)
-            && !has(
-                pg_sys::FRAMEOPTION_START_UNBOUNDED_PRECEDING | pg_sys::FRAMEOPTION_END_UNBOUNDED_FOLLOWING
-            )
-    }
-}
-
-impl Logic<'_> {
-    pub fn is_and(self) -> bool {
-        self.fields().boolop == BoolExprType::AND_EXPR
-    }
-
-    pub fn is_not(self) -> bool {
-        self.fields().boolop == BoolExprType::NOT_EXPR
-    }
-}
-
-impl FunctionCall<'_> {
-    /// Whether it is written as `name(...)`, and not as a cast or in special syntax.
-    pub fn is_plain(self) -> bool {
-        self.fields().funcformat == pg_sys::CoercionForm::COERCE_EXPLICIT_CALL
+        let unbounded =
+            pg_sys::FRAMEOPTION_START_UNBOUNDED_PRECEDING | pg_sys::FRAMEOPTION_END_UNBOUNDED_FOLLOWING;
+        self.frame() & pg_sys::FRAMEOPTION_ROWS != 0 && self.frame() & unbounded != unbounded
     }
 }
 
@@ -456,7 +405,7 @@ impl OperatorCall<'_> {
     /// Whether it is the equality of a b-tree or a hash table, which is NULL exactly when an operand is.
     pub fn is_equality(self) -> bool {
         let [left, _] = self.operands()[..] else { return false };
-        operator(self.fields().opno).is_some_and(|it| it.is_equality_of(left.result().data_type))
+        Operator::new(self.fields().opno).is_some_and(|it| it.is_equality_of(left.result().data_type))
     }
 }
 

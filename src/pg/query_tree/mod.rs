@@ -12,3 +12,4 @@ mod node;
 pub use catalog::{Function, Volatility};
 pub use kinds::*;
 pub use node::Node;
+pub(super) use node::required;

@@ -52,7 +52,7 @@ pub(super) unsafe fn optional<'a, K: Kind<'a>, T>(raw: *mut T) -> Option<K> {
 
 /// # Safety
 /// As for [`optional`].
-pub(super) unsafe fn required<'a, K: Kind<'a>, T>(raw: *mut T) -> K {
+pub unsafe fn required<'a, K: Kind<'a>, T>(raw: *mut T) -> K {
     // SAFETY: the caller's promise.
     unsafe { optional(raw) }.expect("a node")
 }
@@ -65,7 +65,7 @@ pub(super) unsafe fn list<'a, K: Kind<'a>>(raw: *mut pg_sys::List) -> Vec<K> {
 }
 
 impl<'a> Node<'a> {
-    pub(super) fn raw<T>(self) -> *mut T {
+    pub(in crate::pg) fn raw<T>(self) -> *mut T {
         self.0.as_ptr().cast()
     }
 
@@ -133,10 +133,31 @@ impl<'a> Node<'a> {
 
     /// This node and all those under it, including subqueries and their range table entries.
     pub fn descendants(self) -> Vec<Self> {
-        let mut found = Vec::new();
-        // SAFETY: the walk shows only nodes of the same tree.
-        unsafe { nodes::walk(self.raw(), &mut |node| found.push(required::<Self, _>(node))) };
+        #[pg_guard]
+        unsafe extern "C-unwind" fn walker(node: *mut pg_sys::Node, found: *mut c_void) -> bool {
+            // SAFETY: `found` is the vector that is passed below, and the server passes null or nodes of the same tree.
+            unsafe {
+                let Some(next) = optional::<Node, _>(node) else { return false };
+                (*found.cast::<Vec<Node>>()).push(next);
+                match next.tag() {
+                    NodeTag::T_RangeTblEntry => false,
+                    NodeTag::T_Query => {
+                        let flags = pg_sys::QTW_EXAMINE_RTES_BEFORE as i32;
+                        pg_sys::query_tree_walker(node.cast(), Some(walker), found, flags)
+                    }
+                    _ => pg_sys::expression_tree_walker(node, Some(walker), found),
+                }
+            }
+        }
+        let mut found = Vec::<Self>::new();
+        // SAFETY: a valid node.
+        unsafe { walker(self.raw(), (&raw mut found).cast()) };
         found.retain(|node| node.tag() != NodeTag::T_List);
         found
+    }
+
+    /// The [descendants](Self::descendants) of one kind.
+    pub fn find_all<K: Kind<'a>>(self) -> impl Iterator<Item = K> {
+        self.descendants().into_iter().filter_map(K::of)
     }
 }

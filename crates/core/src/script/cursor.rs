@@ -111,7 +111,7 @@ impl<'a> Cursor<'a> {
         Ok(items)
     }
 
-    /// The rangees between the commas.
+    /// The ranges between the commas.
     pub fn items(mut self) -> Vec<Self> {
         self.list(|it| Ok(it.until(|it| it.sees(",")))).expect("any range is an item")
     }

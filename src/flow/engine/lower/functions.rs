@@ -3,7 +3,7 @@
 use weir_core::view::{self, Estimate, Number};
 
 use crate::pg::query_tree::{AggregateCall, Function};
-use crate::pg::{Oid, Sql};
+use crate::pg::{Oid, Sql, Type};
 
 /// For the fingerprint: the definitions of users' functions and aggregates, and the enum labels and field names
 /// within the `types`. The text has no OIDs, because a dump and restore would change those.
@@ -45,10 +45,13 @@ pub fn folded_function(call: AggregateCall) -> Option<view::Function> {
     if !call.function().is_built_in() || call.is_ordered() {
         return None;
     }
-    let number = || match call.arguments()[0].expr().result() {
-        it if it.data_type.is_plain_integer() => Some(Number::Integer),
-        it if !it.data_type.is_plain_numeric() => None,
-        it => Some(if it.modifier < 0 { Number::AnyScale } else { Number::FixedScale }),
+    let number = || {
+        let argument = call.arguments()[0].expr().result();
+        match argument.data_type {
+            Type::INT2 | Type::INT4 | Type::INT8 => Some(Number::Integer),
+            Type::NUMERIC => Some(if argument.modifier < 0 { Number::AnyScale } else { Number::FixedScale }),
+            _ => None,
+        }
     };
     // Distinct values don't have distinct squares.
     let squared = || number().filter(|_| !call.is_distinct());

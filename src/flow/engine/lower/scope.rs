@@ -3,10 +3,10 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 
-use weir_core::view::{Builder, Call, Column, Expr, Grouping, Outputs, Rel, Source, SourceNames};
+use weir_core::sql::{Fragment, sql};
+use weir_core::view::{self, Builder, Call, Column, Expr, Grouping, Outputs, Rel, Source, SourceNames};
 
 use super::obstacle::{Lowered, obstacle};
-use super::types::describe;
 use crate::pg::query_tree::{Function, Node, Select};
 use crate::pg::{self, Oid, Role, Table, Type};
 
@@ -151,5 +151,25 @@ pub fn check_size(rel: &Rel) -> Lowered<()> {
         obstacle(format!("needs more than {MAX_OPERATORS} operators"))
     } else {
         Ok(())
+    }
+}
+
+/// A type of the server's, as the IR describes it.
+pub fn describe(column: &pg::Column) -> view::Type {
+    let (base, name) = (column.without_domain(), column.type_name());
+    let is_domain = base.data_type != column.data_type;
+    view::Type {
+        // A cast of NULL to a domain would check its constraints. A subquery without rows doesn't.
+        null: if is_domain { sql!("(SELECT NULL::{name} WHERE false)") } else { column.null() },
+        name,
+        equality: column.data_type.equality().map(|operator| operator.to_sql()),
+        equality_cast: if is_domain {
+            sql!("::{}", base.without_modifier().type_name())
+        } else {
+            Fragment::default()
+        },
+        has_spellings: !base.equal_values_are_identical(),
+        is_sortable: column.data_type.is_sortable(),
+        is_pseudo: !column.data_type.is_storable(),
     }
 }

@@ -5,11 +5,11 @@ use weir_core::view::{Block, Expr, Quantified, Rel};
 
 use crate::flow::engine::lower::obstacle::{Lowered, obstacle};
 use crate::flow::engine::lower::scope::Scope;
-use crate::pg::check_for_interrupts;
 use crate::pg::query_tree::{
     EntryKind, FieldSelection, FunctionCall, Logic, Node, OperatorCall, Parameter, Relabeling,
     RowConstructor, Subquery, SubqueryKind, Variable,
 };
+use crate::pg::{Type, check_for_interrupts};
 use crate::volatility::require_repeatable;
 
 impl Scope<'_> {
@@ -88,7 +88,7 @@ impl Scope<'_> {
         // The deparser finds such a field's name by following the record to where it was made. It can't once the
         // record is a parameter.
         if let Some(record) = node.get().map(FieldSelection::operand)
-            && record.result().data_type.is_anonymous_record()
+            && record.result().data_type == Type::RECORD
             && !(record.is::<FunctionCall>() || record.is::<RowConstructor>())
         {
             return obstacle("selects a field of an anonymous record");

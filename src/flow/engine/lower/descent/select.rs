@@ -13,10 +13,8 @@ const MAX_DEPTH: usize = 50;
 impl Scope<'_> {
     /// The query's rows, with all of its columns.
     pub fn select_all(&self) -> Lowered<Rel> {
-        let visible = self.query.targets().into_iter().filter(|target| !target.is_hidden());
-        self.select(
-            &visible.map(|target| (target.number(), self.column_for(target.expr()))).collect::<Vec<_>>(),
-        )
+        let wanted = self.query.outputs().map(|target| (target.number(), self.column_for(target.expr())));
+        self.select(&wanted.collect::<Vec<_>>())
     }
 
     /// The query's rows, with exactly the `wanted` columns.

@@ -4,22 +4,14 @@ use weir_core::sql::sql;
 use weir_core::view::{self, Block, Column, Expr, Rel};
 
 use crate::flow::engine::lower::obstacle::Lowered;
-use crate::flow::engine::lower::scope::{Scope, Wanted, check_size};
-use crate::flow::engine::lower::types::describe;
-use crate::pg::query_tree::{EntryKind, EntryReference, Node, SetOperation, SetOperator};
+use crate::flow::engine::lower::scope::{Scope, Wanted, check_size, describe};
+use crate::pg::query_tree::{EntryKind, EntryReference, Node, SetOperation};
 use crate::pg::{self, check_stack_depth};
 
 impl Scope<'_> {
     pub(super) fn set_operation(&self, operation: SetOperation, wanted: &Wanted) -> Lowered<Rel> {
         check_stack_depth();
-        let kind = match (operation.operator(), operation.is_all()) {
-            (SetOperator::Union, false) => view::SetOperation::Union,
-            (SetOperator::Union, true) => view::SetOperation::UnionAll,
-            (SetOperator::Intersect, false) => view::SetOperation::Intersect,
-            (SetOperator::Intersect, true) => view::SetOperation::IntersectAll,
-            (SetOperator::Except, false) => view::SetOperation::Except,
-            (SetOperator::Except, true) => view::SetOperation::ExceptAll,
-        };
+        let kind = operation.operator();
         let compares_rows = kind != view::SetOperation::UnionAll;
         let is_needed = |at: &i16| compares_rows || wanted.iter().any(|(number, _)| number == at);
         let needed: Vec<_> = (1..).zip(operation.columns()).filter(|(at, _)| is_needed(at)).collect();
