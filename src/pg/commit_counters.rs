@@ -4,6 +4,7 @@
 //! which it does once and not again until it has acted.
 
 use std::cell::{Cell, RefCell};
+use std::ptr::NonNull;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicPtr, AtomicU32};
 
@@ -72,8 +73,9 @@ impl Counter {
     fn advance(self) {
         if self.0.fetch_add(2, SeqCst) & WAKE != 0 {
             self.0.fetch_and(!WAKE, SeqCst);
-            // SAFETY: whoever asked for the wake-up had stored its latch.
-            unsafe { pg_sys::SetLatch(shared().listener.load(SeqCst)) }
+            let latch = NonNull::new(shared().listener.load(SeqCst));
+            // SAFETY: a listener's latch lies in shared memory.
+            latch.inspect(|latch| unsafe { pg_sys::SetLatch(latch.as_ptr()) });
         }
     }
 }

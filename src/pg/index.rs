@@ -114,7 +114,8 @@ impl IndexProbe {
     /// Makes a new probe find also what is in progress or has committed since: see [`Self::visit_all`].
     pub fn including_invisible(mut self) -> Self {
         let snapshot_type = pg_sys::SnapshotType::SNAPSHOT_DIRTY;
-        self.dirty = Some(Box::new(pg_sys::SnapshotData { snapshot_type, ..Default::default() }));
+        self.dirty
+            .get_or_insert_with(|| Box::new(pg_sys::SnapshotData { snapshot_type, ..Default::default() }));
         self
     }
 

@@ -1,5 +1,6 @@
 //! Tables and views: named by [`Table`], and opened as [`Relation`].
 
+use std::ffi::{CStr, CString};
 use std::fmt;
 
 use pgrx::pg_sys::{self, Oid};
@@ -381,7 +382,7 @@ impl Relation {
             let wanted = converted.as_ref().map_or(name.as_bytes(), |it| it.as_bytes());
             // SAFETY: a name is NUL-terminated.
             let is_named = |&at: &usize| {
-                unsafe { std::ffi::CStr::from_ptr(attributes[at].attname.data.as_ptr()) }.to_bytes() == wanted
+                unsafe { CStr::from_ptr(attributes[at].attname.data.as_ptr()) }.to_bytes() == wanted
             };
             // Names mostly come in the table's order.
             let at = (next..attributes.len())
@@ -421,33 +422,36 @@ impl Relation {
         unsafe { pg_sys::RelationGetNumberOfBlocksInFork(self.raw(), pg_sys::ForkNumber::MAIN_FORKNUM) }
     }
 
-    pub(super) fn triggers(&self) -> &[pg_sys::Trigger] {
-        // SAFETY: the entry lists this many triggers, and the lock keeps it as it is.
+    /// Copies, because any catalog lookup may process an invalidation, which frees the server's list.
+    fn triggers(&self) -> Vec<Trigger> {
+        // SAFETY: the entry lists this many triggers, each with a name, and nothing here calls the server.
         unsafe {
-            self.data()
-                .trigdesc
-                .as_ref()
-                .map_or(&[], |it| std::slice::from_raw_parts(it.triggers, it.numtriggers as usize))
+            let Some(list) = self.data().trigdesc.as_ref() else { return Vec::new() };
+            let copy = |it: &pg_sys::Trigger| Trigger {
+                name: CStr::from_ptr(it.tgname).into(),
+                function: it.tgfoid,
+                constraint: it.tgconstraint,
+                fires_always: it.tgenabled as u8 == pg_sys::TRIGGER_FIRES_ALWAYS,
+            };
+            std::slice::from_raw_parts(list.triggers, list.numtriggers as usize).iter().map(copy).collect()
         }
     }
 
     /// Whether the trigger fires under every replication role. `None` if no such trigger calls into `schema`.
     pub fn fires_always(&self, trigger: &str, schema: &str) -> Option<bool> {
         let name = to_server(trigger);
-        // SAFETY: a trigger has a name.
-        let trigger =
-            self.triggers().iter().find(|it| unsafe { std::ffi::CStr::from_ptr(it.tgname) } == &*name)?;
-        is_in_schema(trigger, schema).then_some(trigger.tgenabled as u8 == pg_sys::TRIGGER_FIRES_ALWAYS)
+        let trigger = self.triggers().into_iter().find(|it| it.name == name)?;
+        trigger.is_in(schema).then_some(trigger.fires_always)
     }
 
     /// Whether every trigger's function is in `schema`, those of the `constraints` aside.
     pub fn has_only_triggers_of(&self, schema: &str, constraints: &[Oid]) -> bool {
-        self.triggers().iter().all(|it| constraints.contains(&it.tgconstraint) || is_in_schema(it, schema))
+        self.triggers().iter().all(|it| constraints.contains(&it.constraint) || it.is_in(schema))
     }
 
     pub fn trigger_names(&self) -> Vec<String> {
-        // SAFETY: a trigger has a name.
-        self.triggers().iter().map(|trigger| unsafe { from_server(trigger.tgname) }).collect()
+        // SAFETY: the name is in the database's encoding.
+        self.triggers().iter().map(|trigger| unsafe { from_server(trigger.name.as_ptr()) }).collect()
     }
 
     /// Whether a statement that called us has changed rows whose triggers are yet to fire.
@@ -462,11 +466,21 @@ impl Relation {
     }
 }
 
-fn is_in_schema(trigger: &pg_sys::Trigger, schema: &str) -> bool {
-    // SAFETY: catalog lookups.
-    unsafe {
-        pg_sys::get_func_namespace(trigger.tgfoid)
-            == pg_sys::get_namespace_oid(to_server(schema).as_ptr(), false)
+struct Trigger {
+    name: CString,
+    function: Oid,
+    constraint: Oid,
+    fires_always: bool,
+}
+
+impl Trigger {
+    /// Whether its function is in `schema`.
+    fn is_in(&self, schema: &str) -> bool {
+        let schema = to_server(schema);
+        // SAFETY: catalog lookups.
+        unsafe {
+            pg_sys::get_func_namespace(self.function) == pg_sys::get_namespace_oid(schema.as_ptr(), false)
+        }
     }
 }
 

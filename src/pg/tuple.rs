@@ -71,19 +71,28 @@ impl<'a> Tuple<'a> {
 
     /// The id of the command that inserted the row, which this transaction must have done.
     pub fn inserted_by(self) -> Option<u32> {
-        // SAFETY: reads the header.
-        self.stored().map(|row| unsafe { pg_sys::HeapTupleHeaderGetCmin(row.t_data) })
+        // SAFETY: the header's command ids can be read.
+        self.header_for_command_ids().map(|header| unsafe { pg_sys::HeapTupleHeaderGetCmin(header) })
     }
 
     /// The id of the command that deleted the row, if that moved it to another partition. This transaction must have
     /// deleted it.
     pub fn moved_by(self) -> Option<u32> {
-        let header = self.stored()?.t_data;
+        let header = self.header_for_command_ids()?;
         // SAFETY: reads the header, which no one else changes while the delete is uncommitted.
         unsafe {
             let is_moved = u32::from((*header).t_ctid.ip_posid) == pg_sys::MovedPartitionsOffsetNumber;
             is_moved.then(|| pg_sys::HeapTupleHeaderGetCmax(header))
         }
+    }
+
+    /// A combined command id is an index into the memory of the transaction that inserted the row, so that must be ours.
+    fn header_for_command_ids(self) -> Option<pg_sys::HeapTupleHeader> {
+        // SAFETY: reads the header and the transaction's state.
+        self.stored().map(|row| row.t_data).filter(|&header| unsafe {
+            u32::from((*header).t_infomask) & pg_sys::HEAP_COMBOCID == 0
+                || pg_sys::TransactionIdIsCurrentTransactionId(pg_sys::HeapTupleHeaderGetRawXmin(header))
+        })
     }
 
     pub(super) fn id(self) -> RowId {
