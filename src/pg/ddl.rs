@@ -62,7 +62,7 @@ impl<'a> Event<'a> {
         unsafe { (*self.0.parsetree).type_ == NodeTag::T_AlterTableStmt }
     }
 
-    /// False only for a `DROP` or an `ALTER TABLE` that says no `CASCADE`.
+    /// `Restrict` only for a `DROP` or an `ALTER TABLE` that says no `CASCADE`.
     pub fn drop_behavior(&self) -> DropBehavior {
         let (node, cascade) = (self.0.parsetree, pg_sys::DropBehavior::DROP_CASCADE);
         // SAFETY: each struct is read under its own tag.

@@ -198,25 +198,22 @@ unsafe fn produce(state: &mut pg_sys::ForeignScanState) -> Rows {
 }
 
 unsafe extern "C-unwind" fn next(state: *mut pg_sys::ForeignScanState) -> *mut pg_sys::TupleTableSlot {
-    // SAFETY: the executor calls this, with the scan's state.
-    unsafe { report::guard(|| next_row(state)) }
-}
-
-unsafe fn next_row(state: *mut pg_sys::ForeignScanState) -> *mut pg_sys::TupleTableSlot {
-    // SAFETY: `fdw_state` is null or our rows, and the slot has the foreign table's descriptor.
+    // SAFETY: the executor calls this. `fdw_state` is null or our rows, and the slot has the foreign table's descriptor.
     unsafe {
-        if (*state).fdw_state.is_null() {
-            (*state).fdw_state = Box::into_raw(Box::new(produce(&mut *state))).cast();
-        }
-        let Rows { reader, rows, fields } = &mut *(*state).fdw_state.cast::<Rows>();
-        let slot = pg_sys::ExecClearTuple((*state).ss.ss_ScanTupleSlot);
-        let Some(values) = reader.next(rows) else { return slot };
-        (*slot).tts_isnull.write_bytes(1, (*(*slot).tts_tupleDescriptor).natts as usize);
-        for (&(index, data_type), value) in fields.iter().zip(values) {
-            *(*slot).tts_values.add(index) = value.datum_as(data_type);
-            *(*slot).tts_isnull.add(index) = value.is_null();
-        }
-        pg_sys::ExecStoreVirtualTuple(slot)
+        report::guard(|| {
+            if (*state).fdw_state.is_null() {
+                (*state).fdw_state = Box::into_raw(Box::new(produce(&mut *state))).cast();
+            }
+            let Rows { reader, rows, fields } = &mut *(*state).fdw_state.cast::<Rows>();
+            let slot = pg_sys::ExecClearTuple((*state).ss.ss_ScanTupleSlot);
+            let Some(values) = reader.next(rows) else { return slot };
+            (*slot).tts_isnull.write_bytes(1, (*(*slot).tts_tupleDescriptor).natts as usize);
+            for (&(index, data_type), value) in fields.iter().zip(values) {
+                *(*slot).tts_values.add(index) = value.datum_as(data_type);
+                *(*slot).tts_isnull.add(index) = value.is_null();
+            }
+            pg_sys::ExecStoreVirtualTuple(slot)
+        })
     }
 }
 

@@ -47,8 +47,7 @@ impl Table {
     pub fn resolve(text: &str) -> QualifiedName {
         // SAFETY: each step returns a valid value or raises an error.
         unsafe {
-            let name =
-                pg_sys::makeRangeVarFromNameList(compat::parse_qualified_name(to_server(text).as_ptr()));
+            let name = parse_name(text);
             let schema = match Self::of_range_var(name) {
                 Some(table) => pg_sys::get_rel_namespace(table.0),
                 None => pg_sys::RangeVarGetCreationNamespace(name),
@@ -59,14 +58,11 @@ impl Table {
 
     /// The name `text`, in `schema` unless it says otherwise.
     pub fn resolve_beside(text: &str, schema: &str) -> QualifiedName {
-        // SAFETY: each step returns a valid value or raises an error.
+        // SAFETY: the parser returns a valid name or raises an error.
         unsafe {
-            let name =
-                &*pg_sys::makeRangeVarFromNameList(compat::parse_qualified_name(to_server(text).as_ptr()));
-            QualifiedName::new(
-                optional_from_server(name.schemaname).unwrap_or(schema.to_owned()),
-                from_server(name.relname),
-            )
+            let name = &*parse_name(text);
+            let schema = optional_from_server(name.schemaname).unwrap_or(schema.to_owned());
+            QualifiedName::new(schema, from_server(name.relname))
         }
     }
 
@@ -256,7 +252,13 @@ impl Table {
 
     /// The planner's estimate, including the rows of its partitions.
     pub fn estimated_rows(self) -> f64 {
-        self.with_descendants(Mode::AccessShare).iter().map(|it| it.open(Mode::Held).estimated_rows()).sum()
+        let own_rows = |table: Self| {
+            let (relation, mut rows, widths) = (table.open(Mode::Held), 0.0, std::ptr::null_mut());
+            // SAFETY: the relation is open.
+            unsafe { pg_sys::estimate_rel_size(relation.raw(), widths, &mut 0, &mut rows, &mut 0.0) };
+            rows.max(0.0)
+        };
+        self.with_descendants(Mode::AccessShare).into_iter().map(own_rows).sum()
     }
 
     /// Makes every backend forget what it has cached about the table, once this transaction commits.
@@ -320,6 +322,11 @@ impl Table {
             })
         }
     }
+}
+
+fn parse_name(text: &str) -> *mut pg_sys::RangeVar {
+    // SAFETY: each step returns a valid value or raises an error.
+    unsafe { pg_sys::makeRangeVarFromNameList(compat::parse_qualified_name(to_server(text).as_ptr())) }
 }
 
 impl fmt::Display for Table {
@@ -405,15 +412,6 @@ impl Relation {
             Value::new(datum, null, data_type)
         };
         Ok(value.get())
-    }
-
-    fn estimated_rows(&self) -> f64 {
-        let (mut pages, mut rows, mut visible) = (0, 0.0, 0.0);
-        // SAFETY: the relation is open.
-        unsafe {
-            pg_sys::estimate_rel_size(self.raw(), std::ptr::null_mut(), &mut pages, &mut rows, &mut visible)
-        };
-        rows.max(0.0)
     }
 
     pub fn blocks(&self) -> u32 {

@@ -231,7 +231,16 @@ impl<'a> Sql<'a> {
     }
 
     fn stream(self, start: &mut dyn FnMut(Vec<Column>), visit: &mut dyn FnMut(&[Value]) -> Result) -> Result {
-        let mut receiver = Receiver::new(start, visit);
+        let base = pg_sys::DestReceiver {
+            receiveSlot: Some(on_row),
+            rStartup: Some(on_start),
+            rShutdown: Some(on_end),
+            rDestroy: Some(on_end),
+            mydest: pg_sys::CommandDest::DestTuplestore,
+        };
+        let projection = Projection::new(Vec::new());
+        let mut receiver =
+            Receiver { base, start, visit, projection, scratch: Arena::new(), outcome: Ok(()) };
         // SAFETY: the list has room for each parameter, and the receiver outlives the execution.
         self.connected(|plan, _| unsafe {
             // The server itself never passes an empty list, and Citus crashes on one.
@@ -404,26 +413,6 @@ struct Receiver<'a> {
     projection: Projection,
     scratch: Arena,
     outcome: Result,
-}
-
-impl<'a> Receiver<'a> {
-    fn new(start: &'a mut dyn FnMut(Vec<Column>), visit: &'a mut dyn FnMut(&[Value]) -> Result) -> Self {
-        let base = pg_sys::DestReceiver {
-            receiveSlot: Some(on_row),
-            rStartup: Some(on_start),
-            rShutdown: Some(on_end),
-            rDestroy: Some(on_end),
-            mydest: pg_sys::CommandDest::DestTuplestore,
-        };
-        Self {
-            base,
-            start,
-            visit,
-            projection: Projection::new(Vec::new()),
-            scratch: Arena::new(),
-            outcome: Ok(()),
-        }
-    }
 }
 
 #[pg_guard]

@@ -22,22 +22,15 @@ macro_rules! export_entry_points {
             $init();
         }
 
+        $crate::export_entry_points!(weir_launcher_main = $launcher);
+        $crate::export_entry_points!(weir_worker_main = $worker);
+        $crate::export_entry_points!(weir_recorder_main = $recorder);
+    };
+    ($symbol:ident = $function:path) => {
         #[unsafe(no_mangle)]
         #[pgrx::pg_guard]
-        extern "C-unwind" fn weir_launcher_main(_argument: pgrx::pg_sys::Datum) {
-            $launcher();
-        }
-
-        #[unsafe(no_mangle)]
-        #[pgrx::pg_guard]
-        extern "C-unwind" fn weir_worker_main(_argument: pgrx::pg_sys::Datum) {
-            $worker();
-        }
-
-        #[unsafe(no_mangle)]
-        #[pgrx::pg_guard]
-        extern "C-unwind" fn weir_recorder_main(_argument: pgrx::pg_sys::Datum) {
-            $recorder();
+        extern "C-unwind" fn $symbol(_argument: pgrx::pg_sys::Datum) {
+            $function();
         }
     };
 }

@@ -242,10 +242,6 @@ impl Operator {
         children.extend(exprs.into_iter().flat_map(Expr::subqueries));
         children
     }
-
-    pub fn parts(&self) -> Option<&Rel> {
-        if let Self::OuterJoin { parts, .. } = self { Some(parts) } else { None }
-    }
 }
 
 #[derive(Clone, PartialEq)]

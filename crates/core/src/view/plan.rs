@@ -211,13 +211,13 @@ fn inputs_first(rel: &Rel, operators: &mut Vec<Rel>, readers: &mut HashMap<u32, 
     let count = readers.entry(rel.id).or_default();
     *count += 1;
     if *count == 1 {
+        rel.operator.children().into_iter().for_each(|input| inputs_first(input, operators, readers));
         // An outer join's parts come after its sides. They only give its changes, so they aren't among its children.
-        let parts = rel.operator.parts().filter(|_| rel.is_maintained());
-        rel.operator
-            .children()
-            .into_iter()
-            .chain(parts)
-            .for_each(|input| inputs_first(input, operators, readers));
+        if let Operator::OuterJoin { parts, .. } = &rel.operator
+            && rel.is_maintained()
+        {
+            inputs_first(parts, operators, readers);
+        }
         operators.push(rel.clone());
     }
 }
