@@ -91,7 +91,7 @@ impl<'a> Tuple<'a> {
         // SAFETY: reads the header and the transaction's state.
         self.stored().map(|row| row.t_data).filter(|&header| unsafe {
             u32::from((*header).t_infomask) & pg_sys::HEAP_COMBOCID == 0
-                || pg_sys::TransactionIdIsCurrentTransactionId(pg_sys::HeapTupleHeaderGetRawXmin(header))
+                || pg_sys::TransactionIdIsCurrentTransactionId((*header).t_choice.t_heap.t_xmin)
         })
     }
 
