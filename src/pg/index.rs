@@ -114,7 +114,8 @@ impl IndexProbe {
     /// Makes a new probe find also what is in progress or has committed since: see [`Self::visit_all`].
     pub fn including_invisible(mut self) -> Self {
         let snapshot_type = pg_sys::SnapshotType::SNAPSHOT_DIRTY;
-        self.dirty = Some(Box::new(pg_sys::SnapshotData { snapshot_type, ..Default::default() }));
+        self.dirty
+            .get_or_insert_with(|| Box::new(pg_sys::SnapshotData { snapshot_type, ..Default::default() }));
         self
     }
 
@@ -215,7 +216,7 @@ impl Drop for IndexProbe {
 }
 
 /// A comparison with the index's column at `column`, still without its argument.
-pub(super) fn condition(index: &Relation, column: usize, strategy: u32) -> pg_sys::ScanKeyData {
+fn condition(index: &Relation, column: usize, strategy: u32) -> pg_sys::ScanKeyData {
     let (index, mut key) = (index.data(), pg_sys::ScanKeyData::default());
     // SAFETY: the index is a b-tree with such a column, so its family has the operator.
     unsafe {

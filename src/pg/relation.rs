@@ -1,13 +1,15 @@
 //! Tables and views: named by [`Table`], and opened as [`Relation`].
 
+use std::ffi::{CStr, CString};
 use std::fmt;
 
 use pgrx::pg_sys::{self, Oid};
 use weir_core::sql::QualifiedName;
 
-use super::lock::Mode;
+use super::lock::{self, Mode};
 use super::memory::{from_server, optional_from_server, to_server};
 use super::scope::Scope;
+use super::session::current_database;
 use super::types::attributes;
 use super::{Column, Role, Type, Value, compat, nodes};
 use crate::error::{Error, Result, SqlState};
@@ -45,8 +47,7 @@ impl Table {
     pub fn resolve(text: &str) -> QualifiedName {
         // SAFETY: each step returns a valid value or raises an error.
         unsafe {
-            let name =
-                pg_sys::makeRangeVarFromNameList(compat::parse_qualified_name(to_server(text).as_ptr()));
+            let name = parse_name(text);
             let schema = match Self::of_range_var(name) {
                 Some(table) => pg_sys::get_rel_namespace(table.0),
                 None => pg_sys::RangeVarGetCreationNamespace(name),
@@ -57,14 +58,11 @@ impl Table {
 
     /// The name `text`, in `schema` unless it says otherwise.
     pub fn resolve_beside(text: &str, schema: &str) -> QualifiedName {
-        // SAFETY: each step returns a valid value or raises an error.
+        // SAFETY: the parser returns a valid name or raises an error.
         unsafe {
-            let name =
-                &*pg_sys::makeRangeVarFromNameList(compat::parse_qualified_name(to_server(text).as_ptr()));
-            QualifiedName::new(
-                optional_from_server(name.schemaname).unwrap_or(schema.to_owned()),
-                from_server(name.relname),
-            )
+            let name = &*parse_name(text);
+            let schema = optional_from_server(name.schemaname).unwrap_or(schema.to_owned());
+            QualifiedName::new(schema, from_server(name.relname))
         }
     }
 
@@ -130,11 +128,19 @@ impl Table {
 
     /// Whether row security hides some of its rows from the current role.
     pub fn is_filtered(self) -> bool {
+        self.is_filtered_for(Role::current())
+    }
+
+    fn is_filtered_for(self, role: Role) -> bool {
         // SAFETY: a catalog lookup.
         unsafe {
-            pg_sys::check_enable_rls(self.0, Oid::INVALID, true)
-                == pg_sys::CheckEnableRlsResult::RLS_ENABLED as i32
+            pg_sys::check_enable_rls(self.0, role.0, true) == pg_sys::CheckEnableRlsResult::RLS_ENABLED as i32
         }
+    }
+
+    /// Whether the role may select from the whole table, and row security hides no row from it.
+    pub fn shows_all_rows_to(self, role: Role) -> bool {
+        self.allows_role(role, pg_sys::ACL_SELECT) && !self.is_filtered_for(role)
     }
 
     /// Whether row security would still hide rows from the current role without `FORCE ROW LEVEL SECURITY`.
@@ -226,13 +232,7 @@ impl Table {
 
     /// Whether this transaction holds any lock on it.
     pub fn is_locked_at_all(self) -> bool {
-        let tag = pg_sys::LOCKTAG {
-            locktag_field1: super::session::current_database().to_u32(),
-            locktag_field2: self.0.to_u32(),
-            locktag_type: pg_sys::LockTagType::LOCKTAG_RELATION as u8,
-            locktag_lockmethodid: pg_sys::DEFAULT_LOCKMETHOD as u8,
-            ..Default::default()
-        };
+        let tag = lock::tag(pg_sys::LockTagType::LOCKTAG_RELATION, current_database(), self.0);
         // SAFETY: the tag is complete.
         (Mode::AccessShare as i32..=Mode::AccessExclusive as i32)
             .any(|mode| unsafe { compat::holds_lock(&tag, mode) })
@@ -247,15 +247,18 @@ impl Table {
             return vec![self];
         }
         // SAFETY: returns a list of OIDs.
-        unsafe { nodes::oids(compat::find_all_inheritors(self.0, mode as i32)) }
-            .into_iter()
-            .map(Self)
-            .collect()
+        unsafe { nodes::oids(compat::find_all_inheritors(self.0, mode as i32)) }.map(Self).collect()
     }
 
     /// The planner's estimate, including the rows of its partitions.
     pub fn estimated_rows(self) -> f64 {
-        self.with_descendants(Mode::AccessShare).iter().map(|it| it.open(Mode::Held).estimated_rows()).sum()
+        let own_rows = |table: Self| {
+            let (relation, mut rows, widths) = (table.open(Mode::Held), 0.0, std::ptr::null_mut());
+            // SAFETY: the relation is open.
+            unsafe { pg_sys::estimate_rel_size(relation.raw(), widths, &mut 0, &mut rows, &mut 0.0) };
+            rows.max(0.0)
+        };
+        self.with_descendants(Mode::AccessShare).into_iter().map(own_rows).sum()
     }
 
     /// Makes every backend forget what it has cached about the table, once this transaction commits.
@@ -321,6 +324,11 @@ impl Table {
     }
 }
 
+fn parse_name(text: &str) -> *mut pg_sys::RangeVar {
+    // SAFETY: each step returns a valid value or raises an error.
+    unsafe { pg_sys::makeRangeVarFromNameList(compat::parse_qualified_name(to_server(text).as_ptr())) }
+}
+
 impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&Value::from_word(self.0.to_u32().into(), Type::REGCLASS).to_text())
@@ -381,7 +389,7 @@ impl Relation {
             let wanted = converted.as_ref().map_or(name.as_bytes(), |it| it.as_bytes());
             // SAFETY: a name is NUL-terminated.
             let is_named = |&at: &usize| {
-                unsafe { std::ffi::CStr::from_ptr(attributes[at].attname.data.as_ptr()) }.to_bytes() == wanted
+                unsafe { CStr::from_ptr(attributes[at].attname.data.as_ptr()) }.to_bytes() == wanted
             };
             // Names mostly come in the table's order.
             let at = (next..attributes.len())
@@ -406,48 +414,42 @@ impl Relation {
         Ok(value.get())
     }
 
-    fn estimated_rows(&self) -> f64 {
-        let (mut pages, mut rows, mut visible) = (0, 0.0, 0.0);
-        // SAFETY: the relation is open.
-        unsafe {
-            pg_sys::estimate_rel_size(self.raw(), std::ptr::null_mut(), &mut pages, &mut rows, &mut visible)
-        };
-        rows.max(0.0)
-    }
-
     pub fn blocks(&self) -> u32 {
         assert_eq!(self.table().kind(), RelationKind::Table);
         // SAFETY: an open table has storage.
         unsafe { pg_sys::RelationGetNumberOfBlocksInFork(self.raw(), pg_sys::ForkNumber::MAIN_FORKNUM) }
     }
 
-    pub(super) fn triggers(&self) -> &[pg_sys::Trigger] {
-        // SAFETY: the entry lists this many triggers, and the lock keeps it as it is.
+    /// Copies, because any catalog lookup may process an invalidation, which frees the server's list.
+    fn triggers(&self) -> Vec<Trigger> {
+        // SAFETY: the entry lists this many triggers, each with a name, and nothing here calls the server.
         unsafe {
-            self.data()
-                .trigdesc
-                .as_ref()
-                .map_or(&[], |it| std::slice::from_raw_parts(it.triggers, it.numtriggers as usize))
+            let Some(list) = self.data().trigdesc.as_ref() else { return Vec::new() };
+            let copy = |it: &pg_sys::Trigger| Trigger {
+                name: CStr::from_ptr(it.tgname).into(),
+                function: it.tgfoid,
+                constraint: it.tgconstraint,
+                fires_always: it.tgenabled as u8 == pg_sys::TRIGGER_FIRES_ALWAYS,
+            };
+            std::slice::from_raw_parts(list.triggers, list.numtriggers as usize).iter().map(copy).collect()
         }
     }
 
     /// Whether the trigger fires under every replication role. `None` if no such trigger calls into `schema`.
     pub fn fires_always(&self, trigger: &str, schema: &str) -> Option<bool> {
         let name = to_server(trigger);
-        // SAFETY: a trigger has a name.
-        let trigger =
-            self.triggers().iter().find(|it| unsafe { std::ffi::CStr::from_ptr(it.tgname) } == &*name)?;
-        is_in_schema(trigger, schema).then_some(trigger.tgenabled as u8 == pg_sys::TRIGGER_FIRES_ALWAYS)
+        let trigger = self.triggers().into_iter().find(|it| it.name == name)?;
+        trigger.is_in(schema).then_some(trigger.fires_always)
     }
 
     /// Whether every trigger's function is in `schema`, those of the `constraints` aside.
     pub fn has_only_triggers_of(&self, schema: &str, constraints: &[Oid]) -> bool {
-        self.triggers().iter().all(|it| constraints.contains(&it.tgconstraint) || is_in_schema(it, schema))
+        self.triggers().iter().all(|it| constraints.contains(&it.constraint) || it.is_in(schema))
     }
 
     pub fn trigger_names(&self) -> Vec<String> {
-        // SAFETY: a trigger has a name.
-        self.triggers().iter().map(|trigger| unsafe { from_server(trigger.tgname) }).collect()
+        // SAFETY: the name is in the database's encoding.
+        self.triggers().iter().map(|trigger| unsafe { from_server(trigger.name.as_ptr()) }).collect()
     }
 
     /// Whether a statement that called us has changed rows whose triggers are yet to fire.
@@ -462,11 +464,21 @@ impl Relation {
     }
 }
 
-fn is_in_schema(trigger: &pg_sys::Trigger, schema: &str) -> bool {
-    // SAFETY: catalog lookups.
-    unsafe {
-        pg_sys::get_func_namespace(trigger.tgfoid)
-            == pg_sys::get_namespace_oid(to_server(schema).as_ptr(), false)
+struct Trigger {
+    name: CString,
+    function: Oid,
+    constraint: Oid,
+    fires_always: bool,
+}
+
+impl Trigger {
+    /// Whether its function is in `schema`.
+    fn is_in(&self, schema: &str) -> bool {
+        let schema = to_server(schema);
+        // SAFETY: catalog lookups.
+        unsafe {
+            pg_sys::get_func_namespace(self.function) == pg_sys::get_namespace_oid(schema.as_ptr(), false)
+        }
     }
 }
 

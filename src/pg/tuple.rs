@@ -71,19 +71,28 @@ impl<'a> Tuple<'a> {
 
     /// The id of the command that inserted the row, which this transaction must have done.
     pub fn inserted_by(self) -> Option<u32> {
-        // SAFETY: reads the header.
-        self.stored().map(|row| unsafe { pg_sys::HeapTupleHeaderGetCmin(row.t_data) })
+        // SAFETY: the header's command ids can be read.
+        self.header_for_command_ids().map(|header| unsafe { pg_sys::HeapTupleHeaderGetCmin(header) })
     }
 
     /// The id of the command that deleted the row, if that moved it to another partition. This transaction must have
     /// deleted it.
     pub fn moved_by(self) -> Option<u32> {
-        let header = self.stored()?.t_data;
+        let header = self.header_for_command_ids()?;
         // SAFETY: reads the header, which no one else changes while the delete is uncommitted.
         unsafe {
             let is_moved = u32::from((*header).t_ctid.ip_posid) == pg_sys::MovedPartitionsOffsetNumber;
             is_moved.then(|| pg_sys::HeapTupleHeaderGetCmax(header))
         }
+    }
+
+    /// A combined command id is an index into the memory of the transaction that inserted the row, so that must be ours.
+    fn header_for_command_ids(self) -> Option<pg_sys::HeapTupleHeader> {
+        // SAFETY: reads the header and the transaction's state.
+        self.stored().map(|row| row.t_data).filter(|&header| unsafe {
+            u32::from((*header).t_infomask) & pg_sys::HEAP_COMBOCID == 0
+                || pg_sys::TransactionIdIsCurrentTransactionId((*header).t_choice.t_heap.t_xmin)
+        })
     }
 
     pub(super) fn id(self) -> RowId {
@@ -151,9 +160,7 @@ impl RowId {
 
     /// From a row's `tableoid` and `ctid`.
     pub fn from_values(table: Value, tid: Value) -> Self {
-        assert!(!tid.is_null());
-        // SAFETY: the datum has a TID's size.
-        Self { table: table.get(), tid: unsafe { *tid.datum_as(Type::TID).cast_mut_ptr() } }
+        Self::of(Table(table.get()), tid).expect("a row has a ctid")
     }
 
     /// From the `ctid` of a row of `table`. `None` for NULL.
@@ -181,19 +188,34 @@ impl RowId {
     }
 }
 
-/// Splits `values` into the two arrays that the server takes, checking them against `types`.
-#[inline]
-pub(super) fn split<'a>(
-    values: impl IntoIterator<Item = &'a Value<'a>>,
-    types: &[Type],
-    datums: &mut Vec<pg_sys::Datum>,
-    nulls: &mut Vec<bool>,
-) {
-    datums.resize(types.len(), pg_sys::Datum::null());
-    nulls.resize(types.len(), true);
-    let count = values.into_iter().fold(0, |at, value| {
-        (datums[at], nulls[at]) = (value.datum_as(types[at]), value.is_null());
-        at + 1
-    });
-    assert_eq!(count, types.len());
+/// Appends rows to one of the server's tuple stores, checking their types.
+pub(super) struct StoreWriter {
+    pub store: *mut pg_sys::Tuplestorestate,
+    pub desc: pg_sys::TupleDesc,
+    types: Vec<Type>,
+    datums: Vec<pg_sys::Datum>,
+    nulls: Vec<bool>,
+}
+
+impl StoreWriter {
+    /// # Safety
+    /// `desc` describes the store's rows, and both exist whenever a row is pushed.
+    pub unsafe fn new(store: *mut pg_sys::Tuplestorestate, desc: pg_sys::TupleDesc) -> Self {
+        // SAFETY: the caller's promise.
+        let types: Vec<_> = unsafe { attributes(desc) }.map(Type::of_attribute).collect();
+        let (datums, nulls) = (vec![pg_sys::Datum::null(); types.len()], vec![true; types.len()]);
+        Self { store, desc, types, datums, nulls }
+    }
+
+    #[inline]
+    pub fn push<'a>(&mut self, values: impl Iterator<Item = Value<'a>>) {
+        let Self { store, desc, types, datums, nulls } = self;
+        let count = values.fold(0, |at, value| {
+            (datums[at], nulls[at]) = (value.datum_as(types[at]), value.is_null());
+            at + 1
+        });
+        assert_eq!(count, types.len());
+        // SAFETY: there is a datum of the right type for each column, and the store copies them.
+        unsafe { pg_sys::tuplestore_putvalues(*store, *desc, datums.as_mut_ptr(), nulls.as_mut_ptr()) }
+    }
 }
