@@ -97,33 +97,36 @@ fn a_row_that_capture_has_no_room_for_fails_its_statement() {
     s.assert_rows("SELECT id FROM t_changes", &["1", "2"]);
 }
 
-/// Repeats a refresh under ever higher caps, so that it runs out at one place after another.
+/// Repeats a refresh under ever higher caps, so that it runs out at one place after another. Gives the number of
+/// connections that a failed allocation of ours ended.
 #[track_caller]
-fn assert_survives_every_cap(cluster: &Cluster, s: &mut Session, dataset: &str) {
+fn refresh_under_every_cap(cluster: &Cluster, s: &mut Session, dataset: &str) -> usize {
+    let ended = || cluster.log().matches("has to end this connection").count();
+    let at_first = ended();
     for megabytes in (1..).map(|step| step * 8) {
-        let mut capped = s.another();
+        let (mut capped, before) = (s.another(), ended());
         capped.run("SET work_mem = '1GB'");
         cap_memory(&mut capped, megabytes);
         let Err(error) = capped.try_rows(&format!("SELECT weir.refresh('{dataset}')")) else { break };
         // The client library may notice that the connection has closed before it has read why.
-        assert!(
-            (error.sqlstate.starts_with("53") || error.sqlstate.is_empty()) && megabytes < 1000,
-            "{error}"
-        );
+        assert!((error.sqlstate.starts_with("53") || ended() > before) && megabytes < 1000, "{error}");
     }
-    assert!(cluster.log().contains("has to end this connection"), "no allocation of ours failed");
     // A crash would have ended this session too.
     s.assert_rows(&format!("SELECT * FROM weir.verify('{dataset}')"), &[]);
+    ended() - at_first
 }
 
 #[test]
 fn a_refresh_that_runs_out_of_memory_ends_only_its_connection() {
     let cluster = Cluster::start();
     let mut s = cluster.create_database().connect();
-    s.run("CREATE TABLE t AS SELECT id, repeat('x', 1000) AS note FROM generate_series(1, 30000) id");
-    // Comparing the view with its query holds the rows that differ in memory of our own.
-    s.run("SELECT weir.create_materialized_view('v', 'TABLE t', 'full'); DELETE FROM t");
-    assert_survives_every_cap(&cluster, &mut s, "v");
+    s.run("CREATE TABLE t (id int, note text); SELECT weir.create_materialized_view('v', 'TABLE t', 'incremental')");
+    s.run("INSERT INTO t SELECT n, repeat('x', 1000) FROM generate_series(1, 30000) n");
+    // Here most memory is the server's, so it may be that none of our allocations fails.
+    refresh_under_every_cap(&cluster, &mut s, "v");
+    // Comparing a view with its query holds the rows that differ in memory of our own.
+    s.run("SELECT weir.create_materialized_view('recomputed', 'TABLE t', 'full'); DELETE FROM t");
+    assert!(refresh_under_every_cap(&cluster, &mut s, "recomputed") > 0, "no allocation of ours failed");
 }
 
 #[test]
@@ -134,7 +137,7 @@ fn so_does_a_thread_that_decodes_a_file() {
     folder.write("small.csv", "id,note\n1,a\n");
     s.run(&format!("SELECT weir.create_file_flow('loaded', '{folder}')"));
     folder.write("large.csv", format!("id,note\n2,{}\n", "x".repeat(12_000_000)));
-    assert_survives_every_cap(&cluster, &mut s, "loaded");
+    assert!(refresh_under_every_cap(&cluster, &mut s, "loaded") > 0, "no allocation of ours failed");
 }
 
 #[test]

@@ -150,7 +150,10 @@ impl<'a> FlowChange<'a> {
             let existing = dataset.as_ref().zip(self.existing.as_ref());
             let kept = existing.map_or_else(Vec::new, |(it, flow)| describe::renames(it, Some(flow)));
             let kind = kinds::of_work(&self.work);
-            let matches_by_name = matches!(kind.profile().statement, Kind::StreamingTable | Kind::Export);
+            let matches_by_name = match kind.profile().statement {
+                Kind::StreamingTable | Kind::Export => true,
+                Kind::MaterializedView | Kind::DateDimension => false,
+            };
             // Such a flow finds the table's columns by name, so they take the flow's names until it is defined.
             if let Some(table) = find(target).filter(|_| matches_by_name) {
                 // A column can't take a name that another column has. That is harmless for an existing flow, which
