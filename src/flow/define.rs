@@ -10,7 +10,7 @@ use crate::feed::capture::{self, setup};
 use crate::feed::commits;
 use crate::pg::timer::DeadlockVictim;
 use crate::pg::{Call, Query, Snapshot, Sql, Table, transaction};
-use crate::writer;
+use crate::{expectations, writer};
 
 /// The arguments that every `create_*` function takes.
 pub struct CreateOptions {
@@ -100,7 +100,12 @@ pub fn existing(target: &QualifiedName, profile: &Profile) -> Result<Option<Data
     let Some(dataset) = Dataset::of(table) else { return Ok(None) };
     match kinds::of(&dataset) {
         _ if dataset.kind == profile.dataset_kind => Ok(Some(dataset)),
-        other if other.can_change_kind(&dataset) => Ok(None),
+        other if other.can_change_kind(&dataset) => match profile.takes_expectations
+            || !expectations::exist(&dataset)
+        {
+            true => Ok(None),
+            false => Err(Error::wrong_kind(format!("{} {table} cannot have expectations", profile.label))),
+        },
         other => Err(Error::wrong_kind(format!("target {table} is {}", other.profile().description))),
     }
 }

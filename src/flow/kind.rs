@@ -26,9 +26,11 @@ pub struct Profile {
 
     /// A dataset has exactly one flow, and stops being a dataset when that is dropped.
     pub has_one_flow: bool,
-    /// The rows come from a query that can be run again, so unread changes and state tables may be lost.
+    /// The rows come from a query that can be run again, so unread changes and state tables may be lost. The table
+    /// is left out of subscriptions, and loses its guard when its flow is dropped.
     pub is_derived: bool,
-    /// The table holds just the columns of its query, and a changed row may be deleted and inserted anew.
+    /// The table holds just the columns of its query, and a changed row may be deleted and inserted anew. An append
+    /// flow that reads it takes a delete and an insert in one version for a possible update.
     pub holds_query_rows: bool,
     /// The table keeps values that its sources may no longer have.
     pub keeps_past_values: bool,
@@ -40,6 +42,7 @@ pub struct Profile {
     pub is_dimension: bool,
     /// It reads dimensions and adds members to them.
     pub looks_up_dimensions: bool,
+    /// Its refresh passes the rows through a `Gate`. Otherwise its datasets can have no expectations.
     pub takes_expectations: bool,
 }
 
@@ -84,7 +87,8 @@ pub trait Kind: Sync {
     // Refreshing and inspecting.
 
     /// Applies what the runs have yet to read, and gives an outcome for each. `runs` is one flow, or in a full
-    /// refresh all of the dataset's.
+    /// refresh all of the dataset's. Any strategy but `NoChanges` marks the flow as loaded and saves its state. The
+    /// cursors move in either case.
     fn refresh(
         &self,
         dataset: &mut Dataset,
@@ -98,9 +102,16 @@ pub trait Kind: Sync {
     /// Shows `visit` each row that differs from a recomputation, for `weir.verify`.
     fn verify(&self, dataset: &Dataset, runs: &mut [Run], visit: Visit) -> Result;
 
-    /// Whether the table holds just what its query gives, so that a recomputation loses nothing.
+    /// Whether the table holds just what its query gives, so that a recomputation loses nothing. Such a table must be
+    /// guarded with `writer::protect`.
     fn equals_query(&self, _: &Dataset) -> bool {
         false
+    }
+
+    /// For a table that equals its query: whether clean-up may drop the flow's unread changes when it is far behind.
+    /// Its source is then not complete.
+    fn may_recompute(&self, _: &Flow) -> bool {
+        true
     }
 
     /// Whether the flow takes its source's rows one at a time, and only looks things up in other tables.
@@ -113,7 +124,8 @@ pub trait Kind: Sync {
         Some(source::direct_source(flow).unwrap_or(flow.query).columns())
     }
 
-    /// Each column of the flow, paired with the table's column that it fills.
+    /// Each column of the flow, paired with the table's column that it fills. `weir.definition` lists a streaming
+    /// table's columns if one of them is neither filled nor added by the kind.
     fn filled_columns(&self, _: &Dataset, _: &Flow) -> Vec<Rename> {
         Vec::new()
     }
@@ -123,7 +135,8 @@ pub trait Kind: Sync {
     /// Whether a script's clause is one for this kind. The other methods are given only such clauses.
     fn declares(&self, work: &Work) -> bool;
 
-    /// Does what the kind's SQL function does, with a clause for its arguments.
+    /// Does what the kind's SQL function does, with a clause for its arguments. `name` is the flow's. A script always
+    /// asks to replace, and loads its datasets later.
     fn define(&self, work: Work, target: &Name, name: String, options: &CreateOptions) -> Result;
 
     /// The flow's clause, with its arguments as they were given.

@@ -57,6 +57,11 @@ pub fn equals_query(dataset: &Dataset) -> bool {
     of(dataset).equals_query(dataset)
 }
 
+/// Whether the flow may drop its unread changes, so that the log can be freed, and recompute instead.
+pub fn may_skip_changes(dataset: &Dataset, flow: &Flow) -> bool {
+    equals_query(dataset) && of_flow(flow).may_recompute(flow)
+}
+
 fn unknown(name: &str) -> ! {
     Error::wrong_state(format!("pg_weir does not know the kind \"{name}\" in its catalog"))
         .hint("If a later release of pg_weir wrote it, install that release.")

@@ -15,7 +15,7 @@ use crate::catalog::{Dataset, Feed, Flow, Topic, readiness, version};
 use crate::error::{Error, Result, SqlState};
 use crate::feed::capture::{self, gaps, setup, triggers};
 use crate::feed::cleanup::{self, Effort};
-use crate::flow::{Kind, RefreshOptions, Run, Source, Strategy, engine, kinds, locks, order};
+use crate::flow::{Kind, RefreshOptions, Run, Source, Strategy, kinds, locks, order};
 use crate::flows;
 use crate::pg::timer::DeadlockVictim;
 use crate::pg::{Snapshot, Table, Timestamp, transaction};
@@ -79,7 +79,7 @@ pub fn run(mut requested: Vec<Dataset>, options: RefreshOptions) -> Result<Vec<R
 
     // A view that no longer reads a table may have ended its feed.
     let mut remaining = feeds.iter().filter_map(|feed| Feed::with_id(feed.id));
-    remaining.try_for_each(|feed| cleanup::clean_up(&feed, Effort::Routine, engine::may_skip_changes))?;
+    remaining.try_for_each(|feed| cleanup::clean_up(&feed, Effort::Routine, kinds::may_skip_changes))?;
     Ok(reports)
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::catalog::readiness;
 use crate::error::Result;
 use crate::feed::cleanup::{self, Effort};
-use crate::flow::engine;
+use crate::flow::kinds;
 use crate::pg::{Interval, Sql};
 use crate::refresh::log;
 
@@ -18,7 +18,7 @@ const PERIOD_PER_FEED: Duration = Duration::from_millis(50);
 /// Takes the steps that are due, and writes nothing if none is.
 pub fn clean_up(effort: Effort) -> Result {
     if readiness::is_ready() {
-        cleanup::clean_up_all(effort, engine::may_skip_changes)?;
+        cleanup::clean_up_all(effort, kinds::may_skip_changes)?;
         log::trim_all();
     }
     Ok(())

@@ -85,11 +85,6 @@ fn announce_recomputation(dataset: &Dataset, flow: &Flow, reason: &str) -> Resul
     allow_recomputation(dataset, flow, reason)
 }
 
-fn may_recompute(flow: &Flow) -> bool {
+pub fn may_recompute(flow: &Flow) -> bool {
     refresh_mode(flow) != RefreshMode::Incremental
-}
-
-/// Whether the flow may drop its unread changes, so that the log can be freed, and recompute instead.
-pub fn may_skip_changes(dataset: &Dataset, flow: &Flow) -> bool {
-    super::kinds::equals_query(dataset) && may_recompute(flow)
 }

@@ -56,6 +56,10 @@ impl Kind for Fact {
         Flow::of(dataset).iter().all(|flow| flow.definition::<Definition>().watermark.is_none())
     }
 
+    fn may_recompute(&self, flow: &Flow) -> bool {
+        engine::may_recompute(flow)
+    }
+
     fn filled_columns(&self, dataset: &Dataset, flow: &Flow) -> Vec<Rename> {
         let lookups = flow.definition::<Definition>().arguments.lookups;
         engine::filled_columns(dataset, flow, lookups.into_iter().map(|lookup| lookup.name).collect())

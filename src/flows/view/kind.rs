@@ -63,6 +63,10 @@ impl Kind for View {
         true
     }
 
+    fn may_recompute(&self, flow: &Flow) -> bool {
+        engine::may_recompute(flow)
+    }
+
     fn filled_columns(&self, dataset: &Dataset, flow: &Flow) -> Vec<Rename> {
         engine::filled_columns(dataset, flow, Vec::new())
     }
