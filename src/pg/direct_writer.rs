@@ -71,7 +71,7 @@ impl DirectWriter {
             let target = allocate(pg_sys::ResultRelInfo::default());
             pg_sys::InitResultRelInfo(target, relation.raw(), 0, null_mut(), 0);
             pg_sys::ExecOpenIndices(target, false);
-            let others = (relation.attributes().enumerate())
+            let others = (relation.attributes().iter().enumerate())
                 .filter(|(index, at)| !at.attisdropped && !fields.iter().any(|field| field.0 == *index))
                 .map(|(index, at)| {
                     let default = pg_sys::build_column_default(relation.raw(), at.attnum.into());
@@ -356,6 +356,6 @@ fn is_plain(relation: &Relation, own_schema: &str, checked_constraints: &[pg_sys
     table.kind() == RelationKind::Table
         && !(class.relhassubclass || class.relispartition || class.relhasrules)
         && relation.has_only_triggers_of(own_schema, checked_constraints)
-        && relation.attributes().all(|attribute| attribute.attgenerated == 0)
+        && relation.attributes().iter().all(|attribute| attribute.attgenerated == 0)
         && [pg_sys::ACL_INSERT, pg_sys::ACL_UPDATE, pg_sys::ACL_DELETE].into_iter().all(|it| table.allows(it))
 }

@@ -2,6 +2,7 @@
 
 use pgrx::pg_sys;
 
+use super::types::type_at;
 use super::{Column, Row, Table, Type, Value};
 
 impl Type {
@@ -32,13 +33,19 @@ impl Value<'_> {
             let items: Vec<Row> = unsafe { Self::new(datum, false, base) }.get();
             items.iter().for_each(|item| item.value(0).find_null_domains(element, found));
         } else if let Some(table) = Table::of_row_type(base) {
+            // The value may be of another composite type, so its fields are read as its own header describes them.
+            // SAFETY: the datum is a row, whose header names its type.
+            let (row, desc) = unsafe {
+                let row: pg_sys::HeapTupleHeader = pg_sys::pg_detoast_datum(datum.cast_mut_ptr()).cast();
+                let own = (*row).t_choice.t_datum;
+                (row, pg_sys::lookup_rowtype_tupdesc_copy(own.datum_typeid, own.datum_typmod))
+            };
             for (number, field) in table.open(super::lock::Mode::AccessShare).numbered_columns() {
                 let mut is_null = false;
-                // SAFETY: the datum is a row of that type, which has this field.
+                // SAFETY: `desc` describes the row, and `type_at` checks that it has this field.
                 let value = unsafe {
-                    let row = pg_sys::pg_detoast_datum(datum.cast_mut_ptr()).cast();
-                    let datum = pg_sys::GetAttributeByNum(row, number, &mut is_null);
-                    Self::new(datum, is_null, field.data_type)
+                    let own_type = type_at(desc, number as usize - 1);
+                    Self::new(pg_sys::GetAttributeByNum(row, number, &mut is_null), is_null, own_type)
                 };
                 value.find_null_domains(field.data_type, found);
             }

@@ -5,6 +5,7 @@
 
 use std::ops::{Range, RangeInclusive};
 use std::ptr::null_mut;
+use std::rc::Rc;
 
 use pgrx::pg_sys::{self, HeapTupleHeaderData};
 
@@ -27,6 +28,7 @@ pub struct Layout {
     is_verbatim: bool,
     source: Table,
     desc: pg_sys::TupleDesc,
+    types: Rc<LogTypes>,
 }
 
 #[derive(Clone, Copy)]
@@ -37,8 +39,29 @@ enum Field {
     Computed(i16, Type),
 }
 
+/// For each of a log's columns: its type in the upper half, which is 0 once it is dropped, and its size and alignment.
+#[derive(Default, PartialEq, Eq)]
+struct LogTypes(Vec<u64>);
+
+impl LogTypes {
+    fn of(log: &Relation) -> Self {
+        let word = |it: &pg_sys::FormData_pg_attribute| {
+            u64::from(it.atttypid.to_u32()) << 32 | u64::from(it.attlen as u16) << 8 | it.attalign as u64
+        };
+        Self(log.attributes().iter().map(word).collect())
+    }
+
+    /// Rows fit any segment of their log, and still do after columns are added or dropped.
+    fn assert_fit(&self, log: &Self) {
+        let fits = |(&own, &logged): (&u64, &u64)| logged == own || logged == u64::from(own as u32);
+        let all_fit = self.0.len() <= log.0.len() && self.0.iter().zip(&log.0).all(fits);
+        assert!(all_fit, "rows were laid out for other columns than the log's");
+    }
+}
+
 impl Layout {
     pub fn new(source: &Relation, log: &Relation) -> Result<Self> {
+        let (given, logged) = (source.attributes(), log.attributes().split_off(LEADING_COLUMNS));
         let storage = |it: &pg_sys::FormData_pg_attribute| (it.attlen, it.attbyval, it.attalign);
         let field = |logged: &pg_sys::FormData_pg_attribute| {
             let same = |it: &&pg_sys::FormData_pg_attribute| it.attname.data == logged.attname.data;
@@ -47,7 +70,7 @@ impl Layout {
                     && (logged.attisdropped
                         || Type::of_attribute(it).is_readable_as(Type::of_attribute(logged)))
             };
-            match source.attributes().find(same).filter(fits) {
+            match given.iter().find(same).filter(fits) {
                 _ if logged.attisdropped => Some(Field::Dropped),
                 Some(it) if it.attgenerated as u8 == b'v' => {
                     Some(Field::Computed(it.attnum, Type::of_attribute(it)))
@@ -55,8 +78,7 @@ impl Layout {
                 found => found.map(|it| Field::Stored(it.attnum as usize - 1, Type::of_attribute(it))),
             }
         };
-        let logged = || log.attributes().skip(LEADING_COLUMNS);
-        let fields: Vec<_> = logged().map(field).collect::<Option<_>>().ok_or_else(|| {
+        let fields: Vec<_> = logged.iter().map(field).collect::<Option<_>>().ok_or_else(|| {
             Error::wrong_state(format!("the change log of {} no longer has its columns", source.table()))
                 .detail("The table was altered while pg_weir's event triggers were off.")
                 .hint("Drop its flows and call weir.disable_change_feed, then create them again.")
@@ -66,11 +88,11 @@ impl Layout {
             Field::Dropped => storage(from) == storage(to) && from.attisdropped,
             Field::Computed(..) => false,
         };
-        let is_verbatim = fields.len() == source.attributes().count()
-            && fields.iter().zip(source.attributes().zip(logged())).enumerate().all(in_place);
+        let is_verbatim = fields.len() == given.len()
+            && fields.iter().zip(given.iter().zip(&logged)).enumerate().all(in_place);
         // SAFETY: the copy is made in a context that is never reset, and is freed by `drop`.
         let desc = in_process_memory(|| unsafe { pg_sys::CreateTupleDescCopy(log.data().rd_att) });
-        Ok(Self { fields, is_verbatim, source: source.table(), desc })
+        Ok(Self { fields, is_verbatim, source: source.table(), desc, types: Rc::new(LogTypes::of(log)) })
     }
 
     fn value<'a>(&self, field: Field, tuple: Tuple<'a>) -> Value<'a> {
@@ -107,6 +129,8 @@ pub struct Buffer {
     words: Vec<u64>,
     /// Each row's length in bytes. The next row starts at the next word.
     lengths: Vec<u32>,
+    /// What all of the rows fit.
+    types: Rc<LogTypes>,
 }
 
 /// A place between two of a buffer's rows.
@@ -182,7 +206,7 @@ impl Buffer {
         // SAFETY: there is a datum of the right type for each column, and room for what the server measured.
         unsafe {
             let size = pg_sys::heap_compute_data_size(layout.desc, datums, nulls);
-            let (header, data) = self.begin_row(width, has_nulls, size);
+            let (header, data) = self.begin_row(layout, width, has_nulls, size);
             let bitmap = if has_nulls { header.cast::<u8>().add(HEADER_BYTES) } else { null_mut() };
             pg_sys::heap_fill_tuple(
                 layout.desc,
@@ -212,7 +236,7 @@ impl Buffer {
             let (offset, has_nulls) =
                 (usize::from((*stored.t_data).t_hoff), flags & pg_sys::HEAP_HASNULL != 0);
             let size = stored.t_len as usize - offset;
-            let (header, data) = self.begin_row(width + LEADING_COLUMNS, has_nulls, size + 16);
+            let (header, data) = self.begin_row(layout, width + LEADING_COLUMNS, has_nulls, size + 16);
             (*header).t_infomask = (flags & (pg_sys::HEAP_HASNULL | pg_sys::HEAP_HASVARWIDTH)) as u16;
             data.cast::<[i64; 2]>().write([batch, step]);
             data.add(16).copy_from_nonoverlapping(from.add(offset), size);
@@ -233,10 +257,15 @@ impl Buffer {
     #[inline]
     fn begin_row(
         &mut self,
+        layout: &Layout,
         width: usize,
         has_nulls: bool,
         size: usize,
     ) -> (*mut HeapTupleHeaderData, *mut u8) {
+        if self.types != layout.types {
+            self.types.assert_fit(&layout.types);
+            self.types = layout.types.clone();
+        }
         let offset = (HEADER_BYTES + if has_nulls { width.div_ceil(8) } else { 0 }).next_multiple_of(8);
         let start = self.words.len();
         let length = u32::try_from(offset + size).expect("a row is under 4 GB");
@@ -252,7 +281,6 @@ impl Buffer {
     }
 
     /// Inserts the rows from `start` on into `log`, which the caller has locked, and tells `placed` each one's block.
-    /// They must have been added with a layout for a log that has these columns.
     pub fn insert_into(&mut self, log: Table, start: Position, mut placed: impl FnMut(u32)) {
         if start == self.end() {
             return;
@@ -260,6 +288,7 @@ impl Buffer {
         self.check(&(start..self.end()));
         let (log, mut next) = (log.open(Mode::Held), self.words[start.word..].as_mut_ptr());
         log.assert_has_storage();
+        self.types.assert_fit(&LogTypes::of(&log));
         // SAFETY: each row is a whole tuple of the log. A slot that claims to own its tuple isn't copied by the
         // insert, and these slots are never cleared. The insert only stamps the header, which the next one does anew.
         unsafe {
@@ -301,7 +330,7 @@ impl Buffer {
     }
 }
 
-/// Inserts rows into one of our own tables, which must have no triggers, constraints or indexes on expressions.
+/// Inserts rows into one of our own tables, ignoring any triggers and constraints. It refuses an index on an expression.
 pub struct Appender {
     indexes: pg_sys::CatalogIndexState,
     table: Relation,
@@ -315,12 +344,19 @@ impl Appender {
         table.assert_has_storage();
         // SAFETY: the table is open, and stays so until the indexes are closed.
         let indexes = memory.run(|| unsafe { pg_sys::CatalogOpenIndexes(table.raw()) });
+        // SAFETY: the array has a description of each index.
+        let is_plain = unsafe {
+            let info = |at| &**(*indexes).ri_IndexRelationInfo.add(at);
+            (0..(*indexes).ri_NumIndices as usize).all(|at| info(at).ii_Expressions.is_null())
+        };
+        assert!(is_plain, "{} has an index on an expression", table.table());
         Self { indexes, table, _memory: memory }
     }
 
     pub fn append<const WIDTH: usize>(&self, values: [Value; WIDTH]) {
-        assert_eq!(self.table.attributes().count(), WIDTH);
-        let mut types = self.table.attributes().map(Type::of_attribute);
+        let attributes = self.table.attributes();
+        assert_eq!(attributes.len(), WIDTH);
+        let mut types = attributes.iter().map(Type::of_attribute);
         let mut datums = values.map(|value| value.datum_as(types.next().expect("just counted")));
         let mut nulls = values.map(Value::is_null);
         // SAFETY: there is a datum of the right type for each column.

@@ -18,6 +18,8 @@ use crate::error::{Error, Result, SqlState};
 pub struct Query {
     raw: *mut pg_sys::Query,
     memory: Arena,
+    /// Whether its tree has been changed, so that only the deparser can read it.
+    is_edited: bool,
 }
 
 impl Query {
@@ -47,7 +49,7 @@ impl Query {
             }
             Ok(raw)
         })?;
-        let query = Self { raw, memory };
+        let query = Self { raw, memory, is_edited: false };
         if query.with_tree(|root| root.node().find_all().any(Select::locks_rows)) {
             return Err(Error::unsupported(format!("{argument} must not lock rows")));
         }
@@ -68,11 +70,12 @@ impl Query {
             pg_sys::AcquireRewriteLocks(raw, true, false);
             raw
         });
-        Self { raw, memory }
+        Self { raw, memory, is_edited: false }
     }
 
     /// Creates the view `name`, owned by the system. None of the user's SQL is parsed or run as a superuser.
     pub fn store_as(&self, name: &QualifiedName) -> Result<Table> {
+        assert!(!self.is_edited, "a query that can only be deparsed was stored");
         let columns = self.columns();
         for (at, column) in columns.iter().enumerate() {
             if columns[..at].iter().any(|earlier| earlier.name == column.name) {
@@ -138,7 +141,7 @@ impl Query {
                 (*entry).resjunk = (*entry).resjunk || from_server((*entry).resname) != name;
             }
         }
-        self
+        Self { is_edited: true, ..self }
     }
 
     /// The columns of the subquery that its `FROM` starts with.
@@ -194,7 +197,8 @@ impl Query {
 
     /// Makes it read `table`'s columns from the common table expression `name`. It can then only be deparsed.
     pub fn substitute(&mut self, table: Table, name: &str) {
-        let (name, relation) = (to_server(name), table.open(Mode::AccessShare));
+        self.is_edited = true;
+        let (name, attributes) = (to_server(name), table.open(Mode::AccessShare).attributes());
         let entries: Vec<*mut pg_sys::RangeTblEntry> = self.with_tree(|root| {
             let entries = root.node().find_all::<Entry>().filter(|it| it.relation() == Some(table));
             entries.map(|it| it.node().raw()).collect()
@@ -203,8 +207,8 @@ impl Query {
         // column names.
         self.memory.run(|| unsafe {
             for entry in entries.into_iter().map(|entry| &mut *entry) {
-                let columns = relation
-                    .attributes()
+                let columns = attributes
+                    .iter()
                     .map(|it| if it.attisdropped { c"".as_ptr() } else { it.attname.data.as_ptr() });
                 let columns = nodes::list_of(columns.map(|it| pg_sys::makeString(pg_sys::pstrdup(it))));
                 entry.eref = pg_sys::makeAlias((*entry.eref).aliasname, columns);
@@ -272,7 +276,7 @@ fn combines_rows_of(root: Node, table: Table) -> bool {
         }
     }
     let combines = |level: Select| {
-        let groups = level.aggregates_rows() || level.has_window_functions() || !level.distinct().is_empty();
+        let groups = level.has_groups() || level.has_window_functions() || !level.distinct().is_empty();
         let is_cut = level.limit().or(level.offset()).is_some() || level.set_operation().is_some();
         let mut optional = Vec::new();
         level.from().items().into_iter().for_each(|item| nullable(item, false, &mut optional));

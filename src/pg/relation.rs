@@ -11,7 +11,7 @@ use super::memory::{from_server, optional_from_server, to_server};
 use super::scope::Scope;
 use super::session::current_database;
 use super::types::attributes;
-use super::{Column, Role, Type, Value, compat, nodes};
+use super::{Column, Role, Scalar, Type, Value, compat, nodes};
 use crate::error::{Error, Result, SqlState};
 
 /// A `regclass`. It displays as a `regclass` does, for messages; SQL takes [`Table::qualified`].
@@ -344,7 +344,7 @@ pub struct Relation {
 impl Relation {
     #[inline]
     pub(super) fn raw(&self) -> pg_sys::Relation {
-        self.scope.assert_running();
+        self.scope.assert_open();
         self.raw
     }
 
@@ -359,9 +359,10 @@ impl Relation {
         assert!(!self.data().rd_tableam.is_null(), "{} holds no rows of its own", self.table());
     }
 
-    pub(super) fn attributes(&self) -> impl Iterator<Item = &pg_sys::FormData_pg_attribute> {
-        // SAFETY: the lock keeps the descriptor as it is.
-        unsafe { attributes(self.data().rd_att) }
+    /// Copies, because any catalog lookup may process an invalidation, which can free the server's descriptor.
+    pub(super) fn attributes(&self) -> Vec<pg_sys::FormData_pg_attribute> {
+        // SAFETY: nothing here reads the catalog.
+        unsafe { attributes(self.data().rd_att) }.copied().collect()
     }
 
     pub fn table(&self) -> Table {
@@ -375,6 +376,7 @@ impl Relation {
     /// Each column with its `attnum`, which a rename leaves alone.
     pub fn numbered_columns(&self) -> Vec<(i16, Column)> {
         self.attributes()
+            .iter()
             .filter(|at| !at.attisdropped)
             .map(|at| (at.attnum, Column::of_attribute(at)))
             .collect()
@@ -382,7 +384,7 @@ impl Relation {
 
     /// Where each of the named columns is in a tuple.
     pub(super) fn fields(&self, names: &[&str]) -> Result<Vec<(usize, Type)>> {
-        let attributes: Vec<_> = self.attributes().collect();
+        let attributes = self.attributes();
         let mut next = 0;
         let field = |name: &&str| {
             let converted = (!name.is_ascii()).then(|| to_server(name));
@@ -397,7 +399,7 @@ impl Relation {
                 .find(is_named)
                 .ok_or_else(|| self.table().no_column(name))?;
             next = at + 1;
-            Ok((at, Type::of_attribute(attributes[at])))
+            Ok((at, Type::of_attribute(&attributes[at])))
         };
         names.iter().map(field).collect()
     }
@@ -406,12 +408,12 @@ impl Relation {
     pub fn initial_value(&self, column: &str) -> Result<Option<String>> {
         let (index, data_type) = self.fields(&[column])?[0];
         let mut null = true;
-        // SAFETY: the descriptor has such an attribute, and the datum is read while it is pinned.
+        // SAFETY: the descriptor has such an attribute, and the datum is copied before a catalog lookup can free it.
         let value = unsafe {
             let datum = pg_sys::getmissingattr(self.data().rd_att, index as i32 + 1, &mut null);
             Value::new(datum, null, data_type)
         };
-        Ok(value.get())
+        Ok(Scalar::new(value).value().get())
     }
 
     pub fn blocks(&self) -> u32 {

@@ -5,7 +5,8 @@ use pgrx::pg_sys::{self, NodeTag};
 use super::lock::Mode;
 use super::memory::from_server;
 use super::table_indexes::key_numbers;
-use super::{Relation, Table, Tuple, Type, Value, nodes};
+use super::types::type_at;
+use super::{Relation, Table, Tuple, Value, nodes};
 
 /// The body of `weir_internal.row_hash`. One integer is its own hash, so rows that are near stay near.
 #[inline]
@@ -23,23 +24,21 @@ pub fn row_hash<'a>(values: impl Iterator<Item = Value<'a>>) -> i64 {
 
 /// Hashes some columns of a table's rows, each by itself.
 pub struct ColumnHasher {
-    table: Table,
-    fields: Vec<(usize, Type)>,
+    indexes: Vec<usize>,
 }
 
 impl ColumnHasher {
     pub fn new(table: Table, names: &[String]) -> Self {
         let columns = table.open(Mode::Held).numbered_columns();
         let find = |name: &String| columns.iter().find(|(_, column)| column.name == *name);
-        let fields = names.iter().filter_map(find).map(|(number, it)| (*number as usize - 1, it.data_type));
-        Self { table, fields: fields.collect() }
+        Self { indexes: names.iter().filter_map(find).map(|(number, _)| *number as usize - 1).collect() }
     }
 
     /// `None` for NULL.
     pub fn digest(&self, tuple: Tuple) -> Vec<Option<i64>> {
-        tuple.assert_is_of(self.table);
-        let values = self.fields.iter().map(|&(at, data_type)| tuple.value(at, data_type));
-        values.map(|it| (!it.is_null()).then(|| row_hash([it].into_iter()))).collect()
+        // SAFETY: the tuple's slot keeps its descriptor.
+        let value = |&at: &usize| tuple.value(at, unsafe { type_at((*tuple.slot).tts_tupleDescriptor, at) });
+        self.indexes.iter().map(value).map(|it| (!it.is_null()).then(|| row_hash([it].into_iter()))).collect()
     }
 }
 

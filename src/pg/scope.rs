@@ -13,9 +13,11 @@ use super::transaction_events::{Event, Listener, nesting_level};
 #[derive(Clone)]
 pub(super) struct Scope(Rc<Cell<State>>);
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum State {
     Running,
+    /// An inner subtransaction is running, which would own any buffer that is pinned now.
+    Suspended,
     /// A subtransaction that has committed. Its memory and active snapshots have passed to its parent, and its
     /// relations, buffers and registered snapshots have been released.
     Committed,
@@ -41,10 +43,11 @@ impl Scope {
         static LISTENER: Listener = Listener::new(on_event);
         LISTENER.listen();
         let mut scopes = SCOPES.with(|scopes| scopes.borrow_mut());
-        if let Some((_, scope)) = scopes.iter().rfind(|(at, scope)| *at == level && scope.is_running()) {
+        if let Some((_, scope)) = scopes.iter().rfind(|(at, scope)| *at == level && scope.is_open()) {
             return scope.clone();
         }
-        let scope = Self(Rc::new(Cell::new(State::Running)));
+        let state = if level == nesting_level() { State::Running } else { State::Suspended };
+        let scope = Self(Rc::new(Cell::new(state)));
         scopes.push((level, scope.clone()));
         scope
     }
@@ -55,14 +58,25 @@ impl Scope {
     }
 
     #[inline]
+    fn is_open(&self) -> bool {
+        self.0.get() <= State::Suspended
+    }
+
+    #[inline]
     pub fn is_gone(&self) -> bool {
         self.0.get() == State::Gone
     }
 
-    /// For what a resource owner holds, which any end of the subtransaction releases.
+    /// For what takes and releases resources as it is used, as a scan does with its buffers.
     #[inline]
     pub fn assert_running(&self) {
-        assert!(self.is_running(), "a resource was used after its subtransaction had ended");
+        assert!(self.is_running(), "a resource was used outside its subtransaction");
+    }
+
+    /// For what a resource owner holds, which any end of the subtransaction releases.
+    #[inline]
+    pub fn assert_open(&self) {
+        assert!(self.is_open(), "a resource was used after its subtransaction had ended");
     }
 
     /// For memory, which outlasts a subtransaction that commits.
@@ -71,7 +85,8 @@ impl Scope {
         assert!(!self.is_gone(), "memory was used after its transaction had ended");
     }
 
-    /// Runs a destructor's calls to the server, unless the server has done the same or is about to.
+    /// Runs a destructor's calls to the server, unless the server has done the same or is about to. An inner
+    /// subtransaction can't release what this one holds, so that too is left to the server.
     #[inline]
     pub fn release(&self, release: impl FnOnce()) {
         if self.is_running() {
@@ -89,13 +104,21 @@ pub(super) fn unless_aborting(release: impl FnOnce()) {
 }
 
 fn on_event(event: Event) {
+    let scopes = || SCOPES.with(|scopes| scopes.borrow_mut());
     let (level, state) = match event {
+        Event::SavepointBegun => {
+            let suspend = |(_, scope): &(i32, Scope)| scope.0.set(State::Suspended);
+            return scopes().iter().filter(|(_, scope)| scope.is_running()).for_each(suspend);
+        }
         Event::SavepointReleased { level } => (level, State::Committed),
         Event::SavepointRolledBack { level } => (level, State::Gone),
         Event::Ended(_) => (1, State::Gone),
         _ => return,
     };
-    SCOPES.with(|scopes| scopes.borrow_mut()).retain_mut(|(at, scope)| {
+    scopes().retain_mut(|(at, scope)| {
+        if *at == level - 1 && scope.is_open() {
+            scope.0.set(State::Running);
+        }
         if *at < level {
             return true;
         }

@@ -113,6 +113,7 @@ impl<'a> Sql<'a> {
 
     /// Leaves its `AFTER` triggers, foreign keys among them, to `held`, if that is given.
     pub fn holding(self, held: Option<&HeldTriggers>) -> Self {
+        held.inspect(|held| held.0.assert_running());
         Self { holds_triggers: held.is_some(), ..self }
     }
 
@@ -355,8 +356,8 @@ impl<'a> Sql<'a> {
 
 /// A queue for the `AFTER` triggers of several statements, so that they fire together, as those of a cascade do.
 ///
-/// Either fire them or roll back the subtransaction that began the queue. Don't roll back an inner subtransaction
-/// that has added to the queue.
+/// Either fire them or roll back the subtransaction that began the queue. An inner subtransaction can neither
+/// add to the queue nor fire it.
 #[must_use]
 pub struct HeldTriggers(Scope);
 

@@ -60,7 +60,7 @@ impl Relation {
     }
 
     pub(super) fn column_name(&self, number: i16) -> Option<String> {
-        let attribute = self.attributes().find(|attribute| attribute.attnum == number)?;
+        let attribute = self.attributes().into_iter().find(|attribute| attribute.attnum == number)?;
         // SAFETY: a name is NUL-terminated.
         Some(unsafe { from_server(attribute.attname.data.as_ptr()) })
     }

@@ -23,6 +23,7 @@ pub enum Event {
     LocksReleased {
         is_rollback: bool,
     },
+    SavepointBegun,
     BeforeSavepointRelease,
     SavepointReleased {
         level: i32,
@@ -121,6 +122,7 @@ unsafe extern "C-unwind" fn on_subtransaction(
     _argument: *mut c_void,
 ) {
     match event {
+        SubXactEvent::SUBXACT_EVENT_START_SUB => tell(Event::SavepointBegun),
         SubXactEvent::SUBXACT_EVENT_PRE_COMMIT_SUB => tell(Event::BeforeSavepointRelease),
         SubXactEvent::SUBXACT_EVENT_COMMIT_SUB => tell(Event::SavepointReleased { level: nesting_level() }),
         SubXactEvent::SUBXACT_EVENT_ABORT_SUB => tell(Event::SavepointRolledBack { level: nesting_level() }),

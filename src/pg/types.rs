@@ -109,10 +109,13 @@ impl Type {
 
     fn has_format_of(self, other: Self) -> bool {
         let is_string = |it| matches!(it, Self::TEXT | Self::VARCHAR | Self::BPCHAR | Self::JSON);
+        let (explicit, mut function) = (pg_sys::CoercionContext::COERCION_EXPLICIT, Oid::INVALID);
+        let relabel = pg_sys::CoercionPathType::COERCION_PATH_RELABELTYPE;
         // SAFETY: catalog lookups.
         let is_known_to_server = unsafe {
             pg_sys::IsBinaryCoercible(self.oid, other.oid)
-                || pg_sys::IsBinaryCoercible(other.oid, self.oid)
+                // A cast that runs no function, though it isn't implicit, as from `text` to `citext`.
+                || pg_sys::find_coercion_pathway(other.oid, self.oid, explicit, &mut function) == relabel
                 // A composite value names its own type.
                 || (pg_sys::type_is_rowtype(self.oid) && pg_sys::type_is_rowtype(other.oid))
         };
@@ -305,6 +308,16 @@ pub(super) unsafe fn attributes<'a>(
 ) -> impl Iterator<Item = &'a pg_sys::FormData_pg_attribute> {
     // SAFETY: the caller's promise, and the index is in range.
     unsafe { (0..(*desc).natts as usize).map(move |index| compat::attribute(desc, index)) }
+}
+
+/// # Safety
+/// `desc` is a valid descriptor.
+pub(super) unsafe fn type_at(desc: pg_sys::TupleDesc, index: usize) -> Type {
+    // SAFETY: the caller's promise, and the index is checked.
+    unsafe {
+        assert!(index < (*desc).natts as usize, "a row has fewer columns than expected");
+        Type::of_attribute(compat::attribute(desc, index))
+    }
 }
 
 /// A descriptor of `columns`, in the current memory context.

@@ -124,6 +124,7 @@ fn wrong_arguments_are_named_and_leave_nothing() {
         ("'SELECT FROM raw'", "22023", "at least one column"),
         ("'SELECT id, id FROM raw'", "42701", "id"),
         ("'SELECT count(*) FROM raw'", "0A000", "by itself"),
+        ("'SELECT 1 AS one FROM raw HAVING true'", "0A000", "by itself"),
         ("'SELECT ctid AS place FROM raw'", "0A000", "system columns"),
         ("'SELECT id FROM ONLY raw'", "0A000", "ONLY"),
         ("'SELECT id FROM raw TABLESAMPLE SYSTEM (1)'", "0A000", "TABLESAMPLE"),

@@ -178,3 +178,22 @@ fn the_view_keeps_its_column_grants_and_comments() {
         &["it's polled", "the key"],
     );
 }
+
+#[test]
+fn rows_that_an_event_trigger_writes_while_columns_come_and_go() {
+    let mut s = stocked();
+    s.run(
+        "CREATE TABLE audit (n int, note text); SELECT weir.enable_change_feed('audit');
+         CREATE FUNCTION audit() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN
+             IF current_user = 'auditor' THEN INSERT INTO public.audit (n) VALUES (1); END IF; END $$",
+    );
+    let mut auditor = s.as_role("auditor");
+    s.run(
+        "GRANT CREATE ON SCHEMA public TO auditor; ALTER TABLE audit OWNER TO auditor;
+         CREATE EVENT TRIGGER zz_audit ON ddl_command_start EXECUTE FUNCTION audit()",
+    );
+    for action in ["ADD extra text", "DROP note"] {
+        auditor.run(&format!("BEGIN; ALTER TABLE audit {action}; INSERT INTO audit VALUES (2, 'x'); COMMIT"));
+    }
+    s.assert_rows("SELECT n, count(*) FROM audit_changes GROUP BY n ORDER BY n", &["1|2", "2|2"]);
+}

@@ -154,3 +154,14 @@ fn a_poller_learns_that_the_feed_was_off_for_a_while() {
         s.assert_rows(&changes_after(&bookmark), &["delete|2|Kitchen|35"]);
     }
 }
+
+#[test]
+fn an_index_on_an_expression_of_the_commit_rows_is_an_error() {
+    let mut s = stocked();
+    s.run("CREATE TABLE other (n int); SELECT weir.enable_change_feed('other')");
+    for number in 0..2 {
+        s.run(&format!("CREATE INDEX odd_{number} ON weir_internal.commits_2_{number} ((batch + 1))"));
+    }
+    s.error("INSERT INTO other VALUES (1)").assert("XX000", "index on an expression");
+    s.run("DROP INDEX weir_internal.odd_0, weir_internal.odd_1; INSERT INTO other VALUES (1)");
+}

@@ -158,7 +158,7 @@ fn on_event(event: Event) {
             close_batches();
             BATCHES.with_borrow_mut(|batches| batches.is_committing = true);
         }
-        Event::BeforeCommit | Event::BeforePrepare | Event::LocksReleased { .. } => {}
+        Event::BeforeCommit | Event::BeforePrepare | Event::LocksReleased { .. } | Event::SavepointBegun => {}
         Event::Ended(_) => _ = BATCHES.take(),
         Event::BeforeSavepointRelease => BATCHES.with_borrow_mut(|batches| {
             batches.open_in_savepoint(transaction::nesting_level()).for_each(Batch::flush_before_release)

@@ -296,14 +296,10 @@ impl<'a> Select<'a> {
         self.outputs().map(column).collect()
     }
 
-    /// Whether it has `GROUP BY` or calls an aggregate.
-    pub fn aggregates_rows(self) -> bool {
-        self.has_aggregates() || !self.group_by().is_empty() || !self.grouping_sets().is_empty()
-    }
-
-    /// Whether it makes groups of its rows, which `HAVING` alone does too.
+    /// Whether it makes groups of its rows: by `GROUP BY`, by calling an aggregate, or by `HAVING` alone.
     pub fn has_groups(self) -> bool {
-        self.aggregates_rows() || self.having().is_some()
+        let has_group_by = !self.group_by().is_empty() || !self.grouping_sets().is_empty();
+        has_group_by || self.has_aggregates() || self.having().is_some()
     }
 
     /// Whether it has `LIMIT 1`, written as a constant.
