@@ -127,6 +127,8 @@ pub(super) fn require_seen(feed: &Feed) -> Result {
 }
 
 pub fn after(before: Before, behavior: DropBehavior) -> Result {
+    // A user's event trigger may have written rows, which must be in the log before that is altered.
+    capture::close_batches();
     let changes =
         before.tables.iter().map(|(table, columns)| Ok((*table, ColumnChanges::since(*table, columns)?)));
     let changes = changes.collect::<Result<Vec<_>>>()?;

@@ -192,8 +192,8 @@ fn rows_that_an_event_trigger_writes_while_columns_come_and_go() {
         "GRANT CREATE ON SCHEMA public TO auditor; ALTER TABLE audit OWNER TO auditor;
          CREATE EVENT TRIGGER zz_audit ON ddl_command_start EXECUTE FUNCTION audit()",
     );
-    for action in ["ADD extra text", "DROP note"] {
+    for action in ["ADD extra text", "DROP note", "ALTER n TYPE bigint"] {
         auditor.run(&format!("BEGIN; ALTER TABLE audit {action}; INSERT INTO audit VALUES (2, 'x'); COMMIT"));
     }
-    s.assert_rows("SELECT n, count(*) FROM audit_changes GROUP BY n ORDER BY n", &["1|2", "2|2"]);
+    s.assert_rows("SELECT n, count(*) FROM audit_changes GROUP BY n ORDER BY n", &["1|3", "2|3"]);
 }
