@@ -1,8 +1,9 @@
 //! Being called from SQL. Functions are declared in `sql/`, and read their arguments by name.
 
+use std::ffi::CStr;
+
 use pgrx::pg_sys::{self, Datum};
 
-use super::memory::from_server;
 use super::tuple::StoreWriter;
 use super::types::attributes;
 use super::{FromValue, ToValue, Type, Value};
@@ -95,7 +96,8 @@ impl Call {
             let count = pg_sys::get_func_arg_info(tuple, &mut types, &mut names, &mut modes);
             pg_sys::ReleaseSysCache(tuple);
             let named = if names.is_null() { 0 } else { count.min((*self.0).nargs.into()) as usize };
-            let index = (0..named).find(|&index| from_server(*names.add(index)) == name);
+            let index =
+                (0..named).find(|&index| CStr::from_ptr(*names.add(index)).to_bytes() == name.as_bytes());
             let index = index.unwrap_or_else(|| panic!("no argument is named {name}"));
             let declared = *types.add(index);
             let polymorphic = declared == pg_sys::ANYELEMENTOID;

@@ -31,8 +31,13 @@ pub unsafe fn replace_view_query(view: Oid, query: *mut pg_sys::Query) {
 pub unsafe fn attribute<'a>(desc: pg_sys::TupleDesc, index: usize) -> &'a pg_sys::FormData_pg_attribute {
     #[cfg(not(feature = "pg18"))]
     return unsafe { &*(*desc).attrs.as_ptr().add(index) };
+    // The full attributes follow the compact ones. pgrx's `TupleDescAttr` would cost a `sigsetjmp` for each.
     #[cfg(feature = "pg18")]
-    return unsafe { &*pg_sys::TupleDescAttr(desc, index as i32) };
+    return unsafe {
+        let after_compact =
+            (&raw const (*desc).compact_attrs).cast::<pg_sys::CompactAttribute>().add((*desc).natts as usize);
+        &*after_compact.cast::<pg_sys::FormData_pg_attribute>().add(index)
+    };
 }
 
 /// `CheckRelationOidLockedByMe` would be simpler, but it was added in a minor release, and a library that refers to it

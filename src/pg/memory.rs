@@ -138,8 +138,9 @@ pub(super) fn to_server(text: &str) -> CString {
 pub(super) unsafe fn from_server(text: *const c_char) -> String {
     // SAFETY: the caller's promise; the conversion returns its input or another such string.
     unsafe {
-        let length = CStr::from_ptr(text).count_bytes() as i32;
-        CStr::from_ptr(pg_sys::pg_server_to_any(text, length, UTF8)).to_string_lossy().into_owned()
+        let own = CStr::from_ptr(text).to_bytes();
+        let utf8 = if own.is_ascii() { text } else { pg_sys::pg_server_to_any(text, own.len() as i32, UTF8) };
+        CStr::from_ptr(utf8).to_string_lossy().into_owned()
     }
 }
 

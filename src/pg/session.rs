@@ -208,7 +208,12 @@ impl Guard {
         // SAFETY: returns a string, or raises an error for an unknown setting.
         let current =
             unsafe { CStr::from_ptr(pg_sys::GetConfigOption(to_server(name).as_ptr(), false, false)) };
-        if current != to_server(value).as_c_str() {
+        let is_set = if value.is_ascii() {
+            current.to_bytes() == value.as_bytes()
+        } else {
+            *current == *to_server(value)
+        };
+        if !is_set {
             set_option(name, value, GucContext::PGC_USERSET, GucAction::GUC_ACTION_SAVE);
         }
     }
